@@ -1,0 +1,82 @@
+"""The values that an example can be stored as."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+
+class Grid(ABC):
+    coarse: bool
+    """Whether rounding is large enough that the search has to see it."""
+
+    @abstractmethod
+    def exact(self, values: Tensor) -> Tensor:
+        """What stored values stand for, in float64."""
+
+    @abstractmethod
+    def nearest(self, values: Tensor) -> Tensor:
+        """The nearest values of the grid, in the type that `values` came in."""
+
+    @abstractmethod
+    def round_toward(self, limits: Tensor, direction: int) -> Tensor:
+        """Float64 `limits` rounded up (direction 1) or down (−1) to the grid."""
+
+    @abstractmethod
+    def excess(self, radius: Tensor) -> Tensor | float:
+        """By how much float64 arithmetic on exact values may overstate a distance."""
+
+
+class Floats(Grid):
+    """Every number of a floating-point type."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+        self.coarse = dtype.itemsize < 4
+
+    def exact(self, values: Tensor) -> Tensor:
+        return values.double()
+
+    def nearest(self, values: Tensor) -> Tensor:
+        return values.to(self._dtype).to(values.dtype)
+
+    def round_toward(self, limits: Tensor, direction: int) -> Tensor:
+        rounded = limits.to(self._dtype)
+        stepped = rounded.nextafter(rounded.new_tensor(direction * torch.inf))
+        if self._dtype == torch.float64:
+            return stepped  # the limits themselves were rounded, in an unknown direction
+        return torch.where(
+            rounded < limits if direction > 0 else rounded > limits, stepped, rounded
+        )
+
+    def excess(self, radius: Tensor) -> float:
+        return 0.0
+
+
+class EightBit(Grid):
+    """The 256 levels that an image file holds, spread over the box."""
+
+    coarse = True
+    _STEPS = 255
+    _NOISE = 1e-9  # in levels: lets eps = 8/255 reach the eighth level
+
+    def __init__(self, bounds: tuple[float, float]) -> None:
+        self._low, self._width = bounds[0], bounds[1] - bounds[0]
+
+    def exact(self, values: Tensor) -> Tensor:
+        return self.nearest(values.double())
+
+    def nearest(self, values: Tensor) -> Tensor:
+        return self._value(self._level(values).round())
+
+    def round_toward(self, limits: Tensor, direction: int) -> Tensor:
+        return self._value(direction * (direction * self._level(limits) - self._NOISE).ceil())
+
+    def excess(self, radius: Tensor) -> Tensor:
+        return radius * self._NOISE
+
+    def _level(self, values: Tensor) -> Tensor:
+        return (values - self._low) * (self._STEPS / self._width)
+
+    def _value(self, levels: Tensor) -> Tensor:
+        return levels * self._width / self._STEPS + self._low

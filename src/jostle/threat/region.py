@@ -1,0 +1,86 @@
+"""The points that a batch of jobs may visit."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from jostle.threat.grids import Grid
+from jostle.threat.norms import Norm
+from jostle.threat.projections import shorten_l1, shorten_l2
+
+SLACK = 4e-6
+"""L2 and L1 regions give up this share of the radius, so that float32 rounding stays inside."""
+
+_SHRINK_PASSES = 10
+
+
+@dataclass(frozen=True)
+class Region:
+    """A ball cut by a box, one flat row per job.
+
+    `low` and `high` bound each coordinate. They hold the box and the mask, and under L∞ the ball
+    too. `radius` is a column, or under L∞ may have one value per coordinate.
+    """
+
+    center: Tensor
+    radius: Tensor
+    low: Tensor
+    high: Tensor
+    norm: Norm
+    bounds: tuple[float, float]
+    shape: tuple[int, ...]
+    grid: Grid
+    masked: bool
+
+    @property
+    def width(self) -> int:
+        return self.center.shape[1]
+
+    def box(self) -> tuple[Tensor, Tensor]:
+        """The limits of each coordinate without the ball. Masked coordinates stay fixed."""
+        fixed = self.low == self.high
+        return self.low.where(fixed, self.bounds[0]), self.high.where(fixed, self.bounds[1])
+
+    def clip(self, points: Tensor) -> Tensor:
+        """Shrink into the ball, then cut to the box, as the published attacks do."""
+        if self.norm is not Norm.L2:
+            return self.project(points)
+        move = points - self.center
+        length = self.norm.size(move).clamp_min(torch.finfo(move.dtype).tiny)
+        return self._clamp(self.center.addcmul(move, (self.radius / length).clamp_max(1)))
+
+    def project(self, points: Tensor) -> Tensor:
+        """The nearest allowed points. Unlike `clip`, this loses no radius to the box."""
+        if self.norm is Norm.LINF:
+            return self._clamp(points)
+        move = points - self.center
+        room = (self._clamp(points) - self.center).abs_()
+        shorten = shorten_l2 if self.norm is Norm.L2 else shorten_l1
+        return self._clamp(self.center + shorten(move.abs(), room, self.radius).copysign_(move))
+
+    def holds(self, points: Tensor) -> Tensor:
+        """Which rows are allowed, in working precision. `Threat.admits` has the last word."""
+        inside = (self._clamp(points) - points).abs_().amax(1) == 0
+        if self.norm is Norm.LINF:
+            return inside
+        distance = self.norm.size(points - self.center)
+        return inside & (distance <= self.radius * (1 + SLACK / 2))[:, 0]
+
+    def snap(self, points: Tensor) -> Tensor:
+        """Allowed points of the grid, close to `points`."""
+        snapped = self._clamp(self.grid.nearest(points))
+        if self.norm is Norm.LINF:
+            return snapped
+        # Rounding can push a point out of the ball: find the longest move for which it does not.
+        fits = self.holds(snapped)[:, None]
+        snapped, scale = snapped.where(fits, self.center), fits.to(points.dtype)
+        for halving in range(1, _SHRINK_PASSES + 1):
+            longer = (scale + 0.5**halving).clamp_max(1)
+            trial = self._clamp(self.grid.nearest(self.center.lerp(points, longer)))
+            fits = self.holds(trial)[:, None]
+            snapped, scale = trial.where(fits, snapped), longer.where(fits, scale)
+        return snapped
+
+    def _clamp(self, points: Tensor) -> Tensor:
+        return torch.maximum(points, self.low).clamp_max_(self.high)
