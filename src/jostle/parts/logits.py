@@ -1,0 +1,28 @@
+"""Margins between logits."""
+
+import torch
+from torch import Tensor
+
+
+def widen(logits: Tensor) -> Tensor:
+    """At least float32, with infinite or masked logits cut so that their differences are finite."""
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    limit = torch.finfo(dtype).max ** 0.5
+    return logits.to(dtype).clamp(-limit, limit)
+
+
+def pick(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.gather(1, classes[:, None])[:, 0]
+
+
+def lead(logits: Tensor, classes: Tensor) -> Tensor:
+    """By how much each row's class is ahead of the best other one. For labels: the margin."""
+    others = logits.scatter(1, classes[:, None], -torch.inf)
+    return pick(logits, classes) - others.max(1).values
+
+
+def nearest_rivals(logits: Tensor, labels: Tensor, count: int) -> Tensor:
+    """The wrong classes with the highest logits, nearest first: `count`, or all there are."""
+    others = widen(logits).scatter(1, labels[:, None], -torch.inf)
+    order = others.argsort(dim=1, descending=True, stable=True)
+    return order[:, : min(count, logits.shape[1] - 1)]

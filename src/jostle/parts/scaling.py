@@ -1,0 +1,68 @@
+"""T-MIFPE's choice of the logit scale c = t/Δ, where Δ is the gap between the top two logits."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from jostle.parts.logits import pick
+
+T_FLOOR = 1.2784645427610738
+"""1 + W(1/e), the best t for two classes."""
+
+_T_LEAST = 0.278  # below this, no G(t) reaches the two-class maximum
+_FAR = 1e3  # a rival this many gaps away has no weight at any useful t
+_STARTS = 6
+_NEWTON_STEPS = 6
+
+
+def underflow_limit(dtype: torch.dtype, subnormals: bool = True) -> float:
+    """λ, such that exp(−λ) is the least positive number of `dtype`."""
+    info = torch.finfo(dtype)
+    return -math.log(info.tiny) - (math.log(info.eps) if subnormals else 0)
+
+
+def top_gap(behind: Tensor) -> Tensor:
+    """Δ, from each logit's distance to the top. In a tie, the distance to the next lower logit."""
+    gap = behind.where(behind > 0, torch.inf).amin(1)
+    return gap.where(gap < torch.inf, 1).clamp_min(torch.finfo(gap.dtype).max ** -0.5)
+
+
+def best_t(ratios: Tensor) -> Tensor:
+    """The t that maximises G = t·s/(1 + s), with s = Σ exp(−t·r) over the rivals' `ratios` r ≥ 1.
+
+    G can have several peaks, all below 1 + W((K−1)/e) ≤ 1 + ln(1 + (K−1)/e). Newton's method on
+    ln G climbs from a few starts, and the highest end wins.
+    """
+    most = 1 + math.log1p(ratios.shape[1] / math.e)
+    ratios = ratios.clamp_max(_FAR)[:, None, :]
+    starts = torch.linspace(math.log(0.5), math.log(most), _STARTS, device=ratios.device).exp()
+    t = starts.to(ratios.dtype).expand(len(ratios), -1)
+
+    def weights_at(t: Tensor) -> Tensor:
+        return (-t[..., None] * ratios).clamp_min(-60).exp()  # subnormals are slow
+
+    for _ in range(_NEWTON_STEPS):
+        weights = weights_at(t)
+        s = weights.sum(2)
+        mean = (weights * ratios).sum(2) / s
+        variance = (weights * ratios.square()).sum(2) / s - mean.square()
+        slope = 1 / t - mean / (1 + s)
+        bend = t**-2 - variance / (1 + s) + s * (mean / (1 + s)).square()
+        step = slope / torch.maximum(bend, 0.1 * t**-2)
+        t = (t + step.clamp(-t / 3, t / 2)).clamp(_T_LEAST, most)
+    s = weights_at(t).sum(2)
+    return pick(t, (t * s / (1 + s)).argmax(1))
+
+
+def best_scale(behind: Tensor, classes: Tensor, limit: float) -> Tensor:
+    """c* for the loss of `classes`: the labels, or the targets.
+
+    The paper's four scenarios are two cases. While the class leads (not yet broken, or target
+    reached), t maximises c(1 − p₁). While it trails (broken, or target not yet reached), G grows
+    with t, so c is as large as it can be before the class's probability underflows.
+    """
+    gap, deficit = top_gap(behind), pick(behind, classes)
+    rivals = behind.scatter(1, behind.argmin(1, keepdim=True), torch.inf)
+    leading = best_t((rivals / gap[:, None]).clamp_min(1)).clamp_min(T_FLOOR) / gap
+    return torch.where(deficit > 0, limit / torch.maximum(deficit, gap), leading)
