@@ -1,0 +1,1 @@
+"""Labelled inputs, wherever they are kept."""

@@ -1,0 +1,83 @@
+"""The interface to a data set, and data sets that are already in memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from jostle.errors import InputError
+
+
+class Samples(ABC):
+    """Labels in memory, inputs on demand. The same index always gives the same input."""
+
+    labels: Tensor
+    """int64, on the CPU."""
+    shape: tuple[int, ...]
+    """Of all inputs together."""
+    names: Sequence[str] | None = None
+    """What to call each sample in a report, such as its file."""
+    class_names: Sequence[str] | None = None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @abstractmethod
+    def inputs(self, index: Tensor) -> Tensor:
+        """A fresh floating-point tensor with the rows `index`, in that order."""
+
+
+class Tensors(Samples):
+    def __init__(self, x: Any, y: Any) -> None:
+        self._x = read_inputs(x)
+        self.shape = tuple(self._x.shape)
+        self.labels = read_classes("labels", y, len(self._x))
+
+    def inputs(self, index: Tensor) -> Tensor:
+        return self._x[index.to(self._x.device)]
+
+
+def read_inputs(x: Any) -> Tensor:
+    inputs = _as_tensor("inputs", x)
+    if inputs.ndim < 2 or inputs.numel() == 0:
+        raise InputError(
+            f"The inputs have shape {tuple(inputs.shape)}. jostle needs at least one sample, with "
+            "samples along the first axis and features after it: a single sample is x[None]."
+        )
+    if not inputs.is_floating_point():
+        raise InputError(
+            f"The inputs are {inputs.dtype}, and a perturbation needs floating point. "
+            "For 0–255 images, pass x.float() / 255."
+        )
+    return inputs
+
+
+def read_classes(name: str, values: Any, count: int) -> Tensor:
+    """One class index for each of `count` inputs."""
+    classes = _as_tensor(name, values).cpu()
+    if classes.ndim > 1 and classes.shape[1:].numel() > 1:
+        raise InputError(
+            f"The {name} have shape {tuple(classes.shape)}, but must be one class index per "
+            "sample. If they are one-hot, pass their argmax(1)."
+        )
+    if classes.numel() != count:
+        raise InputError(
+            f"There are {count} inputs but {classes.numel()} {name}. Give one for each input."
+        )
+    if classes.is_floating_point() and not (classes.isfinite() & (classes.frac() == 0)).all():
+        raise InputError(f"The {name} must be class indices, but some are not whole numbers.")
+    return classes.reshape(count).long()
+
+
+def _as_tensor(name: str, values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach()
+    try:
+        # PyTorch takes neither negative strides nor read-only memory.
+        array = np.require(values, requirements=["C", "W"]) if hasattr(values, "shape") else values
+        return torch.as_tensor(array)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"The {name} must be a tensor or an array of numbers: {error}") from None

@@ -1,0 +1,81 @@
+"""An attack's only way to the model. Whatever it sees inside the region is noted."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from jostle.engine.jobs import Findings, Task
+from jostle.models.reader import Objective, Reader, Reading
+from jostle.parts.logits import lead, widen
+
+
+class Probe:
+    """Takes and gives flat rows. `inside` marks the rows that lie in the region: by default all."""
+
+    def __init__(self, reader: Reader, task: Task, findings: Findings) -> None:
+        self._reader, self._task, self._findings = reader, task, findings
+
+    def logits(self, points: Tensor, inside: Tensor | None = None) -> Tensor:
+        points = self._storable(points, inside)
+        logits = self._reader.logits(self._shaped(points))
+        self._note(points, logits, inside)
+        return logits
+
+    def gradient(
+        self, points: Tensor, objective: Objective, inside: Tensor | None = None
+    ) -> Reading:
+        points = self._storable(points, inside)
+        reading = self._reader.read(self._shaped(points), objective)
+        self._note(points, reading.logits, inside)
+        return self._cleaned(reading)
+
+    def gradients(
+        self, points: Tensor, objectives: Sequence[Objective], inside: Tensor | None = None
+    ) -> Iterator[Reading]:
+        """Several gradients for the price of one forward pass."""
+        points = self._storable(points, inside)
+        for number, reading in enumerate(self._reader.read_each(self._shaped(points), objectives)):
+            if number == 0:
+                self._note(points, reading.logits, inside)
+            yield self._cleaned(reading)
+
+    def _shaped(self, points: Tensor) -> Tensor:
+        return points.reshape(-1, *self._task.region.shape)
+
+    def _storable(self, points: Tensor, inside: Tensor | None) -> Tensor:
+        """On a coarse grid, read the model where the stored example would lie."""
+        region = self._task.region
+        if not region.grid.coarse:
+            return points
+        snapped = region.snap(points)
+        return snapped if inside is None else snapped.where(inside[:, None], points)
+
+    def _note(self, points: Tensor, logits: Tensor, inside: Tensor | None) -> None:
+        task, findings = self._task, self._findings
+        logits = widen(logits).to(points.dtype)
+        if inside is not None:
+            logits = logits.where(inside[:, None], torch.nan)  # NaN never counts as better
+        if task.must_reach_target and task.targets is not None:
+            margin = -lead(logits, task.targets)
+        else:
+            margin = lead(logits, task.labels)
+        better = margin < findings.margin
+        findings.point = points.where(better[:, None], findings.point)
+        findings.margin = margin.where(better, findings.margin)
+        if task.rivals is not None:
+            margins = logits.gather(1, task.labels[:, None]) - logits.gather(1, task.rivals)
+            findings.rival_margins = findings.rival_margins.fmin(margins)
+
+    def _cleaned(self, reading: Reading) -> Reading:
+        """Count useless gradients, and zero what is not finite or may not move."""
+        region, findings = self._task.region, self._findings
+        gradient = reading.gradient.flatten(1)
+        peak = gradient.abs().amax(1)
+        findings.gradients = findings.gradients + 1
+        findings.zero_gradients = findings.zero_gradients + (peak == 0)
+        findings.nan_gradients = findings.nan_gradients + ~peak.isfinite()
+        gradient = gradient.nan_to_num(0, 0, 0)
+        if region.masked:
+            gradient = gradient.where(region.low < region.high, 0)
+        return Reading(reading.logits, reading.value, gradient)

@@ -1,0 +1,120 @@
+"""A user's model behind one interface: inputs in, logits out, passes counted."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from jostle.errors import InputError
+from jostle.models.borrowing import EvalMode, isolated, seed_model_noise
+from jostle.models.intercept import LastSquash
+from jostle.models.outputs import scores_in
+
+Model = Callable[[Tensor], Any]
+
+
+@dataclass
+class Passes:
+    """A pass is one sample going forward or backward through the model."""
+
+    forward: int = 0
+    backward: int = 0
+
+
+class Classifier:
+    """Calls the model as its owner would: on its device, at its precision. Made by `borrow`."""
+
+    def __init__(self, model: Model, device: torch.device, dtype: torch.dtype | None) -> None:
+        self.model, self.device, self.dtype = model, device, dtype
+        self.passes = Passes()
+        self.classes = 0
+        self.was_training = False
+        self.binary_head = False
+        self.squash: str | None = None
+        """The softmax, sigmoid or tanh that the model was seen to end in."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The scores that decide the model's prediction."""
+        scores = self.scores(x)
+        if self.binary_head and self.squash and "tanh" not in self.squash:
+            return torch.cat([1 - scores, scores], 1)
+        return _two_sided(scores)
+
+    def before_squash(self, x: Tensor) -> Tensor:
+        """The logits that went into the model's final squash, which cannot have saturated."""
+        with LastSquash() as watch:
+            scores = self.scores(x)
+        found = watch.behind(scores)
+        return _two_sided(found[1] if found else scores)
+
+    def scores(self, x: Tensor) -> Tensor:
+        # The copy protects the search from models that change their input in place.
+        output = self.model(x.to(self.device, self.dtype, copy=True))
+        self.passes.forward += len(x)
+        return scores_in(output, len(x)).to(x.device)
+
+    def check_classes(self, name: str, classes: Tensor) -> None:
+        least, most = int(classes.min()), int(classes.max())
+        if least < 0 or most >= self.classes:
+            raise InputError(
+                f"The {name} run from {least} to {most}, but the model has {self.classes} classes. "
+                f"Number them from 0 to {self.classes - 1}, in the order of the model's outputs."
+            )
+
+    def _meet(self, x: Tensor) -> None:
+        try:
+            with LastSquash() as watch:
+                scores = self.scores(x)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise InputError(
+                f"The model failed on {x.dtype} inputs of shape {tuple(x.shape)} on {self.device}: "
+                f"{error}\nCheck the inputs' size, channel order, type and device."
+            ) from error
+        found = watch.behind(scores)
+        self.squash = found[0] if found else None
+        self.binary_head = scores.shape[1] == 1
+        self.classes = max(2, scores.shape[1])
+
+
+@contextmanager
+def borrow(
+    model: Model, example: Tensor, device: str | torch.device | None = None, seed: int = 0
+) -> Iterator[Classifier]:
+    """Lend `model` in evaluation mode, after one trial pass on the inputs `example`.
+
+    Inputs go to `device`: by default that of the model's weights, or else that of `example`.
+    """
+    if not callable(model):
+        raise InputError(
+            f"The model must be an nn.Module or a function, not a {type(model).__name__}. "
+            "If this is a state dict, load it into its architecture first."
+        )
+    tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
+    weight = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+    home = example.device if weight is None else weight.device
+    classifier = Classifier(
+        model, torch.device(device or home), None if weight is None else weight.dtype
+    )
+    modes = EvalMode()
+    with isolated(classifier.device):
+        seed_model_noise(classifier.device, seed)
+        try:
+            if isinstance(model, nn.Module):
+                modes.adopt(model)
+            with modes.adopting_all_called():
+                classifier._meet(example.detach().to(classifier.device))
+            classifier.was_training = modes.found_training
+            yield classifier
+        finally:
+            modes.restore()
+
+
+def _two_sided(scores: Tensor) -> Tensor:
+    """A single logit z stands for the two logits (0, z)."""
+    return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores
