@@ -21,6 +21,10 @@ class Samples(ABC):
     names: Sequence[str] | None = None
     """What to call each sample in a report, such as its file."""
     class_names: Sequence[str] | None = None
+    origin: Tensor | None = None
+    """Of a subset: each sample's position in the full set."""
+    selection: str | None = None
+    """Of a subset: how it was chosen, in words."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -28,6 +32,10 @@ class Samples(ABC):
     @abstractmethod
     def inputs(self, index: Tensor) -> Tensor:
         """A fresh floating-point tensor with the rows `index`, in that order."""
+
+    def labels_at(self, index: Tensor) -> Tensor:
+        """labels[index], without reading other samples where labels are costly."""
+        return self.labels[index]
 
 
 class Tensors(Samples):

@@ -1,0 +1,55 @@
+"""Tell the inputs from the labels by their names, in an archive, a table or a dict."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from jostle.errors import InputError
+
+Names = Sequence[str]
+"""Groups of space-separated names. An earlier group wins; a tie within one is refused."""
+
+INPUT_NAMES: Names = (
+    "pixel_values",
+    "x_test test_x test_images images_test test_data",
+    "x images image imgs img inputs input data features",
+    "arr_0",
+)
+LABEL_NAMES: Names = (
+    "y_test test_y test_labels labels_test",
+    "y label labels target targets fine_label fine_labels",
+    "label_id class_id class_index class_idx label_index",
+    "class classes cls category class_name label_name synset wnid",
+    "arr_1",
+)
+FILE_NAMES: Names = (
+    "path file_path image_path img_path",
+    "file file_name image_file",
+    "image img image_name",
+    "name id image_id",
+)
+
+
+def matching(columns: Iterable[str], names: Names) -> list[str]:
+    for group in names:
+        wanted = {plain(name) for name in group.split()}
+        if found := [column for column in columns if plain(column) in wanted]:
+            return found
+    return []
+
+
+def find_column(columns: Sequence[str], names: Names, what: str, where: object) -> str:
+    found = matching(columns, names)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InputError(f"{where} has {' and '.join(map(repr, found))} for the {what}. Keep one.")
+    usual = {"inputs": "'x' or 'image'", "labels": "'y' or 'label'", "files": "'file'"}[what]
+    raise InputError(
+        f"{where} has {', '.join(map(repr, columns[:12])) or 'nothing'}, and none is a known name "
+        f"for the {what}. Call them {usual}."
+    )
+
+
+def plain(name: object) -> str:
+    """Without letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", str(name)).casefold()

@@ -1,0 +1,74 @@
+"""Tell from a path which reader it needs."""
+
+import importlib.util
+from pathlib import Path
+
+from jostle.data import cifar, mnist
+from jostle.data.folders import read_folders
+from jostle.data.npz import read_npz
+from jostle.data.source import ArraySource, ImageSource
+from jostle.data.table import read_table
+from jostle.errors import InputError
+
+_NATIVE_TEST_SPLITS = (
+    "test_batch",
+    "test_batch.bin",
+    "test",
+    "test.bin",
+    "t10k-images?idx3-ubyte*",
+)
+_NATIVE_FOLDERS = ("", "raw/", "*MNIST/raw/", "cifar-10*/")
+
+
+def read_source(path: Path) -> ArraySource | ImageSource:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return _read_folder(path)
+    if suffix == ".parquet" and (shards := _matches(path)):
+        return _read_parquet(shards)
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}. Check the path in --data.")
+    if suffix == ".npz":
+        return read_npz(path)
+    if suffix in (".csv", ".tsv", ".txt"):
+        return read_table(path)
+    if mnist.IMAGES.search(path.name):
+        return mnist.read_mnist(path)
+    if cifar.BATCH.fullmatch(path.name):
+        return cifar.read_cifar(path)
+    if path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz")):
+        raise InputError(f"{path} is an archive. Unpack it, and name the folder in --data.")
+    raise InputError(
+        f"{path} is in no format that jostle reads. Give an .npz, .csv or .parquet file, a folder "
+        "of class folders, a CIFAR batch, or MNIST's file of images."
+    )
+
+
+def _read_folder(root: Path) -> ArraySource | ImageSource:
+    # One file for each folder: torchvision keeps MNIST both packed and unpacked.
+    native = {
+        file.parent: file
+        for folder in _NATIVE_FOLDERS
+        for name in _NATIVE_TEST_SPLITS
+        for file in sorted(root.glob(folder + name), reverse=True)
+        if file.is_file()
+    }
+    if len(native) > 1:
+        raise InputError(f"{root} holds several sets. Name one of {', '.join(map(str, native))}.")
+    if native:
+        return read_source(*native.values())
+    if shards := sorted(root.glob("*.parquet")) or sorted(root.glob("*/*.parquet")):
+        return _read_parquet(shards)
+    return read_folders(root)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    return [pattern] if pattern.exists() else sorted(pattern.parent.glob(pattern.name))
+
+
+def _read_parquet(paths: list[Path]) -> ImageSource:
+    if importlib.util.find_spec("pyarrow") is None:
+        raise InputError("Parquet files need pyarrow. Run `pip install pyarrow`.")
+    from jostle.data.parquet import read_parquet
+
+    return read_parquet(paths)

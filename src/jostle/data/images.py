@@ -1,0 +1,86 @@
+"""Samples from images, each decoded and resized once."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from jostle.data.levels import Bounds, spread
+from jostle.data.pictures import Prepare, decode
+from jostle.data.samples import Samples
+from jostle.data.scratch import RowCache
+from jostle.data.source import ImageSource
+from jostle.errors import InputError
+
+_PROBES = 16
+_MOST_ELONGATED = 100
+
+
+class Images(Samples):
+    """`image_at` gives mode L or RGB. With `channels` None, a grey set has one channel."""
+
+    def __init__(
+        self,
+        count: int,
+        image_at: Callable[[int], Image.Image],
+        names: Sequence[str] | None,
+        prepare: Prepare | None,
+        channels: int | None,
+        bounds: Bounds,
+    ) -> None:
+        self.names = names
+        self._image_at, self._prepare, self._bounds = image_at, prepare, bounds
+        probes = np.unique(np.linspace(0, count - 1, _PROBES, dtype=int)).tolist()
+        self._seems_grey = channels is None and all(image_at(i).mode == "L" for i in probes)
+        self._mode = "L" if channels == 1 or self._seems_grey else "RGB"
+        self.shape = (count, *self._pixels(0).shape)
+        self._rows = RowCache(count, self.shape[1:], torch.uint8)
+
+    def inputs(self, index: Tensor) -> Tensor:
+        for position in self._rows.missing(index):
+            pixels = self._pixels(position)
+            if pixels.shape != self.shape[1:]:
+                raise InputError(
+                    f"{self._name(position)} is {pixels.shape[2]}×{pixels.shape[1]} pixels, but "
+                    f"{self._name(0)} is {self.shape[3]}×{self.shape[2]}. Pass --size to bring "
+                    "all images to one size."
+                )
+            self._rows.put(position, pixels)
+        return spread(self._rows.get(index), self._bounds)
+
+    def _pixels(self, position: int) -> Tensor:
+        image = self._image_at(position)
+        if self._seems_grey and image.mode != "L":
+            raise InputError(
+                f"{self._name(position)} is in colour, among grey images. Pass --channels 1 or "
+                "--channels 3, as the model needs."
+            )
+        image = image.convert(self._mode)
+        if self._prepare is not None:
+            # Scaling up the shorter side of a sliver would take gigabytes.
+            if max(image.size) > _MOST_ELONGATED * min(image.size):
+                raise InputError(
+                    f"{self._name(position)} is {image.width}×{image.height} pixels, more than "
+                    f"{_MOST_ELONGATED} times as long as wide. Crop it or remove it."
+                )
+            image = self._prepare(image)
+        return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
+
+    def _name(self, position: int) -> str:
+        return f"image {position}" if self.names is None else self.names[position]
+
+
+def decoded(source: ImageSource, position: int) -> Image.Image:
+    try:
+        with source.open(position) as file:
+            return decode(file)
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        raise InputError(
+            f"Cannot read the image {source.names[position]}: "
+            f"{'it is in no known format' if unknown else error}. Replace it or remove it."
+        ) from error

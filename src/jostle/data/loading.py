@@ -1,0 +1,123 @@
+"""Turn a path, or whatever the Python API is given, into Samples."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from jostle.data.arrays import LAYOUTS, Arrays
+from jostle.data.classes import match_labels, read_class_file
+from jostle.data.datasets import Drained, from_dataset, from_loader
+from jostle.data.formats import read_source
+from jostle.data.images import Images, decoded
+from jostle.data.levels import Bounds
+from jostle.data.pictures import Prepare, resize_and_crop
+from jostle.data.samples import Samples, Tensors
+from jostle.data.source import ImageSource
+from jostle.errors import InputError, require_choice
+
+
+def load_data(
+    path: str | Path,
+    *,
+    prepare: Prepare | None = None,
+    class_names: Sequence[str] | None = None,
+    synsets: Sequence[str] | None = None,
+    size: int | tuple[int, int] | None = None,
+    resize: int | None = None,
+    channels: int | None = None,
+    classes: Path | None = None,
+    layout: str = "auto",
+    bounds: Bounds = (0.0, 1.0),
+    count_outputs: Callable[[Tensor], int] | None = None,
+) -> Samples:
+    """The data at `path`, fitted to a model. No more than a few images are decoded here.
+
+    `prepare`, `class_names` and `synsets` are a hub model's. `size` with `resize` replaces the
+    first, and the text file `classes` replaces the others. `count_outputs` gives the model's
+    number of classes from a batch of inputs, and is called only if named labels need it.
+    """
+    require_choice("layout", layout, LAYOUTS)
+    if channels not in (None, 1, 3):
+        raise InputError(f"channels must be 1 or 3, not {channels!r}.")
+    if resize is not None and size is None:
+        raise InputError("--resize comes before a crop. Pass --size too, e.g. 256 and 224.")
+    if prepare is not None:
+        channels = channels or 3
+    if size is not None:
+        prepare = resize_and_crop(size, resize)
+    if classes is not None:
+        class_names, synsets = read_class_file(Path(classes).expanduser()), None
+    try:
+        source = read_source(Path(path).expanduser())
+    except PermissionError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    samples: Samples
+    if isinstance(source, ImageSource):
+        image_at = partial(decoded, source)
+        samples = Images(len(source.names), image_at, source.names, prepare, channels, bounds)
+    else:
+        arrays = Arrays(source.rows, layout, bounds)
+        samples = _fitted(arrays, prepare, channels, bounds)
+    samples.labels, samples.class_names = match_labels(
+        source.labels,
+        len(samples),
+        class_names,
+        synsets,
+        lambda: count_outputs(samples.inputs(torch.tensor([0]))) if count_outputs else None,
+    )
+    return samples
+
+
+def as_samples(data: Any) -> Samples:
+    """`data` is an (x, y) pair, a Dataset, a DataLoader or another iterable of labelled inputs."""
+    if isinstance(data, Samples):
+        return data
+    if isinstance(data, DataLoader):
+        return from_loader(data)
+    if isinstance(data, tuple | list):
+        is_pair = len(data) == 2 and not all(isinstance(part, tuple | Mapping) for part in data)
+        return Tensors(*data) if is_pair else Drained(data, batched=None)
+    if not isinstance(data, Tensor | np.ndarray | Mapping | str | bytes):
+        indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+        if indexed or isinstance(data, IterableDataset):
+            return from_dataset(data)
+        if isinstance(data, Iterable):
+            return Drained(data, batched=None)
+    raise InputError(
+        "The data must be a pair (inputs, labels), a DataLoader, or a Dataset with a length, not "
+        f"a {type(data).__name__}."
+    )
+
+
+def _fitted(
+    arrays: Arrays, prepare: Prepare | None, channels: int | None, bounds: Bounds
+) -> Samples:
+    """Images of the right size are taken as prepared: a second crop would zoom in on them."""
+    if prepare is None and channels is None:
+        return arrays
+    if not arrays.holds_images:
+        raise InputError(
+            f"Inputs of shape {arrays.shape} are not grey or RGB images, which a hub model, "
+            "--size and --channels need. Check --layout."
+        )
+    count, stored_channels, height, width = arrays.shape
+    blank = Image.new("L" if channels == 1 else "RGB", (width, height))
+    wanted = prepare(blank) if prepare else blank
+    right_size = wanted.size == blank.size
+    channels = len(wanted.getbands()) if channels else stored_channels
+    if right_size and channels == stored_channels:
+        return arrays
+    if arrays.dtype != np.uint8:
+        raise InputError(
+            f"The inputs are floats of shape {arrays.shape[1:]}, but must become "
+            f"{(channels, wanted.height, wanted.width)}, and jostle converts 8-bit images only. "
+            f"Save them as uint8 or in that shape. If the model takes their size, pass --size."
+        )
+    return Images(count, arrays.image, None, None if right_size else prepare, channels, bounds)

@@ -1,0 +1,43 @@
+"""timm:NAME, timm:OWNER/REPOSITORY and timm:FOLDER."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import timm
+import timm.data
+from torchvision.transforms import Compose, Grayscale
+
+from jostle.models.checkpoints import Checkpoint
+from jostle.models.loaded import LoadedModel
+from jostle.models.normalized import Normalized
+
+
+def load(name: str, weights: Checkpoint | None) -> LoadedModel:
+    if (Path(name) / "config.json").is_file():
+        name = f"local-dir:{name}"
+    elif "/" in name and ":" not in name:
+        name = f"hf-hub:{name}"
+    model: Any
+    if weights is None:
+        model = timm.create_model(name, pretrained=True)
+    else:
+        model = weights.fill(partial(timm.create_model, name))
+    config = timm.data.resolve_model_data_config(model)
+    # Without normalisation, the last step only turns the image into a tensor.
+    steps = timm.data.create_transform(**config, normalize=False).transforms[:-1]
+    if config["input_size"][0] == 1:
+        steps.append(Grayscale())
+    normalized = Normalized(model, config["mean"], config["std"]).eval()
+    return LoadedModel(normalized, Compose(steps), *_names_and_synsets(model))
+
+
+def _names_and_synsets(model: Any) -> tuple[list[str] | None, list[str] | None]:
+    names = model.pretrained_cfg.get("label_names")
+    if isinstance(names, list) and len(names) == model.num_classes:
+        return names, None
+    subset = timm.data.infer_imagenet_subset(model)
+    if subset is None:
+        return None, None
+    info = timm.data.ImageNetInfo(subset)
+    return list(info.label_descriptions()), list(info.label_names())
