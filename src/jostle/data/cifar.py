@@ -43,7 +43,8 @@ def _read_python(path: Path, hundred: bool) -> tuple[Any, Any, list[str] | None]
     names = _unpickle(meta)[f"{prefix}label_names"] if meta.is_file() else None
     _, _, _, fortran_order, content = batch["data"].state
     content = content.encode("latin1") if isinstance(content, str) else content
-    pixels = np.frombuffer(content, np.uint8).reshape(-1, _PIXELS, order="CF"[fortran_order])
+    flat = np.frombuffer(content, np.uint8)
+    pixels = flat.reshape(_PIXELS, -1).T if fortran_order else flat.reshape(-1, _PIXELS)
     return pixels, batch[f"{prefix}labels"], names
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
 from jostle.data.levels import Bounds, spread
@@ -79,7 +79,7 @@ def decoded(source: ImageSource, position: int) -> Image.Image:
     except InputError:
         raise
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
+        unknown = isinstance(error, UnidentifiedImageError)
         raise InputError(
             f"Cannot read the image {source.names[position]}: "
             f"{'it is in no known format' if unknown else error}. Replace it or remove it."

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-Bounds = tuple[float, float] | None
+Bounds = tuple[float, float]
 
 
 def spread(levels: Tensor, bounds: Bounds) -> Tensor:
     """Without two finite bounds, onto [0, 1]."""
-    if bounds is None or tuple(bounds) == (0, 1) or not torch.tensor(bounds).isfinite().all():
+    if bounds == (0, 1) or not torch.tensor(bounds).isfinite().all():
         return levels.float() / 255
     low, high = bounds
     return (levels.double() * (high - low) / 255 + low).float()

@@ -21,6 +21,7 @@ from jostle.data.pictures import Prepare, resize_and_crop
 from jostle.data.samples import Samples, Tensors
 from jostle.data.source import ImageSource
 from jostle.errors import InputError, require_choice
+from jostle.threat.arguments import read_bounds
 
 
 def load_data(
@@ -44,6 +45,7 @@ def load_data(
     number of classes from a batch of inputs, and is called only if named labels need it.
     """
     require_choice("layout", layout, LAYOUTS)
+    bounds = read_bounds(bounds)
     if channels not in (None, 1, 3):
         raise InputError(f"channels must be 1 or 3, not {channels!r}.")
     if resize is not None and size is None:

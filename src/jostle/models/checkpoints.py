@@ -40,7 +40,7 @@ class Checkpoint:
 
     def load_into(self, model: nn.Module) -> None:
         wanted = model.state_dict()
-        state = self._named_like(wanted)
+        state = self.named_like(model)
         try:
             outcome = model.load_state_dict(state, strict=False)
         except RuntimeError as error:
@@ -49,26 +49,32 @@ class Checkpoint:
         # safetensors stores tied weights under one of their names.
         loaded = {wanted[key].data_ptr() for key in state if isinstance(wanted.get(key), Tensor)}
         missing = [key for key in outcome.missing_keys if wanted[key].data_ptr() not in loaded]
-        problems = [
-            f"{len(keys)} {what} ({', '.join(keys[:3])}{', …' if len(keys) > 3 else ''})"
-            for what, keys in (("missing", missing), ("unexpected", outcome.unexpected_keys))
-            if keys
-        ]
-        if problems:
-            raise self._misfit(f"of its keys, {' and '.join(problems)}")
+        self.require_none(missing=missing, unexpected=outcome.unexpected_keys)
 
     def fill(self, build: Callable[..., nn.Module]) -> nn.Module:
         """A hub's architecture with these weights, and with as many classes as they have."""
         model = build()
-        wanted = model.state_dict()
-        head = self._named_like(wanted).get(next(reversed(wanted)))
-        if head is not None and head.ndim and len(head) != classes_of(model):
-            model = build(num_classes=len(head))
+        if (classes := self.classes_for(model)) != classes_of(model):
+            model = build(num_classes=classes)
         self.load_into(model)
         return model
 
-    def _named_like(self, wanted: Collection[str]) -> dict[str, Any]:
+    def classes_for(self, model: nn.Module) -> int:
+        head = self.named_like(model).get(next(reversed(model.state_dict())))
+        return classes_of(model) if head is None else len(torch.atleast_1d(head))
+
+    def require_none(self, **keys_by_fault: Collection[str]) -> None:
+        faults = [
+            f"{len(keys)} {fault} ({', '.join(sorted(keys)[:3])}{', …' if len(keys) > 3 else ''})"
+            for fault, keys in keys_by_fault.items()
+            if keys
+        ]
+        if faults:
+            raise self._misfit(f"of the keys, {' and '.join(faults)}")
+
+    def named_like(self, model: nn.Module) -> dict[str, Any]:
         """Without wrappers' names, and without a prefix that all keys have but the model lacks."""
+        wanted = model.state_dict()
         own_name = {_unwrapped(key): key for key in wanted}
         state = {_unwrapped(key): value for key, value in self.state.items()}
         if len(own_name) < len(wanted) or len(state) < len(self.state):

@@ -22,7 +22,13 @@ def load_from_hub(prefix: str, name: str, weights: Checkpoint | None) -> LoadedM
     library = HUBS[prefix]
     if importlib.util.find_spec(library) is None:
         raise InputError(f"{prefix}: models need {library}. Run `pip install {library}`.")
-    hub = importlib.import_module(f"{__name__}.from_{library}")
+    try:
+        hub = importlib.import_module(f"{__name__}.from_{library}")
+    except ImportError as error:
+        raise InputError(
+            f"{library} is installed but cannot be imported: {error}. Run "
+            f"`pip install --upgrade {library}`, or install what it lacks."
+        ) from error
     try:
         # torch.hub unpickles downloads in full unless it is told otherwise.
         with patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):

@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import timm
-import timm.data
+from timm.data.config import resolve_model_data_config
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+from timm.data.transforms_factory import create_transform
 from torchvision.transforms import Compose, Grayscale
 
+from jostle.errors import InputError
 from jostle.models.checkpoints import Checkpoint
 from jostle.models.loaded import LoadedModel
 from jostle.models.normalized import Normalized
@@ -23,9 +26,11 @@ def load(name: str, weights: Checkpoint | None) -> LoadedModel:
         model = timm.create_model(name, pretrained=True)
     else:
         model = weights.fill(partial(timm.create_model, name))
-    config = timm.data.resolve_model_data_config(model)
+    if model.num_classes == 0:
+        raise InputError(f"{name} gives features, not classes. Name a model with a classifier.")
+    config = resolve_model_data_config(model)  # type: ignore[no-untyped-call]
     # Without normalisation, the last step only turns the image into a tensor.
-    steps = timm.data.create_transform(**config, normalize=False).transforms[:-1]
+    steps = create_transform(**config, normalize=False).transforms[:-1]
     if config["input_size"][0] == 1:
         steps.append(Grayscale())
     normalized = Normalized(model, config["mean"], config["std"]).eval()
@@ -36,8 +41,8 @@ def _names_and_synsets(model: Any) -> tuple[list[str] | None, list[str] | None]:
     names = model.pretrained_cfg.get("label_names")
     if isinstance(names, list) and len(names) == model.num_classes:
         return names, None
-    subset = timm.data.infer_imagenet_subset(model)
+    subset = infer_imagenet_subset(model)
     if subset is None:
         return None, None
-    info = timm.data.ImageNetInfo(subset)
+    info: Any = ImageNetInfo(subset)
     return list(info.label_descriptions()), list(info.label_names())

@@ -41,11 +41,25 @@ def _pretrained(name: str, config: Any) -> Any:
 
 
 def _with_weights(config: Any, weights: Checkpoint) -> Any:
-    def build(num_classes: int = config.num_labels) -> Any:
-        config.num_labels = num_classes
-        return AutoModelForImageClassification.from_config(config, trust_remote_code=False)
-
-    return weights.fill(build)
+    """Through from_pretrained, since the keys in transformers' files are not its modules'."""
+    automatic: Any = AutoModelForImageClassification
+    with torch.device("meta"):
+        outline = automatic.from_config(config, trust_remote_code=False)
+    state = weights.named_like(outline)
+    config.num_labels = weights.classes_for(outline)
+    model, report = type(outline).from_pretrained(
+        None,
+        config=config,
+        state_dict=state,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+    )
+    weights.require_none(
+        missing=report["missing_keys"],
+        unexpected=report["unexpected_keys"],
+        misshapen=[key for key, *_ in report["mismatched_keys"]],
+    )
+    return model
 
 
 def _prepare(processor: Any, grey: bool, image: Image.Image) -> Image.Image:

@@ -1,0 +1,135 @@
+"""Arrays in .npz archives."""
+
+import os
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from jostle.data.loading import load_data
+from jostle.errors import InputError
+from tests.data.files import as_floats, everything, noise
+
+PIXELS, LABELS = noise(5, 6, 8, 3), np.array([2, 0, 1, 1, 0])
+PREPARE = transforms.Compose([transforms.Resize(12), transforms.CenterCrop(10)])
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(x, y=LABELS, **options):
+        np.savez(tmp_path / "d.npz", x=x, y=y)
+        return load_data(tmp_path / "d.npz", **options)
+
+    return load
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    "x",
+    [
+        PIXELS,
+        PIXELS.transpose(0, 3, 1, 2),
+        np.asfortranarray(PIXELS),
+        PIXELS / 255,
+        (PIXELS / 255).astype(">f4"),
+    ],
+    ids=["last", "first", "fortran", "float64", "big-endian"],
+)
+def test_every_storage_gives_the_same_inputs(tmp_path, save, x):
+    save(tmp_path / "d.npz", x=x, y=LABELS)
+    samples, index = load_data(tmp_path / "d.npz"), torch.tensor([4, 0, 4, 2])
+    assert samples.shape == (5, 3, 6, 8)
+    torch.testing.assert_close(samples.inputs(index), as_floats(PIXELS)[index], rtol=0, atol=0)
+    assert samples.labels.tolist() == LABELS.tolist()
+    assert samples.inputs(index[:0]).shape == (0, 3, 6, 8)
+
+
+@pytest.mark.parametrize("keys", [("X", "Y"), ("images", "labels"), ("arr_0", "arr_1")])
+def test_usual_keys(tmp_path, keys):
+    np.savez(tmp_path / "d.npz", **dict(zip(keys, (PIXELS, LABELS[:, None]), strict=True)))
+    assert load_data(tmp_path / "d.npz").labels.tolist() == LABELS.tolist()
+
+
+def test_the_test_split_of_a_keras_archive(tmp_path):
+    arrays = {"x_train": PIXELS, "y_train": LABELS, "x_test": PIXELS[:2], "y_test": LABELS[:2]}
+    np.savez(tmp_path / "d.npz", **arrays)
+    assert len(load_data(tmp_path / "d.npz")) == 2
+
+
+@pytest.mark.parametrize(
+    ("x", "layout", "shape"),
+    [
+        (noise(5, 6, 8), "auto", (1, 6, 8)),
+        (np.zeros((5, 6, 6)), "auto", (1, 6, 6)),
+        (np.zeros((5, 6, 6)), "as-stored", (6, 6)),
+        (np.zeros((5, 2, 50)), "auto", (2, 50)),
+        (np.zeros((5, 50, 2)), "channels-last", (2, 50)),
+        (np.zeros((5, 20)), "auto", (20,)),
+        (np.zeros((5, 3, 8, 1)), "channels-last", (1, 3, 8)),
+    ],
+)
+def test_layouts(load, x, layout, shape):
+    samples = load(x, layout=layout)
+    assert everything(samples).shape == samples.shape == (5, *shape)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (noise(5, 3, 8, 3), LABELS, "--layout"),
+        (PIXELS.astype(np.int64), LABELS, "uint8"),
+        (PIXELS.astype(object), LABELS, "pickled"),
+        (PIXELS[:0], LABELS[:0], "a row for each sample"),
+        (PIXELS, LABELS[:4], "5 inputs but 4 labels"),
+        (PIXELS, LABELS - 1, "from -1"),
+    ],
+)
+def test_bad_arrays(load, x, y, message):
+    with pytest.raises(InputError, match=message):
+        load(x, y)
+
+
+def test_bad_archives(tmp_path):
+    np.savez(tmp_path / "d.npz", pixels=PIXELS, y=LABELS)
+    with pytest.raises(InputError, match="has 'pixels', 'y'"):
+        load_data(tmp_path / "d.npz")
+    os.truncate(tmp_path / "d.npz", 500)
+    with pytest.raises(InputError, match="truncated"):
+        load_data(tmp_path / "d.npz")
+
+
+def test_bytes_are_spread_onto_the_bounds(load):
+    levels = np.arange(256, dtype=np.uint8)[None]
+    assert everything(load(levels, [0], bounds=(0, 255))).tolist() == levels.tolist()
+    assert everything(load(levels, [0], bounds=(-1, 1)))[0, [0, -1]].tolist() == [-1, 1]
+
+
+def test_float64_stays_where_its_digits_count(load):
+    times = 1.7e9 + np.arange(10.0).reshape(5, 2)
+    assert everything(load(times)).tolist() == times.tolist()
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_is_not_loaded_whole(tmp_path, save):
+    save(tmp_path / "d.npz", x=np.zeros((4000, 64, 64, 3), np.uint8), y=np.zeros(4000, int))
+    tracemalloc.start()
+    load_data(tmp_path / "d.npz").inputs(torch.tensor([3999, 5]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6  # of 49 MB
+
+
+def test_a_hub_model_resizes_arrays_of_another_size(load):
+    expected = [transforms.ToTensor()(PREPARE(Image.fromarray(image))) for image in PIXELS]
+    assert everything(load(PIXELS, prepare=PREPARE)).equal(torch.stack(expected))
+    with pytest.raises(InputError, match=r"must become \(3, 10, 10\)"):
+        load(PIXELS / 255, prepare=PREPARE)
+
+
+def test_a_hub_model_does_not_crop_twice(load):
+    colour, grey = noise(5, 10, 10, 3), noise(5, 10, 10, 1)
+    assert everything(load(colour, prepare=PREPARE)).equal(as_floats(colour))
+    assert everything(load(grey, prepare=PREPARE)).equal(as_floats(grey).repeat(1, 3, 1, 1))

@@ -1,0 +1,117 @@
+"""Class folders, and images as people see them."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import datasets, transforms
+
+from jostle.data.loading import load_data
+from jostle.data.subset import limit
+from jostle.errors import InputError
+from tests.data.files import as_floats, everything, noise, write_images
+
+
+@pytest.fixture
+def seen(tmp_path):
+    def seen(image, suffix="png", **saving):
+        (tmp_path / "a").mkdir()
+        image.save(tmp_path / "a" / f"image.{suffix}", **saving)
+        return (everything(load_data(tmp_path))[0] * 255).round().permute(1, 2, 0).tolist()
+
+    return seen
+
+
+@pytest.mark.parametrize("shape", [(41, 67, 3), (70, 33, 3)])
+@pytest.mark.parametrize("resize", [None, 27])
+def test_folders_agree_with_torchvision(tmp_path, shape, resize):
+    write_images(tmp_path, ["b/2.png", "b/10.PNG", "b/deep/0.png", "a/z.png", "C/1.png"], shape)
+    steps = [transforms.Resize(resize or 20), transforms.CenterCrop(20), transforms.ToTensor()]
+    reference = datasets.ImageFolder(tmp_path, transforms.Compose(steps))
+    samples = load_data(tmp_path, size=20, resize=resize)
+    assert everything(samples).equal(torch.stack([x for x, _ in reference]))
+    assert samples.labels.tolist() == reference.targets
+    assert samples.class_names == reference.classes
+
+
+def test_what_file_managers_leave_is_skipped(tmp_path):
+    write_images(tmp_path, ["a/1.png", "a/._1.png", ".ipynb_checkpoints/1.png", "a/Thumbs.db"])
+    (tmp_path / "a" / "loop").symlink_to(tmp_path / "a")
+    assert load_data(tmp_path).names == ["a/1.png"]
+
+
+def test_a_folder_of_splits_is_refused(tmp_path):
+    write_images(tmp_path, ["train/a/1.png", "val/a/1.png"])
+    with pytest.raises(InputError, match="splits train, val"):
+        load_data(tmp_path)
+
+
+def test_transparency_shows_white(seen):
+    pixels = np.array([[[9, 9, 9, 0], [0, 0, 0, 128], [1, 2, 3, 255]]], np.uint8)
+    assert seen(Image.fromarray(pixels)) == [[[255] * 3, [127] * 3, [1, 2, 3]]]
+
+
+def test_palette(seen):
+    image = Image.frombytes("P", (2, 1), b"\0\1")
+    image.putpalette([10, 20, 30, 40, 50, 60])
+    assert seen(image, transparency=1) == [[[10, 20, 30], [255] * 3]]
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+def test_sixteen_bits_are_scaled_not_clipped(seen, suffix):
+    image = Image.fromarray(np.array([[0, 257 * 100, 65535]], np.uint16))
+    assert seen(image, suffix) == [[[0], [100], [255]]]
+
+
+def test_cmyk(seen):
+    assert seen(Image.new("CMYK", (1, 1), (255, 0, 0, 0)), "jpg", quality=100) == [[[0, 255, 255]]]
+
+
+def test_exif_rotation(seen):
+    pixels, exif = noise(2, 3, 3), Image.Exif()
+    exif[0x0112] = 6  # to be turned a quarter clockwise
+    assert seen(Image.fromarray(pixels), exif=exif) == np.rot90(pixels, -1).tolist()
+
+
+def test_a_grey_set_has_one_channel_unless_three_are_asked_for(tmp_path):
+    grey = as_floats(write_images(tmp_path, ["a/1.png", "b/1.png"], (6, 8))[..., None])
+    assert everything(load_data(tmp_path)).equal(grey)
+    for options in ({"channels": 3}, {"prepare": lambda image: image}):
+        assert everything(load_data(tmp_path, **options)).equal(grey.repeat(1, 3, 1, 1))
+    write_images(tmp_path, ["c/1.png"])
+    assert everything(load_data(tmp_path))[:2].equal(grey.repeat(1, 3, 1, 1))
+
+
+def test_a_rare_colour_image_among_grey_ones_is_not_flattened(tmp_path):
+    write_images(tmp_path, [f"a/{i:02}.png" for i in range(60)], (6, 8))
+    write_images(tmp_path, ["a/01.png"])
+    with pytest.raises(InputError, match=r"a/01\.png is in colour"):
+        everything(load_data(tmp_path))
+
+
+@pytest.mark.parametrize("kept", [0, 60])
+def test_a_broken_image_is_named(tmp_path, kept):
+    write_images(tmp_path, ["a/1.png", "a/2.png"])
+    (tmp_path / "a/2.png").write_bytes((tmp_path / "a/2.png").read_bytes()[:kept])
+    with pytest.raises(InputError, match=r"a/2\.png"):
+        everything(load_data(tmp_path))
+
+
+def test_sizes_must_agree_and_be_sane(tmp_path):
+    write_images(tmp_path, ["a/1.png"])
+    write_images(tmp_path, ["a/2.png"], (1, 5000, 3))
+    with pytest.raises(InputError, match=r"a/2\.png is 5000×1 .* --size"):
+        everything(load_data(tmp_path))
+    with pytest.raises(InputError, match="as long as wide"):
+        everything(load_data(tmp_path, size=224))
+
+
+def test_only_the_images_in_use_are_decoded_and_only_once(tmp_path):
+    pixels = write_images(tmp_path, [f"{i // 10}/{i:02}.png" for i in range(40)])
+    calls = []
+    samples = limit(load_data(tmp_path, prepare=lambda image: calls.append(1) or image), 5)
+    for index in ([4, 4, 1], [0, 1, 2, 3, 4], [3, 0]):
+        inputs = samples.inputs(torch.tensor(index))
+        assert inputs.equal(as_floats(pixels)[samples.origin[index]])
+        inputs.zero_()
+    assert len(calls) == 1 + 5  # the first tells the shape

@@ -1,0 +1,215 @@
+"""Hub models give the logits that their own library gives, with its own preprocessing."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+import transformers
+from PIL import Image
+from torchvision.transforms.functional import to_tensor
+
+from jostle.data.imagenet import SYNSETS
+from jostle.data.loading import load_data
+from jostle.errors import InputError
+from jostle.models.loading import load_model
+from tests.reference import SHARED, needs_shared
+
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 131, 3), dtype=np.uint8))
+
+
+@pytest.fixture(autouse=True)
+def _no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def on_photo(loaded):
+    return loaded.model(to_tensor(loaded.prepare(PHOTO) if loaded.prepare else PHOTO)[None])
+
+
+def timm_transform(model):
+    return timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+
+
+@needs_shared
+def test_a_downloaded_model_on_imagenet_photographs():
+    loaded = load_model("timm:resnet18.a1_in1k")
+    root = SHARED / "data" / "imagenet_sample"
+    samples = load_data(
+        root, prepare=loaded.prepare, class_names=loaded.class_names, synsets=loaded.synsets
+    )
+    assert samples.labels.tolist() == list(range(0, 1000, 10))
+    assert samples.class_names[10].startswith("brambling")
+    assert tuple(loaded.synsets) == SYNSETS
+    index = torch.arange(0, 100, 4)
+    logits = loaded.model(samples.inputs(index))
+    assert (logits.argmax(1) == samples.labels[index]).float().mean() > 0.7
+    own = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    photos = [Image.open(root / samples.names[i]).convert("RGB") for i in index]
+    torch.testing.assert_close(logits, own(torch.stack(list(map(timm_transform(own), photos)))))
+
+
+@pytest.mark.parametrize("classes", [1000, 7])
+def test_timm_with_a_checkpoint(tmp_path, classes):
+    own = timm.create_model("test_resnet", num_classes=classes).eval()
+    torch.save({"state_dict": own.state_dict()}, tmp_path / "w")
+    loaded = load_model("timm:test_resnet", tmp_path / "w")
+    torch.testing.assert_close(on_photo(loaded), own(timm_transform(own)(PHOTO)[None]))
+    assert (loaded.synsets is None) == (loaded.class_names is None) == (classes == 7)
+
+
+def test_timm_from_a_folder_brings_its_labels(tmp_path):
+    own = timm.create_model("test_resnet", num_classes=2).eval()
+    timm.models.save_for_hf(own, tmp_path, {"label_names": ["dog", "cat"]}, safe_serialization=True)
+    loaded = load_model(f"timm:{tmp_path}")
+    torch.testing.assert_close(on_photo(loaded), own(timm_transform(own)(PHOTO)[None]))
+    assert loaded.class_names == ["dog", "cat"]
+
+
+@pytest.mark.parametrize(
+    ("name", "tag", "classes"),
+    [("mobilenet_v2", "IMAGENET1K_V1", 1000), ("squeezenet1_1", "DEFAULT", 3)],
+)
+def test_torchvision_with_a_checkpoint(tmp_path, name, tag, classes):
+    own = torchvision.models.get_model(name, num_classes=classes).eval()
+    torch.save(own.state_dict(), tmp_path / "w")
+    loaded = load_model(f"torchvision:{name}.{tag}", tmp_path / "w")
+    preset = torchvision.models.get_model_weights(name)[tag].transforms()
+    assert on_photo(loaded).equal(own(preset(PHOTO)[None]))
+    assert (loaded.class_names is None) == (classes == 3)
+
+
+def cached_download(tmp_path, monkeypatch, release):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (tmp_path / "hub" / "checkpoints").mkdir(parents=True)
+    return tmp_path / "hub" / "checkpoints" / Path(release.url).name
+
+
+@pytest.mark.filterwarnings("ignore:Environment variable TORCH_FORCE")
+def test_torchvision_builds_alike_for_a_download_and_a_checkpoint(tmp_path, monkeypatch):
+    release = torchvision.models.GoogLeNet_Weights.DEFAULT  # its builder alters the inputs
+    file = cached_download(tmp_path, monkeypatch, release)
+    torch.save(torchvision.models.googlenet(init_weights=False).state_dict(), file)
+    expected = torchvision.models.googlenet(weights=release).eval()
+    for checkpoint in (None, file):
+        loaded = load_model("torchvision:googlenet", checkpoint)
+        assert on_photo(loaded).equal(expected(release.transforms()(PHOTO)[None]))
+        assert loaded.model.model.transform_input
+
+
+def test_code_in_a_download_does_not_run(tmp_path, monkeypatch):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    release = torchvision.models.SqueezeNet1_1_Weights.DEFAULT
+    torch.save(MakesFolder(), cached_download(tmp_path, monkeypatch, release))
+    with pytest.raises(InputError, match="could not load"):
+        load_model("torchvision:squeezenet1_1")
+    assert not (tmp_path / "ran").exists()
+    assert "TORCH_FORCE_WEIGHTS_ONLY_LOAD" not in os.environ
+
+
+def small_vit(kind=transformers.ViTForImageClassification, **labels):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 32, "patch_size": 8}
+    config = transformers.ViTConfig(num_hidden_layers=1, num_attention_heads=1, **sizes, **labels)
+    return kind(config).eval()
+
+
+SQUARE = {"height": 32, "width": 32}
+PROCESSORS = {
+    "ViTImageProcessor": {"size": SQUARE},
+    "ConvNextImageProcessor": {"size": {"shortest_edge": 32}, "image_mean": [0.4, 0.5, 0.6]},
+    "EfficientNetImageProcessor": {"size": SQUARE, "rescale_offset": True},
+    "MobileViTImageProcessor": {"size": {"shortest_edge": 40}, "crop_size": SQUARE},
+}
+
+
+def hf_folder(path, model, kind="ViTImageProcessor"):
+    processor = getattr(transformers, kind)(**PROCESSORS[kind])
+    model.save_pretrained(path)
+    processor.save_pretrained(path)
+    return processor(PHOTO, return_tensors="pt")["pixel_values"]
+
+
+@pytest.mark.parametrize("kind", PROCESSORS)
+def test_transformers_with_each_way_of_normalising(tmp_path, kind):
+    own = small_vit(id2label={0: "dog", 1: "cat"})
+    pixel_values = hf_folder(tmp_path, own, kind)
+    loaded = load_model(f"hf:{tmp_path}")
+    torch.testing.assert_close(on_photo(loaded).logits, own(pixel_values).logits)
+    assert loaded.class_names == ["dog", "cat"]
+    loaded.model.model = torch.nn.Identity()
+    torch.testing.assert_close(on_photo(loaded), pixel_values)
+
+
+@pytest.mark.parametrize("file", ["tuned/model.safetensors", "state.pt"])
+def test_transformers_with_a_checkpoint(tmp_path, file):
+    pixel_values = hf_folder(tmp_path / "base", small_vit(id2label={0: "dog", 1: "cat"}))
+    tuned = small_vit(num_labels=5)
+    tuned.save_pretrained(tmp_path / "tuned")
+    torch.save({f"module.{k}": v for k, v in tuned.state_dict().items()}, tmp_path / "state.pt")
+    loaded = load_model(f"hf:{tmp_path / 'base'}", tmp_path / file)
+    torch.testing.assert_close(on_photo(loaded).logits, tuned(pixel_values).logits)
+    assert loaded.class_names is None
+
+
+def test_transformers_leaves_no_weight_random(tmp_path):
+    hf_folder(tmp_path, small_vit(transformers.ViTModel))
+    with pytest.raises(InputError, match=r"no weights for classifier\.bias"):
+        load_model(f"hf:{tmp_path}")
+    with pytest.raises(InputError, match="2 missing"):
+        load_model(f"hf:{tmp_path}", tmp_path / "model.safetensors")
+
+
+def test_transformers_runs_no_code_from_a_repository(tmp_path):
+    (tmp_path / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = '{"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}'
+    (tmp_path / "config.json").write_text(config)
+    with pytest.raises(InputError, match="custom code"):
+        load_model(f"hf:{tmp_path}")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_robustbench_with_local_weights(tmp_path, monkeypatch):
+    robustbench = pytest.importorskip("robustbench")
+    from robustbench.model_zoo.imagenet import linf
+
+    own = linf["Salman2020Do_R18"]["model"]().eval()
+    torch.save(own.state_dict(), tmp_path / "w")
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    cache = tmp_path / "hub" / "robustbench" / "imagenet" / "Linf"
+    cache.mkdir(parents=True)
+    torch.save(own.model.state_dict(), cache / "Salman2020Do_R18.pt")
+    expected = own(robustbench.data.PREPROCESSINGS["Res256Crop224"](PHOTO)[None])
+    for checkpoint in (None, tmp_path / "w"):
+        assert on_photo(load_model("robustbench:Salman2020Do_R18", checkpoint)).equal(expected)
+    with pytest.raises(InputError, match="robustbench:cifar10/L2/Standard"):
+        load_model("robustbench:Standard")
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("timm:resnet17", "Unknown model"),
+        ("torchvision:fcn_resnet50", "no image classifier"),
+        ("torchvision:resnet50.V3", "IMAGENET1K_V2"),
+    ],
+)
+def test_unknown_names(spec, message):
+    with pytest.raises(InputError, match=message):
+        load_model(spec)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "library"), [("timm", "timm"), ("hf", "transformers"), ("robustbench",) * 2]
+)
+def test_a_missing_library_names_its_command(monkeypatch, prefix, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(InputError, match=f"pip install {library}"):
+        load_model(f"{prefix}:anything")
