@@ -95,7 +95,7 @@ class APGD(CallableAttack[_Ascent]):
 
     def _step(self, task: Task, state: _Ascent, step: Tensor, probe: Probe) -> _Ascent:
         region = task.region
-        clock = Timetable.at(step, self.steps, region.norm, self.large_radii)
+        clock = Timetable.at(step, self.steps, self._paced_for(), region.norm, self.large_radii)
         seen = self._read(task, state.now.point, clock.reach[:, 0] == 1, probe)
         best = state.best.replaced(clock.first | (seen.loss > state.best.loss), seen)
         control: Halving | Sparsity
@@ -135,6 +135,10 @@ class APGD(CallableAttack[_Ascent]):
         length = (control.factor * clock.reach * region.radius).masked_fill(clock.handover, 0)
         wanted = now.hidden.addcmul(control.direction(gradient), length)
         return Iterate.at(_widened(region, clock.next_reach).project(wanted))
+
+    def _paced_for(self) -> int:
+        """Under L∞ and L2, the length of the run that the checkpoints are spaced for."""
+        return self.steps
 
     def _unread(self, state: _Ascent) -> Tensor:
         return state.now.point

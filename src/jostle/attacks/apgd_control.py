@@ -19,12 +19,13 @@ def phases(steps: int, large_radii: bool) -> list[tuple[int, int]]:
     return [(3, early), (2, early), (1, max(steps - 2 * early, 1))]
 
 
-def checkpoints(steps: int, norm: Norm) -> dict[int, int]:
+def checkpoints(steps: int, paced_for: int, norm: Norm) -> dict[int, int]:
     """After which steps to take stock, and over how many steps to look back."""
-    first, shrink, least, sparse = (max(int(s * steps), 1) for s in (0.22, 0.03, 0.06, 0.04))
     if norm is Norm.L1:
-        return dict.fromkeys(range(sparse, steps + 1, sparse), sparse)
-    windows, step, window = {}, first, first
+        window = max(int(0.04 * steps), 1)
+        return dict.fromkeys(range(window, steps + 1, window), window)
+    window, shrink, least = (max(int(share * paced_for), 1) for share in (0.22, 0.03, 0.06))
+    windows, step = {}, window
     while step <= steps:
         windows[step] = window
         window = max(window - shrink, least)
@@ -47,17 +48,19 @@ class Timetable:
     """The multiples of the radius that hold for this point and for the next."""
 
     @classmethod
-    def at(cls, step: Tensor, steps: int, norm: Norm, large_radii: bool) -> Self:
-        rows = _table(steps, norm, large_radii, step.device)[step]
+    def at(cls, step: Tensor, steps: int, paced_for: int, norm: Norm, large_radii: bool) -> Self:
+        rows = _table(steps, paced_for, norm, large_radii, step.device)[step]
         first, handover, window, reach = rows.split(1, dim=1)
         return cls(first.bool(), handover.bool(), window, reach, reach - handover)
 
 
 @lru_cache(maxsize=16)
-def _table(steps: int, norm: Norm, large_radii: bool, device: torch.device) -> Tensor:
+def _table(
+    steps: int, paced_for: int, norm: Norm, large_radii: bool, device: torch.device
+) -> Tensor:
     rows = []
     for reach, length in phases(steps, large_radii):
-        windows = checkpoints(length, norm)
+        windows = checkpoints(length, paced_for, norm)
         rows += [(i == 0, i == length, windows.get(i, 0), reach) for i in range(length + 1)]
     return torch.tensor(rows, device=device)
 
@@ -105,7 +108,7 @@ class Sparsity:
     @classmethod
     def cold(cls, point: Tensor) -> Self:
         ones = torch.ones_like(point[:, :1])
-        return cls(ones, 0.2 * ones, point.shape[1] * ones)
+        return cls(ones, 0.2 * ones.float(), point.shape[1] * ones.float())
 
     def after(
         self, best: Tensor, region: Region, clock: Timetable, warm: bool
@@ -113,7 +116,7 @@ class Sparsity:
         """The new control, and which rows go back to their best point."""
         # The region's limits are rounded inward, which is no change of a coordinate.
         unchanged = region.center.clamp(region.low, region.high)
-        changed = (best != unchanged).sum(1, keepdim=True).to(best.dtype)
+        changed = (best != unchanged).sum(1, keepdim=True).float()
         due = clock.window > 0
         sparser = due & (changed / self.changed_at_check < 0.95)
         factor = (self.factor / 1.5).clamp_min(0.1).where(due, self.factor)

@@ -10,6 +10,7 @@ from jostle.attacks.common import shortfall
 from jostle.attacks.square_windows import Canvas, Windows, windows_for
 from jostle.engine import Probe, Task
 from jostle.errors import InputError, require_count, require_positive
+from jostle.streams import Streams
 from jostle.threat import Norm, Region
 
 _GUARD = 1e-12
@@ -66,11 +67,12 @@ class Square(CallableAttack[_Search]):
         region = task.region
         value = shortfall(probe.logits(state.proposal), task).to(state.shortfall)
         better = value < state.shortfall
-        point = state.proposal.where(better[:, None], state.point)
+        # At weights 0 and 1 lerp is exact, and on a CPU it is several times as fast as where.
+        point = state.point.lerp(state.proposal, better[:, None].to(state.point.dtype))
 
         windows = windows_for(region.shape, region.norm, self.p_init, point.dtype, point.device)
         stage = windows.stage(step * _SCHEDULE_LENGTH // self.queries if self.rescale else step)
-        draws = task.streams.fork(step + 1).uniform(5 + windows.canvas.channels)
+        draws = _draws(task.streams, step, 5 + windows.canvas.channels)
         propose = _flip_window if region.norm is Norm.LINF else _move_mass
         signs = (draws[:, 5:, None] - 0.5).sign_().to(point.dtype)
         proposal = propose(point, region, windows, stage, draws, signs)
@@ -80,12 +82,21 @@ class Square(CallableAttack[_Search]):
         return True
 
 
+def _draws(streams: Streams, step: Tensor, count: int) -> Tensor:
+    """Uniform in (0, 1): the keys of `count` forks, which takes half the hashing of `uniform`."""
+    branches = (step[:, None] + 1) * count + torch.arange(count, device=step.device)
+    keys = Streams(streams.keys[:, None]).fork(branches).keys
+    return (keys >> 9).float().add_(0.5).mul_(2.0**-23)
+
+
 def _flip_window(
     point: Tensor, region: Region, windows: Windows, stage: Tensor, draws: Tensor, signs: Tensor
 ) -> Tensor:
     """Send each channel of one window to a corner of the ball."""
-    push = windows.mask(stage, windows.place(stage, draws[:, :2])) * signs
-    return region.clip(point.addcmul(push.flatten(1), region.radius, value=2))
+    window = windows.mask(stage, windows.place(stage, draws[:, :2]))
+    cells = point.view(len(point), windows.canvas.channels, -1)
+    radius = region.radius.reshape(cells.shape if region.radius.shape[1] > 1 else (-1, 1, 1))
+    return cells.addcmul(window, signs * radius, value=2).flatten(1).clamp_(region.low, region.high)
 
 
 def _move_mass(
