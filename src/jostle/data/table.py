@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from jostle.errors import InputError
 
 _SEPARATORS = ",;\t| "
 _LINES_SEARCHED = 50
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]\d+)?")
 _NO_LABEL = {"n/a", "#n/a", "na", "nan", "null", "-", "?"}
 
 
@@ -93,23 +95,27 @@ def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _label(text: str, line: int, path: Path) -> str:
-    if whole := re.fullmatch(r"\+?(\d+)[.,]0{1,2}", text):  # as a column of floats is written
-        return whole[1]
-    if re.fullmatch(r"[-+]?[\d.,]+", text) and not text.isdecimal():
-        raise InputError(
-            f"Line {line} of {path} has the label {text!r}. Write a class's name, or its index as "
-            "a whole number from 0."
-        )
-    return text
+    text = unicodedata.normalize("NFKC", text)
+    if text.isdecimal() or not _NUMBER.fullmatch(text):
+        return text
+    # A column of floats is written as 3.0 or 3e+00, but 1.000 may be a thousand.
+    number = float(text.replace(",", "."))
+    if number >= 0 and number.is_integer() and not re.search(r"[.,]\d{3}$", text):
+        return str(int(number))
+    raise InputError(
+        f"Line {line} of {path} has the label {text!r}. Write a class's name, or its index as a "
+        "whole number from 0."
+    )
 
 
 def _refuse_strays(labels: set[str], path: Path) -> None:
     """A stray "n/a" or "Cat" would become a class, and shift the numbers of the others."""
     spellings: dict[str, str] = {}
     for label in sorted(labels):
-        if len(label) > 1 and spellings.setdefault(label.casefold(), label) != label:
+        word = label.casefold().rstrip(".\0")
+        if len(label) > 1 and spellings.setdefault(word, label) != label:
             raise InputError(
-                f"{path} has the labels {spellings[label.casefold()]!r} and {label!r}. Spell each "
+                f"{path} has the labels {spellings[word]!r} and {label!r}. Spell each "
                 "class in one way."
             )
     gaps = sorted(label for label in labels if label.lower() in _NO_LABEL)
