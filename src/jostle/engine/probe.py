@@ -23,10 +23,14 @@ class Probe:
         return logits
 
     def gradient(
-        self, points: Tensor, objective: Objective, inside: Tensor | None = None
+        self,
+        points: Tensor,
+        objective: Objective,
+        inside: Tensor | None = None,
+        softness: Tensor | None = None,
     ) -> Reading:
         points = self._storable(points, inside)
-        reading = self._reader.read(self._shaped(points), objective)
+        reading = self._reader.read(self._shaped(points), objective, softness)
         self._note(points, reading.logits, inside)
         return self._cleaned(reading)
 

@@ -1,5 +1,6 @@
 """Use a model for an attack, and hand everything back as it was."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -14,7 +15,8 @@ class EvalMode:
 
     def __init__(self) -> None:
         self._modes: dict[nn.Module, bool] = {}
-        self._roots: list[nn.Module] = []
+        self._switched: list[nn.Module] = []
+        self.outermost: list[nn.Module] = []
 
     @property
     def found_training(self) -> bool:
@@ -23,12 +25,13 @@ class EvalMode:
     def adopt(self, module: nn.Module) -> None:
         if module in self._modes:
             return
+        self.outermost.append(module)
         for part in module.modules():
             self._modes.setdefault(part, part.training)
         if any(part.training for part in module.modules()):
             with suppress(NotImplementedError):  # an exported program has no modes to switch
                 module.eval()
-                self._roots.append(module)
+                self._switched.append(module)
 
     @contextmanager
     def adopting_all_called(self) -> Iterator[None]:
@@ -41,7 +44,7 @@ class EvalMode:
             yield
 
     def restore(self) -> None:
-        for root in self._roots:
+        for root in self._switched:
             root.train(self._modes[root])
         for module, training in self._modes.items():
             module.training = training
@@ -49,10 +52,12 @@ class EvalMode:
 
 @contextmanager
 def isolated(device: torch.device) -> Iterator[None]:
-    """Allow gradients whatever the caller's mode, and keep the caller's random state."""
+    """Run uncompiled, allow gradients in any caller's mode, and keep the caller's random state."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
+        if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it is slow
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         if device.type in ("cpu", "meta"):
             stack.enter_context(torch.random.fork_rng(devices=[]))
         else:

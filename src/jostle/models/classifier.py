@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from jostle.errors import InputError
 from jostle.models.borrowing import EvalMode, isolated, seed_model_noise
-from jostle.models.intercept import LastSquash
+from jostle.models.intercept import FinalSquash
 from jostle.models.outputs import scores_in
 
 Model = Callable[[Tensor], Any]
@@ -31,27 +31,31 @@ class Classifier:
     def __init__(self, model: Model, device: torch.device, dtype: torch.dtype | None) -> None:
         self.model, self.device, self.dtype = model, device, dtype
         self.passes = Passes()
+        self.before_pass: Callable[[], None] = lambda: None
         self.classes = 0
         self.was_training = False
-        self.binary_head = False
+        self.modules: list[nn.Module] = []
+        """The outermost modules that hold the model's weights."""
         self.squash: str | None = None
-        """The softmax, sigmoid or tanh that the model was seen to end in."""
+        """The name of the saturating function that the model ends in, if any."""
+        self.binary_head: Literal["logit", "probability"] | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         """The scores that decide the model's prediction."""
         scores = self.scores(x)
-        if self.binary_head and self.squash and "tanh" not in self.squash:
+        if self.binary_head == "probability":
             return torch.cat([1 - scores, scores], 1)
         return _two_sided(scores)
 
-    def before_squash(self, x: Tensor) -> Tensor:
+    def unsquashed(self, x: Tensor) -> Tensor:
         """The logits that went into the model's final squash, which cannot have saturated."""
-        with LastSquash() as watch:
+        with FinalSquash() as watch:
             scores = self.scores(x)
         found = watch.behind(scores)
-        return _two_sided(found[1] if found else scores)
+        return _two_sided(found.before if found else scores)
 
     def scores(self, x: Tensor) -> Tensor:
+        self.before_pass()
         # The copy protects the search from models that change their input in place.
         output = self.model(x.to(self.device, self.dtype, copy=True))
         self.passes.forward += len(x)
@@ -67,7 +71,7 @@ class Classifier:
 
     def _meet(self, x: Tensor) -> None:
         try:
-            with LastSquash() as watch:
+            with FinalSquash() as watch:
                 scores = self.scores(x)
         except torch.OutOfMemoryError:
             raise
@@ -77,8 +81,10 @@ class Classifier:
                 f"{error}\nCheck the inputs' size, channel order, type and device."
             ) from error
         found = watch.behind(scores)
-        self.squash = found[0] if found else None
-        self.binary_head = scores.shape[1] == 1
+        if scores.shape[1] == 1:
+            self.binary_head = "probability" if found and found.is_probability else "logit"
+        # A single logit is compared with 0, a threshold that a shift after the squash would move.
+        self.squash = found.name if found and self.binary_head != "logit" else None
         self.classes = max(2, scores.shape[1])
 
 
@@ -109,7 +115,7 @@ def borrow(
                 modes.adopt(model)
             with modes.adopting_all_called():
                 classifier._meet(example.detach().to(classifier.device))
-            classifier.was_training = modes.found_training
+            classifier.was_training, classifier.modules = modes.found_training, modes.outermost
             yield classifier
         finally:
             modes.restore()

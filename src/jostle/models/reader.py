@@ -1,12 +1,14 @@
 """Read logits and input gradients from a model."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from jostle.models.classifier import Passes
+from jostle.models.intercept import SoftRelu
 
 Objective = Callable[[Tensor], Tensor]
 """Logits to one value per row."""
@@ -38,21 +40,23 @@ class Reader:
         with torch.no_grad():
             return _mean([self.forward(x) for _ in range(self.draws)])
 
-    def read(self, x: Tensor, objective: Objective) -> Reading:
+    def read(self, x: Tensor, objective: Objective, softness: Tensor | None = None) -> Reading:
         """Logits, objective and gradient. A missing gradient reads as zero."""
-        readings = [next(self.read_each(x, [objective])) for _ in range(self.draws)]
+        readings = [next(self.read_each(x, [objective], softness)) for _ in range(self.draws)]
         return Reading(
             _mean([reading.logits for reading in readings]),
             _mean([reading.value for reading in readings]),
             _mean([reading.gradient for reading in readings]),
         )
 
-    def read_each(self, x: Tensor, objectives: Sequence[Objective]) -> Iterator[Reading]:
+    def read_each(
+        self, x: Tensor, objectives: Sequence[Objective], softness: Tensor | None = None
+    ) -> Iterator[Reading]:
         """One forward pass, then one backward pass for each objective."""
-        with torch.enable_grad():
+        with torch.enable_grad(), nullcontext() if softness is None else SoftRelu(softness):
             logits, output, source = (self.trace or self._trace_plainly)(x.detach())
-            # The loss sees the model's own logits, also where another output is differentiated.
-            scores = logits.detach().requires_grad_()
+        # The loss sees the model's own logits, also where another output is differentiated.
+        scores = logits.detach().requires_grad_()
         for remaining, objective in zip(range(len(objectives), 0, -1), objectives, strict=True):
             with torch.enable_grad():
                 value = objective(scores)

@@ -64,9 +64,8 @@ def check_radius(eps: Tensor, norm: Norm, bounds: tuple[float, float], features:
         raise InputError("eps must be a finite number, 0 or above.")
     if eps.shape[1] > 1 and norm is not Norm.LINF:
         raise InputError(f"A radius per feature needs norm='Linf'. Under {norm}, use a mask.")
-    corner_to_corner = {Norm.LINF: 1, Norm.L2: math.sqrt(features), Norm.L1: features}[norm]
     least = float(eps.min())
-    if least >= corner_to_corner * (bounds[1] - bounds[0]):
+    if least >= norm.diagonal(features) * (bounds[1] - bounds[0]):
         raise InputError(
             f"eps={least:g} covers the whole box [{bounds[0]:g}, {bounds[1]:g}] under {norm}, so "
             f"any input could become any other. eps is in the inputs' units: did you mean "

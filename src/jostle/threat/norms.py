@@ -24,6 +24,10 @@ class Norm(StrEnum):
     def dual(self) -> "Norm":
         return {Norm.LINF: Norm.L1, Norm.L2: Norm.L2, Norm.L1: Norm.LINF}[self]
 
+    def diagonal(self, features: int) -> float:
+        """The distance between opposite corners of a unit cube."""
+        return {Norm.LINF: 1, Norm.L2: features**0.5, Norm.L1: features}[self]
+
     def size(self, rows: Tensor) -> Tensor:
         """The norm of each row, as a column."""
         if self is Norm.LINF:
