@@ -5,14 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jostle.attacks import Attack
+    from jostle.compat import AutoAttack
     from jostle.errors import InputError
+    from jostle.evaluation.evaluate import evaluate
+    from jostle.evaluation.verification import verify
+    from jostle.results.folder import load_result
+    from jostle.results.result import Result
 
-__all__ = ["Attack", "InputError"]
+__all__ = ["Attack", "AutoAttack", "InputError", "Result", "evaluate", "load_result", "verify"]
 
 # Loaded on first use, so that `jostle --help` does not wait for PyTorch.
 _HOMES = {
     "Attack": "jostle.attacks",
+    "AutoAttack": "jostle.compat",
     "InputError": "jostle.errors",
+    "Result": "jostle.results.result",
+    "evaluate": "jostle.evaluation.evaluate",
+    "load_result": "jostle.results.folder",
+    "verify": "jostle.evaluation.verification",
 }
 
 

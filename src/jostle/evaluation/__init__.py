@@ -1,1 +1,1 @@
-"""Which sample gets which attack next, and what counts as broken."""
+"""An evaluation from its arguments to its result."""

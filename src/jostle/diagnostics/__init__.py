@@ -1,0 +1,1 @@
+"""Why a figure may be too high, and what can be done about it."""

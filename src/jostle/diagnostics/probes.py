@@ -1,0 +1,55 @@
+"""Second opinions on the survivors, from attacks that fail in other ways than the search."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from jostle.diagnostics import notices
+from jostle.results.notice import Notice
+from jostle.search import moves
+from jostle.search.state import Search
+
+_PROBE = moves.square("gradient-free probe", 100)
+_PROBE_SHARE = 0.1  # of the search's passes
+_LEAST_SAMPLES = 8
+_CLEAR_WIN = 0.05  # of the gradient search's drop in margin
+_UNBOUNDED = moves.descent("unbounded radius", 20, softness=0.3)
+
+
+@dataclass(frozen=True)
+class ProbeScore:
+    wins: int = 0
+    samples: int = 0
+
+    @property
+    def decisive(self) -> bool:
+        return 4 * self.wins > self.samples
+
+
+def probe_without_gradients(search: Search) -> ProbeScore:
+    """A short random search on the nearest survivors. Sound gradients leave it far behind."""
+    ledger = search.ledger
+    samples = ledger.nearest(max(_LEAST_SAMPLES, int(_PROBE_SHARE * search.charged / _PROBE.cost)))
+    if not len(samples):
+        return ProbeScore()
+    reached = ledger.margin[samples]
+    bar = reached - _CLEAR_WIN * (ledger.clean[samples, 0] - reached) + ledger.firm[samples]
+    outcome = search.attack(_PROBE, samples)
+    return ProbeScore(int((outcome["broken"] | (outcome["margin"] < bar)).sum()), len(samples))
+
+
+def probe_without_a_radius(search: Search, several_classes_seen: bool) -> list[Notice]:
+    """With the whole box to move in, gradients must break even the farthest survivors."""
+    threat, ledger = search.bench.threat, search.ledger
+    samples = ledger.nearest(len(ledger.open))[-_LEAST_SAMPLES:]
+    if threat.mask is not None or not len(samples):  # a mask can make a sample unbreakable
+        return []
+    width, features = threat.bounds[1] - threat.bounds[0], math.prod(search.bench.data.shape[1:])
+    if math.isinf(width):
+        width = 10 * max(float(search.bench.fetch(samples)[0].abs().max()), float(threat.eps.max()))
+    radius = width * threat.norm.diagonal(features)
+    outcome = search.try_out(_UNBOUNDED, search.bench.at(radius), samples, enough=0.0)
+    survivors = int(torch.count_nonzero(outcome["margin"] > 0))
+    many = several_classes_seen and 4 * survivors > len(samples)
+    return [notices.unbounded_survivors(survivors, len(samples), many)] if survivors else []

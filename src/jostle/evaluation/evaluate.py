@@ -1,0 +1,96 @@
+"""The main job."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from jostle.data.loading import as_samples
+from jostle.data.samples import Tensors
+from jostle.evaluation.request import Request
+from jostle.evaluation.session import run_evaluation
+from jostle.models.classifier import Model
+from jostle.results.result import Result
+from jostle.threat import Threat
+
+
+def evaluate(
+    model: Model,
+    data: Any,
+    *,
+    eps: float | Tensor,
+    norm: str = "Linf",
+    bounds: tuple[float, float] = (0.0, 1.0),
+    mask: Tensor | None = None,
+    eight_bit: bool = False,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    effort: Literal["quick", "default", "thorough"] = "default",
+    radii: Sequence[float] = (),
+    audit: int = 0,
+    surrogate: Model | None = None,
+    seed: int = 0,
+    batch_size: int | None = None,
+    device: str | torch.device | None = None,
+    out: str | Path | None = None,
+    time_limit: float | None = None,
+    max_passes: int | None = None,
+    distributed: bool = False,
+    progress: bool = False,
+) -> Result:
+    """Find a classifier's robust accuracy, with a checked example for every broken input.
+
+    The figure is an upper bound: a stronger attack may break more samples. The model and the
+    caller's random state are left as they were found.
+
+    Args:
+        model: An `nn.Module` or a function, from a batch of inputs to logits.
+        data: A pair (inputs, labels) of tensors or arrays, a `Dataset` or a `DataLoader`.
+        eps: The radius, in the inputs' units. A tensor gives one per sample or, under L∞, feature.
+        norm: "Linf", "L2" or "L1".
+        bounds: The range of valid input values. Either end may be infinite.
+        mask: 1 where an input may change, for all samples or for each.
+        eight_bit: Accept only examples that lose nothing when saved as 8-bit images.
+        mean: Subtracted from the raw inputs before the model sees them, per channel.
+        std: What the inputs are then divided by.
+        effort: "quick" for a training loop, "default", or "thorough", which adds all of AutoAttack.
+        radii: Smaller radii to report in `Result.curve`. Examples are then shrunk as well.
+        audit: Run a much stronger ensemble on the nearest survivors and on this many random others.
+        surrogate: A differentiable stand-in for the whole model, which supplies the gradients.
+        seed: Decides every random choice of the search.
+        batch_size: By default chosen from the inputs' size. Halved when memory runs out.
+        device: Where inputs are sent. By default where the model's weights are.
+        out: A folder for the run. The same call goes on from whatever it already holds.
+        time_limit: Seconds after which to stop with a partial result.
+        max_passes: Passes after which to stop with a partial result.
+        distributed: Share the work among the default process group. Every rank must call.
+        progress: Show progress on standard error.
+
+    Raises:
+        InputError: The arguments cannot be used. The message names the cause and the cure.
+    """
+    with torch.inference_mode(False):
+        samples = as_samples(data)
+        request = Request(
+            threat=Threat.build(samples.shape, eps, norm, bounds, mask, eight_bit),
+            mean=mean,
+            std=std,
+            effort=effort,
+            radii=radii,
+            audit=audit,
+            surrogate=surrogate,
+            seed=seed,
+            batch_size=batch_size,
+            device=device,
+            out=None if out is None else Path(out),
+            time_limit=time_limit,
+            max_passes=max_passes,
+            distributed=distributed,
+            progress=progress,
+        )
+        result = run_evaluation(model, samples, request)
+        if isinstance(samples, Tensors):
+            _ = result.adversarial  # built now, in case the caller changes the inputs later
+        return result

@@ -1,0 +1,103 @@
+"""The settings of an evaluation, checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from jostle.errors import InputError, require_choice, require_count, require_positive
+from jostle.models.classifier import Model
+from jostle.models.normalized import Normalized
+from jostle.threat import Threat
+
+EFFORTS = ("quick", "default", "thorough")
+
+_BATCH_VALUES = 2_500_000  # 256 CIFAR images, or 16 of ImageNet's size
+_LARGEST_BATCH = 256
+_ACCELERATOR_FACTOR = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """See `jostle.evaluate`. `sources` says where the command line found the model and the data."""
+
+    threat: Threat
+    mean: Any = None
+    std: Any = None
+    effort: str = "default"
+    radii: Sequence[float] = ()
+    audit: int = 0
+    surrogate: Model | None = None
+    seed: int = 0
+    batch_size: int | None = None
+    device: str | torch.device | None = None
+    out: Path | None = None
+    time_limit: float | None = None
+    max_passes: int | None = None
+    distributed: bool = False
+    progress: bool = False
+    sources: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_choice("effort", self.effort, EFFORTS)
+        require_count("audit (the size of its random sample)", self.audit, least=0)
+        require_count("seed", self.seed, least=0)
+        for name in ("batch_size", "max_passes"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
+        if self.time_limit is not None:
+            require_positive("time_limit", self.time_limit)
+        object.__setattr__(self, "radii", _read_radii(self.radii, self.threat))
+
+    def batch_size_for(self, features: int, device: torch.device) -> int:
+        fitting = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // features))
+        return self.batch_size or fitting * (1 if device.type == "cpu" else _ACCELERATOR_FACTOR)
+
+    def deciding_settings(self) -> dict[str, Any]:
+        """The settings that verdicts depend on, as plain data."""
+        threat = self.threat
+        return {
+            "eps": float(threat.eps) if threat.eps.numel() == 1 else "per sample or feature",
+            "norm": str(threat.norm),
+            "bounds": [end if abs(end) < torch.inf else None for end in threat.bounds],
+            "mask": threat.mask is not None,
+            "eight_bit": threat.eight_bit,
+            "mean": _numbers(self.mean),
+            "std": _numbers(self.std),
+            "effort": self.effort,
+            "radii": list(self.radii),
+            "audit": int(self.audit),
+            "surrogate": self.surrogate is not None,
+            "seed": int(self.seed),
+        }
+
+
+def with_normalization(model: Model, mean: Any, std: Any) -> Model:
+    if mean is None and std is None:
+        return model
+    return Normalized(model, 0.0 if mean is None else mean, 1.0 if std is None else std)
+
+
+def _numbers(values: Any) -> list[float] | None:
+    return (
+        None if values is None else torch.as_tensor(values, dtype=torch.float64).flatten().tolist()
+    )
+
+
+def _read_radii(radii: Any, threat: Threat) -> tuple[float, ...]:
+    """Ascending, and if there are any, ending in eps."""
+    try:
+        values = set(_numbers(radii) or ())
+    except (TypeError, ValueError):
+        raise InputError(f"radii must be a list of numbers, not {radii!r}.") from None
+    if not values:
+        return ()
+    if threat.eps.numel() > 1:
+        raise InputError("radii need one eps for all samples and features.")
+    eps = float(threat.eps)
+    values = {eps if abs(value - eps) <= 1e-7 * eps else value for value in values}  # float32
+    if not all(0 <= value <= eps for value in values):
+        raise InputError(f"radii must lie between 0 and eps={eps:g}. Give the largest one as eps.")
+    return tuple(sorted(values | {eps}))

@@ -1,0 +1,86 @@
+"""Choose where a run keeps its work, and refuse to mix two runs in one folder."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from jostle.data.samples import Samples, Tensors
+from jostle.errors import InputError
+from jostle.evaluation.identity import same_model
+from jostle.evaluation.plan import SEARCH_VERSION
+from jostle.evaluation.request import Request
+from jostle.execution.ranks import Ranks
+from jostle.results.folder import RunFolder
+from jostle.results.store import DiskStore, MemoryStore, Store, Table, TemporaryStore
+from jostle.threat import Threat
+
+
+def open_store(request: Request, data: Samples, ranks: Ranks, stack: ExitStack) -> Store:
+    """Examples stay in memory only where the inputs already are."""
+    if request.out is None and ranks.count == 1:
+        return MemoryStore() if isinstance(data, Tensors) else TemporaryStore()
+    store: DiskStore | None = None
+    with ranks.together():
+        if ranks.leads and request.out is None:
+            store = TemporaryStore()
+        elif ranks.leads and request.out is not None:
+            folder = RunFolder(request.out)
+            stack.enter_context(folder.claimed())
+            store = folder.store
+    place = ranks.gather(None if store is None else store.folder.resolve())[0]
+    assert place is not None
+    with ranks.together():
+        if not place.is_dir():
+            raise InputError(
+                f"Rank {ranks.index} cannot see {place}. Give a run folder (out) that has the same "
+                "path on every machine."
+            )
+    return store or DiskStore(place)
+
+
+def begin_or_resume(request: Request, identity: dict[str, Any], random: bool) -> None:
+    """`identity` has the entries model, surrogate and data."""
+    assert request.out is not None
+    folder, settings, threat = RunFolder(request.out), request.deciding_settings(), request.threat
+    if not folder.begun:
+        manifest = {"search_version": SEARCH_VERSION, "settings": settings} | identity
+        folder.begin(manifest, _tensors(threat))
+        return
+    old, old_threat = folder.manifest(), folder.threat()
+    changed = [
+        f"{name} was {old['settings'][name]} and is now {value}"
+        for name, value in settings.items()
+        if old["settings"][name] != value
+    ]
+    if not changed:
+        changed += [
+            f"{name} has other values"
+            for name, values in _tensors(threat).items()
+            if not values.equal(old_threat[name])
+        ]
+    changed += changes(old, identity, random)
+    if old["search_version"] != SEARCH_VERSION:
+        changed.append("it was begun by a version of jostle with another search")
+    if changed:
+        raise InputError(
+            f"{folder.path} holds a different run: {'; '.join(changed)}. Undo that to go on with "
+            "it, or choose another folder."
+        )
+
+
+def changes(old: dict[str, Any], new: dict[str, Any], random: bool) -> list[str]:
+    """What differs between a manifest and the model and data at hand."""
+    found = [
+        f"the data has other {'inputs' if part == 'shape' else part}"
+        for part in ("shape", "inputs", "labels")
+        if old["data"][part] != new["data"][part]
+    ]
+    same_inputs = old["data"]["inputs"] == new["data"]["inputs"]
+    for role in ("model", "surrogate"):
+        both = old.get(role) and new.get(role)
+        if both and not same_model(old[role], new[role], random or not same_inputs):
+            found.append(f"the {role} has other weights or gives other outputs")
+    return list(dict.fromkeys(found))
+
+
+def _tensors(threat: Threat) -> Table:
+    return {"eps": threat.eps} | ({} if threat.mask is None else {"mask": threat.mask})

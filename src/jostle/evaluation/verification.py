@@ -1,0 +1,78 @@
+"""Check the examples of a stored run again, without the search."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from jostle.data.loading import as_samples
+from jostle.errors import InputError
+from jostle.evaluation.identity import data_identity, model_identity
+from jostle.evaluation.request import Request, with_normalization
+from jostle.evaluation.storage import changes
+from jostle.execution.progress import Progress
+from jostle.models.classifier import Model, borrow
+from jostle.results.folder import RunFolder
+from jostle.search.verifier import Verifier
+from jostle.threat import Norm, Threat
+
+
+@dataclass(frozen=True)
+class Verification:
+    """How many examples were `checked`, and the samples whose stored verdict `failed` to hold."""
+
+    checked: int
+    failed: tuple[int, ...]
+
+
+def verify(
+    run: str | Path,
+    model: Model,
+    data: Any,
+    *,
+    batch_size: int | None = None,
+    device: str | torch.device | None = None,
+) -> Verification:
+    """Check each stored example's distance, box and mask, and that the model misclassifies it.
+
+    `model` and `data` must be those of the run. Its `mean` and `std` are applied again.
+    """
+    folder, samples = RunFolder(run), as_samples(data)
+    result = folder.load_result()
+    settings, threat = result.settings, _stored_threat(folder)
+    request = Request(threat=threat, batch_size=batch_size)
+    first = samples.inputs(torch.arange(1))
+    normalized = with_normalization(model, settings["mean"], settings["std"])
+    with borrow(normalized, first, device) as classifier:
+        identity = {
+            "model": model_identity(classifier, first),
+            "data": data_identity(samples, threat, Progress(visible=False)),
+        }
+        if changed := changes(folder.manifest(), identity, random=settings["votes"] > 1):
+            raise InputError(
+                f"This is not what the run in {folder.path} evaluated: {'; '.join(changed)}. "
+                "Give the run's own model and data."
+            )
+        verifier = Verifier(classifier, settings["votes"])
+        size = request.batch_size_for(first.numel(), classifier.device)
+        proven, checked = torch.zeros(result.count, dtype=torch.bool), 0
+        for indices, examples in result.examples():
+            for index, candidates in zip(indices.split(size), examples.split(size), strict=True):
+                x, labels = samples.inputs(index).to(classifier.device), samples.labels[index]
+                candidates = candidates.to(x)
+                holds, _ = verifier.confirm(threat, x, candidates, labels.to(x.device), index)
+                claimed = result.distances[index] * (1 + 1e-9)
+                proven[index] = holds.cpu() & (threat.distance(x, candidates).cpu() <= claimed)
+                checked += len(index)
+    claims = torch.tensor([verdict == "broken" for verdict in result.verdicts])
+    return Verification(checked, tuple((claims & ~proven).nonzero()[:, 0].tolist()))
+
+
+def _stored_threat(folder: RunFolder) -> Threat:
+    settings, tensors = folder.manifest()["settings"], folder.threat()
+    low, high = settings["bounds"]
+    bounds = (-math.inf if low is None else low, math.inf if high is None else high)
+    norm = Norm.parse(settings["norm"])
+    return Threat(norm, tensors["eps"], bounds, tensors.get("mask"), settings["eight_bit"])

@@ -1,0 +1,28 @@
+"""A warning in a result."""
+
+from typing import Any, Self
+
+
+class Notice(str):
+    """The warning's text, with a stable `code`.
+
+    `unreliable` means that the cause was not cured, so the figure may be far too high.
+    """
+
+    code: str
+    unreliable: bool
+
+    def __new__(cls, message: str, code: str, unreliable: bool = False) -> Self:
+        notice = super().__new__(cls, message)
+        notice.code, notice.unreliable = code, unreliable
+        return notice
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return self.message, self.code, self.unreliable
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"code": self.code, "message": self.message, "unreliable": self.unreliable}

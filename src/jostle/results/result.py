@@ -1,0 +1,166 @@
+"""What an evaluation found."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from jostle.errors import InputError
+from jostle.results.examples import Examples
+from jostle.results.notice import Notice
+from jostle.results.statistics import wilson_interval
+
+FORMAT_VERSION = 1
+
+CAVEAT = (
+    "Robust accuracy is an upper bound: a stronger attack may break more samples. "
+    "The 95 % interval covers the sampling of the data alone."
+)
+
+Verdict = Literal["misclassified", "broken", "survived", "unfinished"]
+VERDICTS: tuple[Verdict, ...] = ("misclassified", "broken", "survived", "unfinished")
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    eps: float
+    robust_accuracy: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`audited` survivors met the strongest ensemble, and `broken` of them fell.
+
+    With 95 % confidence, running it on the others would lower the figure by at most `bound`.
+    """
+
+    audited: int
+    broken: int
+    bound: float
+
+
+@dataclass(frozen=True)
+class Milestone:
+    stage: str
+    passes: int
+    robust_accuracy: float
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """Made by `jostle.evaluate`. Tensors have one entry per sample and are on the CPU.
+
+    Attributes:
+        verdicts: "misclassified" without any attack, "broken" by a checked example, "survived",
+            or "unfinished" where a limit ended the search first.
+        margins: The label's logit minus the highest other one: at the example, or else the least
+            that the search saw.
+        distances: The norm of the smallest adversarial perturbation found: 0 if misclassified,
+            infinite if none was found.
+        broken_by: The stage of the search that broke each sample, or None.
+        predictions: The model's class for the clean input.
+        adversarial_predictions: Its class for the example, or else for the clean input.
+        curve: Robust accuracy at each radius that was searched, smallest first.
+        history: Robust accuracy against the passes spent.
+        settings: What is needed to repeat the run, versions included.
+    """
+
+    verdicts: tuple[Verdict, ...]
+    margins: Tensor
+    distances: Tensor
+    broken_by: tuple[str | None, ...]
+    labels: Tensor
+    predictions: Tensor
+    adversarial_predictions: Tensor
+    warnings: tuple[Notice, ...]
+    forward_passes: int
+    backward_passes: int
+    seconds: float
+    complete: bool
+    curve: tuple[CurvePoint, ...]
+    audit: Audit | None
+    history: tuple[Milestone, ...]
+    settings: Mapping[str, Any]
+    _examples: Examples
+    _inputs: Callable[[Tensor], Tensor] | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.verdicts)
+
+    @property
+    def survivors(self) -> Tensor:
+        """True where a sample is classified correctly and no example was found."""
+        return torch.tensor([verdict in ("survived", "unfinished") for verdict in self.verdicts])
+
+    @property
+    def clean_accuracy(self) -> float:
+        return (self.count - self.verdicts.count("misclassified")) / self.count
+
+    @property
+    def robust_accuracy(self) -> float:
+        """The share of survivors. An upper bound: a stronger attack may break more."""
+        return int(self.survivors.sum()) / self.count
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95 % interval for `robust_accuracy`. It covers sampling of the data alone."""
+        return wilson_interval(int(self.survivors.sum()), self.count)
+
+    @property
+    def reliable(self) -> bool:
+        """False if a warning says that the figure may be far too high."""
+        return not any(warning.unreliable for warning in self.warnings)
+
+    @cached_property
+    def adversarial(self) -> Tensor:
+        """All inputs, with each broken one replaced by its example. Built in memory."""
+        if self._inputs is None:
+            raise InputError(
+                "A run folder holds the examples but not the clean inputs. Use examples(), which "
+                "gives each example with its index."
+            )
+        inputs = self._inputs(torch.arange(self.count))
+        for samples, examples in self.examples():
+            inputs[samples] = examples.to(inputs)
+        return inputs
+
+    def examples(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """(sample indices, their examples) in batches, without holding them all in memory."""
+        return iter(self._examples)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary as plain data, ready for `json.dumps`."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "clean_accuracy": self.clean_accuracy,
+            "robust_accuracy": self.robust_accuracy,
+            "interval": list(self.interval),
+            "note": CAVEAT,
+            "count": self.count,
+            "verdict_counts": {verdict: self.verdicts.count(verdict) for verdict in VERDICTS},
+            "complete": self.complete,
+            "reliable": self.reliable,
+            "warnings": [warning.to_dict() for warning in self.warnings],
+            "forward_passes": self.forward_passes,
+            "backward_passes": self.backward_passes,
+            "seconds": self.seconds,
+            "curve": [asdict(point) | {"interval": list(point.interval)} for point in self.curve],
+            "audit": self.audit and asdict(self.audit),
+            "history": [asdict(milestone) for milestone in self.history],
+            "settings": dict(self.settings),
+        }
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        flags = "" if self.complete else ", PARTIAL"
+        flags += "" if self.reliable else ", UNRELIABLE"
+        return (
+            f"<Result of {self.count} samples: clean accuracy {self.clean_accuracy:.2%}, robust "
+            f"accuracy {self.robust_accuracy:.2%} (an upper bound; 95 % interval for sampling "
+            f"alone {low:.2%} to {high:.2%}), {len(self.warnings)} warnings{flags}>"
+        )

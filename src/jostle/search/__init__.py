@@ -1,0 +1,1 @@
+"""Which sample gets which attack next, and what counts as broken."""

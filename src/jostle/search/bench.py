@@ -1,0 +1,168 @@
+"""The work that needs images: classify, attack and shrink. Each turns jobs into tables."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.data.samples import Samples
+from jostle.engine import Findings, Method, Task, run_jobs
+from jostle.errors import InputError
+from jostle.models.classifier import Classifier
+from jostle.models.reader import Reader
+from jostle.models.surrogate import View, reader_for
+from jostle.parts.logits import lead, nearest_rivals, widen
+from jostle.results.store import EXAMPLES, Table
+from jostle.rows import concat, take
+from jostle.search.ledger import TRACKED_RIVALS
+from jostle.search.verifier import Verifier
+from jostle.streams import Streams
+from jostle.threat import Threat
+
+SHRINK_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """On the CPU, one row per job."""
+
+    samples: Tensor
+    targets: Tensor | None
+    rivals: Tensor
+    enough: Tensor
+    streams: Streams
+    count: bool = True
+    """Whether their successes go to the verifier."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Samples
+    threat: Threat
+    verifier: Verifier
+    view: View
+    surrogate: Classifier | None = None
+
+    @property
+    def classifier(self) -> Classifier:
+        return self.verifier.classifier
+
+    @property
+    def reader(self) -> Reader:
+        return reader_for(self.classifier, self.view, self.surrogate)
+
+    def at(self, eps: float) -> "Bench":
+        return replace(self, threat=self.threat.at(eps))
+
+    def fetch(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        device = self.classifier.device
+        return self.data.inputs(samples).to(device), self.data.labels[samples].to(device)
+
+    def classify(self, samples: Tensor, batch_size: int) -> Iterator[Table]:
+        for batch in samples.split(batch_size):
+            x, labels = self.fetch(batch)
+            judgement = self.verifier.judge(x, labels)
+            if (faulty := judgement.logits.isnan().any(1)).any():
+                raise InputError(
+                    f"The model's output holds NaN for clean input {int(batch[faulty.cpu()][0])}. "
+                    "Check its weights and preprocessing, or run it in float32."
+                )
+            seen = judgement.logits if self.view.output == "plain" else widen(self.reader.logits(x))
+            rivals = nearest_rivals(seen, labels, TRACKED_RIVALS)
+            own, theirs = seen.gather(1, labels[:, None]), seen.gather(1, rivals)
+            top = judgement.logits.topk(2).values
+            yield {
+                "job": batch,
+                "wrong": judgement.wrong,
+                "prediction": judgement.prediction,
+                "checked_margin": judgement.margin.double(),
+                "tied": top[:, 0] == top[:, 1],
+                "rivals": rivals.int(),
+                "rival_margins": own - theirs,
+                "size": torch.maximum(own, theirs[:, :1]).abs()[:, 0],
+            }
+
+    def attack(
+        self, method: Method[Any], jobs: Jobs, chosen: Tensor, batch_size: int
+    ) -> Iterator[Table]:
+        def load(positions: Tensor) -> Task:
+            batch = take(jobs, chosen[positions])
+            x, labels = self.fetch(batch.samples)
+            return Task(
+                self.threat.around(x, batch.samples),
+                labels,
+                Streams(batch.streams.keys.to(x.device)),
+                None if batch.targets is None else batch.targets.to(labels),
+                enough=batch.enough.to(x.device),
+                rivals=batch.rivals.to(labels),
+            )
+
+        found = run_jobs(method, len(chosen), load, self.reader, batch_size)
+        for findings in _in_batches(found, batch_size):
+            job = chosen[findings.job.cpu()]
+            # A tie can be a success too: the verifier decides.
+            hopeful = (findings.margin <= 0).cpu() & jobs.count
+            yield self._check(jobs.samples[job], findings.point, hopeful) | {
+                "job": job,
+                "margin": findings.margin,
+                "rival_margins": findings.rival_margins,
+                "gradients": findings.gradients.int(),
+                "zero_gradients": findings.zero_gradients.int(),
+                "nan_gradients": findings.nan_gradients.int(),
+            }
+
+    def shrink(
+        self, jobs: Jobs, examples: Callable[[Tensor], Tensor], chosen: Tensor, batch_size: int
+    ) -> Iterator[Table]:
+        """Bisect the line from each clean input to its example, keeping the example firm."""
+        for job in chosen.split(batch_size):
+            samples = jobs.samples[job]
+            x, labels = self.fetch(samples)
+            region = self.threat.around(x, samples)
+            far = best = examples(samples).to(region.center).flatten(1)
+            scale, enough = torch.ones_like(far[:, :1]), jobs.enough[job].to(x.device)
+            for halving in range(1, SHRINK_STEPS + 1):
+                shorter = scale - 0.5**halving
+                trial = region.snap(region.center.lerp(far, shorter))
+                margin = lead(widen(self.reader.logits(trial.view_as(x))), labels)
+                firm = (margin < enough)[:, None]
+                best, scale = trial.where(firm, best), shorter.where(firm, scale)
+            yield self._check(samples, best, (scale[:, 0] < 1).cpu()) | {"job": job}
+
+    def _check(self, samples: Tensor, points: Tensor, hopeful: Tensor) -> Table:
+        """Put the `hopeful` points before the verifier."""
+        count, rows = len(samples), hopeful.nonzero()[:, 0]
+        table = {
+            "sample": samples,
+            "broken": torch.zeros(count, dtype=torch.bool),
+            "prediction": torch.full((count,), -1),
+            "checked_margin": torch.full((count,), torch.inf, dtype=torch.float64),
+            "distance": torch.full((count,), torch.inf, dtype=torch.float64),
+            # When tables are joined, uint8 gives way to the type of real examples.
+            EXAMPLES: torch.empty(0, *self.data.shape[1:], dtype=torch.uint8),
+        }
+        if len(rows):
+            samples = samples[rows]
+            x, labels = self.fetch(samples)
+            candidates = self.threat.around(x, samples).snap(points[rows]).to(x.dtype).view(x.shape)
+            broken, judgement = self.verifier.confirm(self.threat, x, candidates, labels, samples)
+            table["broken"][rows] = broken.cpu()
+            table["prediction"][rows] = judgement.prediction.cpu()
+            table["checked_margin"][rows] = judgement.margin.double().cpu()
+            table["distance"][rows] = self.threat.distance(x, candidates).cpu()
+            table[EXAMPLES] = candidates[broken]
+        return table
+
+
+def _in_batches(found: Iterator[Findings], size: int) -> Iterator[Findings]:
+    """Jobs finish in dribs and drabs, and the verifier is faster on fuller batches."""
+    waiting: list[Findings] = []
+    for findings in found:
+        if sum(len(earlier.job) for earlier in waiting) + len(findings.job) > size:
+            yield concat(waiting)
+            waiting = []
+        waiting.append(findings)
+    if waiting:
+        yield concat(waiting)

@@ -1,0 +1,105 @@
+"""A few numbers per sample: all that the search remembers."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from jostle.results.store import Table
+
+TRACKED_RIVALS = 20
+
+
+@dataclass(frozen=True)
+class Proofs:
+    """The best checked example of each sample. `segment` is −1 where there is none."""
+
+    segment: Tensor
+    row: Tensor
+    margin: Tensor
+    distance: Tensor
+    prediction: Tensor
+    thin: Tensor
+    """Adversarial, but not firm."""
+    stage: list[str | None]
+
+    @classmethod
+    def none(cls, count: int) -> Self:
+        def missing() -> Tensor:
+            return torch.full((count,), -1)
+
+        def far() -> Tensor:
+            return torch.full((count,), torch.inf, dtype=torch.float64)
+
+        thin = torch.zeros(count, dtype=torch.bool)
+        return cls(missing(), missing(), far(), far(), missing(), thin, [None] * count)
+
+    @property
+    def exists(self) -> Tensor:
+        return self.segment >= 0
+
+    def within(self, eps: float) -> Tensor:
+        return self.distance <= eps * (1 + 1e-9)  # 8-bit levels are not exact in float64
+
+    def accept(self, samples: Tensor, outcome: Table, rows: Tensor, stage: str | None) -> None:
+        """Take the examples in `rows`, one for each of `samples`."""
+        self.segment[samples], self.row[samples] = outcome["segment"][rows], outcome["row"][rows]
+        self.margin[samples] = outcome["checked_margin"][rows]
+        self.distance[samples] = outcome["distance"][rows]
+        self.prediction[samples] = outcome["prediction"][rows]
+        for sample in samples.tolist() if stage else ():
+            self.stage[sample] = stage
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Margins as the search sees them, to each sample's nearest wrong classes (its rivals)."""
+
+    rivals: Tensor
+    clean: Tensor
+    least: Tensor
+    margin: Tensor
+    """The least margin seen to any class."""
+    firm: Tensor
+    """An example whose margin is below this will survive another batch size or device."""
+    open: Tensor
+    """Correctly classified, and not broken so far."""
+    unconfirmed: Tensor
+    """The search saw a firm example that the verifier rejected."""
+
+    @classmethod
+    def begin(cls, rivals: Tensor, margins: Tensor, firm: Tensor, correct: Tensor) -> Self:
+        nearest, none = margins[:, 0].clone(), torch.zeros_like(correct)
+        return cls(rivals, margins, margins.clone(), nearest, firm, correct, none)
+
+    def restarted(self, open_samples: Tensor) -> Self:
+        """A ledger for another radius, where nothing has been seen yet."""
+        return self.begin(self.rivals, self.clean, self.firm, open_samples)
+
+    def survivors(self) -> Tensor:
+        return self.open.nonzero()[:, 0]
+
+    def scores(self) -> Tensor:
+        """Each pair's least margin over its sample's largest drop: 0 is breaking, ∞ is closed.
+
+        The drop is floored at the median, because a sample whose gradient died on the way has a
+        tiny drop and would look safe.
+        """
+        drop = (self.clean - self.least).amax(1)
+        moved = drop[self.open & (drop > 0)]
+        floor = moved.median() if len(moved) else torch.finfo(drop.dtype).tiny
+        scores = (self.least.clamp_min(0) / drop.clamp_min(floor)[:, None]).nan_to_num()
+        return scores.where(self.open[:, None], torch.inf)
+
+    def nearest(self, count: int) -> Tensor:
+        """The survivors that came closest to breaking, nearest first."""
+        order = self.scores().amin(1).argsort(stable=True)
+        return order[: min(count, int(self.open.sum()))]
+
+    def note(self, samples: Tensor, outcome: Table) -> None:
+        rows = samples[:, None].expand_as(outcome["rival_margins"])
+        self.least.scatter_reduce_(0, rows, outcome["rival_margins"].to(self.least), "amin")
+        self.margin.scatter_reduce_(0, samples, outcome["margin"].to(self.margin), "amin")
+        seemed_firm = outcome["margin"] < self.firm[samples]
+        self.unconfirmed[samples[seemed_firm & ~outcome["broken"]]] = True

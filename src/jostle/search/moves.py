@@ -1,0 +1,60 @@
+"""The attacks that the policies choose from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jostle.attacks import APGD, FAB, Square
+from jostle.attacks.annealed import Annealed
+from jostle.engine import Method
+from jostle.parts import DLR, TMIFPE, Corner, CrossEntropy
+from jostle.parts.losses import RivalMargin
+from jostle.threat import Norm
+
+
+@dataclass(frozen=True)
+class Move:
+    """An attack, the name that results give it, and the most passes that one job of it takes."""
+
+    name: str
+    method: Method[Any]
+    cost: int
+
+
+def descent(name: str, steps: int, softness: float = 0.0) -> Move:
+    """Untargeted, from the clean input."""
+    return _annealed(name, Annealed(loss=TMIFPE(), steps=steps, softness=softness))
+
+
+def rung(steps: int, softness: float) -> Move:
+    """Against one rival, from the clean input."""
+    attack = Annealed(loss=RivalMargin(), steps=steps, softness=softness)
+    return _annealed(f"{steps} steps per rival", attack)
+
+
+def restart(steps: int, softness: float) -> Move:
+    """Against one rival if it is given one, from a random corner."""
+    attack = Annealed(loss=RivalMargin(), start=Corner(), steps=steps, softness=softness, noise=1.0)
+    return _annealed(f"{steps}-step restart", attack)
+
+
+def square(name: str, queries: int) -> Move:
+    """Square, with its schedule of window sizes fitted to the number of queries."""
+    return Move(name, Square(queries=queries, rescale=True), queries + 1)
+
+
+def ensemble(norm: Norm) -> list[tuple[Move, int]]:
+    """Long restarts, then all of standard AutoAttack. With each move, its number of rivals."""
+    sparse = norm is Norm.L1
+    length = 2 * 103  # with large radii, each of three phases reads one point more
+    apgd_ce = Move("APGD-CE", APGD(loss=CrossEntropy(), large_radii=sparse), length)
+    return [
+        (restart(100, softness=0.2), 3),
+        *[(apgd_ce, 0)] * (5 if sparse else 1),
+        (Move("APGD-T", APGD(loss=DLR(), large_radii=sparse), length), 5 if sparse else 9),
+        (Move("FAB-T", FAB(), 3 * 100 + 1), 9),
+        (Move("Square", Square(), 5001), 0),
+    ]
+
+
+def _annealed(name: str, attack: Annealed) -> Move:
+    return Move(name, attack, 2 * attack.steps + 1)
