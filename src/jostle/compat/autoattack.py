@@ -1,0 +1,252 @@
+"""AutoAttack's interface."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from jostle.compat.checks import check_model
+from jostle.compat.ensemble import Ensemble
+from jostle.compat.lending import Device, choose_device, lend, logits_of
+from jostle.compat.log import Log
+from jostle.compat.plan import Stage, plan, read_radius
+from jostle.compat.progress import Progress, StateFile, digest
+from jostle.compat.settings import Configuration
+from jostle.data.samples import read_classes, read_inputs
+from jostle.errors import InputError, require_count
+from jostle.evaluation.evaluate import evaluate
+from jostle.models.classifier import Model
+from jostle.results.notice import Notice
+from jostle.threat import Norm, Threat
+
+_BATCH_SIZE = 250
+_Path = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Call:
+    """The checked arguments of one call. `y` is int64 on the CPU."""
+
+    x: Tensor
+    y: Tensor
+    batch_size: int
+    log: Log
+
+
+class AutoAttack(Configuration):
+    """A stand-in for the class of the same name in `autoattack` and `pyautoattack`.
+
+    It runs the same ensemble (Croce and Hein, 2020), checks every example that it returns, and
+    leaves the model and the global random state as they were.
+
+    Args:
+        model: Takes inputs in [0, 1] and returns logits. It is used in the mode that it is in.
+        norm: "Linf", "L2" or "L1".
+        eps: The radius.
+        seed: By default, each evaluation takes one from the clock.
+        verbose: Print the progress.
+        attacks_to_run: For the custom version, any of "apgd-ce", "apgd-dlr", "apgd-t", "fab",
+            "fab-t" and "square". `attacks` is pyautoattack's name for it.
+        version: "standard", "plus", "rand", "custom", or "jostle" for jostle's own search.
+        is_tf_model: Must be false.
+        device: By default, where the model's weights are.
+        log_path: A file to append the progress and the warnings to.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        norm: str = "Linf",
+        eps: float = 0.3,
+        seed: float | None = None,
+        verbose: bool = True,
+        attacks_to_run: Sequence[str] | None = (),
+        version: str = "standard",
+        is_tf_model: bool = False,
+        device: Device = None,
+        log_path: _Path | None = None,
+        *,
+        attacks: Sequence[str] | None = None,
+    ) -> None:
+        if is_tf_model:
+            raise InputError("jostle attacks PyTorch models only. For TensorFlow, use autoattack.")
+        if attacks is not None and attacks_to_run:
+            raise InputError("attacks and attacks_to_run are the same argument. Give one of them.")
+        chosen = attacks or attacks_to_run or []
+        if isinstance(chosen, str):
+            raise InputError(f"The attacks must be a list, such as [{chosen!r}].")
+        super().__init__(read_radius(eps), Norm.parse(norm).value, list(chosen), version)
+        if chosen and version != "custom":
+            raise InputError(f"version={version!r} picks its own attacks. Use version='custom'.")
+        choose_device(model, device)
+        self.model, self.seed, self.verbose, self.device = model, seed, verbose, device
+        self.is_tf_model, self.log_path = False, log_path
+        self.warnings: list[Notice] = []
+        """Those of the last evaluation, each with a `code` and a `message`."""
+        self._pyautoattack_script = attacks is not None
+
+    def run_standard_evaluation(
+        self,
+        x_orig: Tensor,
+        y_orig: Tensor,
+        bs: int | None = None,
+        return_labels: bool | None = None,
+        state_path: _Path | None = None,
+        *,
+        batch_size: int | None = None,
+    ) -> Any:
+        """`x_orig`, with an adversarial example in place of each input that was broken.
+
+        With `return_labels`, the result is (inputs, predicted labels). That is also the default
+        for scripts that use pyautoattack's `attacks=` or `batch_size=`. With `state_path`, the
+        progress is saved to that file, and the same call resumes from it.
+        """
+        call = self._read_call(x_orig, y_orig, bs, batch_size)
+        self.warnings = call.log.notices
+        found = self._evaluate(call, self.attacks_to_run, state_path)
+        return self._result(*found, y_orig, return_labels, batch_size)
+
+    def run_standard_evaluation_individual(
+        self,
+        x_orig: Tensor,
+        y_orig: Tensor,
+        bs: int | None = None,
+        return_labels: bool | None = None,
+        *,
+        batch_size: int | None = None,
+    ) -> dict[str, Any]:
+        """For each attack by name, what `run_standard_evaluation` gives with that attack alone."""
+        call = self._read_call(x_orig, y_orig, bs, batch_size)
+        self.warnings = call.log.notices
+        alone = {name: [name] for name in self.attacks_to_run}
+        if self.version == "jostle":
+            alone = {"jostle": self.attacks_to_run}
+        return {
+            name: self._result(*self._evaluate(call, names), y_orig, return_labels, batch_size)
+            for name, names in alone.items()
+        }
+
+    def clean_accuracy(
+        self,
+        x_orig: Tensor,
+        y_orig: Tensor,
+        bs: int | None = None,
+        *,
+        batch_size: int | None = None,
+    ) -> float:
+        """The share of `x_orig` that the model classifies correctly."""
+        call = self._read_call(x_orig, y_orig, bs, batch_size)
+        with lend(self.model, call.x, self.device, self._whole_seed()) as classifier:
+            predictions = logits_of(classifier, call.x, call.batch_size).argmax(1)
+        accuracy = int((predictions == call.y).sum()) / len(call.y)
+        call.log.say(f"clean accuracy: {accuracy:.2%}")
+        return accuracy
+
+    def get_logits(self, x: Tensor) -> Tensor:
+        return self.model(x)
+
+    def get_seed(self) -> float:
+        return time.time() if self.seed is None else self.seed
+
+    def _read_call(self, x: Any, y: Any, bs: int | None, batch_size: int | None) -> _Call:
+        sizes = {size for size in (bs, batch_size) if size is not None} or {_BATCH_SIZE}
+        if len(sizes) > 1:
+            raise InputError("bs and batch_size are the same argument. Give one of them.")
+        (size,) = sizes
+        require_count("The batch size", size)
+        inputs = read_inputs(x)
+        labels = read_classes("labels", y, len(inputs))
+        return _Call(inputs, labels, int(size), Log(self.verbose, self.log_path))
+
+    def _result(
+        self, x: Tensor, labels: Tensor, y: Any, with_labels: bool | None, batch_size: int | None
+    ) -> Any:
+        if with_labels is None:
+            # The original refuses these spellings, so only a script that expects a pair has them.
+            with_labels = self._pyautoattack_script or batch_size is not None
+        return (x, labels.to(y) if isinstance(y, Tensor) else labels) if with_labels else x
+
+    def _whole_seed(self) -> int:
+        return (time.time_ns() if self.seed is None else int(self.seed)) % 2**32
+
+    def _evaluate(
+        self, call: _Call, names: Sequence[str], state_path: _Path | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The examples and their predicted labels."""
+        x, y, log = call.x, call.y, call.log
+        Threat.build(x.shape, 0.0).check_inputs(x)
+        if self.version == "jostle":
+            examples, labels, accuracy = self._run_jostle(call, names, state_path)
+        else:
+            examples, labels = self._run_ensemble(call, names, state_path)
+            accuracy = int((labels == y).sum()) / len(y)
+        threat = Threat.build(x.shape, 0.0, self.norm)
+        batches = zip(x.split(call.batch_size), examples.split(call.batch_size), strict=True)
+        largest = max(float(threat.distance(*pair).max()) for pair in batches)
+        log.say(
+            f"max {self.norm} perturbation: {largest:.5f}, nan in tensor: 0, "
+            f"max: {float(examples.max()):.5f}, min: {float(examples.min()):.5f}"
+        )
+        log.say(f"robust accuracy: {accuracy:.2%}")
+        return examples, labels
+
+    def _run_ensemble(
+        self, call: _Call, names: Sequence[str], state_path: _Path | None
+    ) -> tuple[Tensor, Tensor]:
+        x, y, size, log = call.x, call.y, call.batch_size, call.log
+        state = None if state_path is None else StateFile(state_path)
+        seed = self._whole_seed()
+        if self.seed is None and state and state.seed is not None:
+            seed = state.seed
+        with lend(self.model, x, self.device, seed) as classifier:
+            classifier.check_classes("labels", y)
+            stages = plan(self, names, x.shape, classifier.classes, log)
+            identity = self._identity(call, stages, seed) if state else {}
+            log.say(f"using {self.version} version including {', '.join(names)}.")
+            unsteady = check_model(classifier, x[:size], y[:size], self.version, log)
+            progress = Progress.fresh(x, y, logits_of(classifier, x, size))
+            if state and state.claim(identity, progress, same_logits=not unsteady):
+                log.say(f"restored state from {state.path}")
+            Ensemble(classifier, x, y, seed, size, unsteady, log).run(stages, progress, state)
+        return progress.examples, progress.predictions
+
+    def _identity(self, call: _Call, stages: Sequence[Stage], seed: int) -> dict[str, str]:
+        weights = self.model.state_dict().values() if isinstance(self.model, nn.Module) else ()
+        dense = (w for w in weights if isinstance(w, Tensor) and w.layout == torch.strided)
+        return {
+            "settings": json.dumps(
+                [stage.describe() for stage in stages], default=lambda v: v.item()
+            ),
+            "seed": str(seed),
+            "data": digest([call.x, call.y]),
+            "model": digest(w for w in dense if not w.is_quantized),
+        }
+
+    def _run_jostle(
+        self, call: _Call, names: Sequence[str], state_path: _Path | None
+    ) -> tuple[Tensor, Tensor, float]:
+        if names:
+            raise InputError("version='jostle' picks its own attacks. Use version='custom'.")
+        call.log.say("using jostle's search: do not report its figure as AutoAttack's.")
+        result = evaluate(
+            self.model,
+            (call.x, call.y),
+            eps=self.epsilon,
+            norm=self.norm,
+            # A seed from the clock would make each call another run, which could never resume.
+            seed=0 if self.seed is None and state_path is not None else self._whole_seed(),
+            batch_size=call.batch_size,
+            device=choose_device(self.model, self.device),
+            out=None if state_path is None else Path(state_path),
+        )
+        call.log.say(f"initial accuracy: {result.clean_accuracy:.2%}")
+        for notice in result.warnings:
+            call.log.note(notice)
+        examples = result.adversarial.to(call.x.device)
+        return examples, result.adversarial_predictions, result.robust_accuracy

@@ -1,0 +1,123 @@
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from jostle import InputError
+from jostle.compat import AutoAttack, progress
+from tests.compat.toys import problem, quick
+
+pytestmark = pytest.mark.filterwarnings("ignore:AutoAttack")
+
+
+class Counted:
+    """A model that is interrupted at its `limit`th call."""
+
+    def __init__(self, model, limit=None, before_interrupt=lambda: None):
+        self.model, self.limit, self.before_interrupt, self.calls = (
+            model,
+            limit,
+            before_interrupt,
+            0,
+        )
+
+    def __call__(self, inputs):
+        self.calls += 1
+        if self.calls == self.limit:
+            self.before_interrupt()
+            raise KeyboardInterrupt
+        return self.model(inputs)
+
+
+def run(model, x, y, path, bs=4, edit=lambda _: None, **arguments):
+    adversary = quick(AutoAttack(model, **{"eps": 0.04, "seed": 0, "device": "cpu"} | arguments))
+    adversary.attacks_to_run = ["square", "apgd-t"]
+    edit(adversary)
+    return adversary.run_standard_evaluation(x, y, bs, return_labels=True, state_path=path)
+
+
+@pytest.fixture
+def finished(tmp_path):
+    run(*problem(), tmp_path / "state")
+    return tmp_path / "state"
+
+
+@pytest.mark.parametrize("share", [0.2, 0.6, 0.95])
+def test_an_interrupted_run_resumes_to_the_same_result(share, tmp_path):
+    model, x, y = problem(dtype=torch.float64)
+    whole, resumed, path = Counted(model), Counted(model), str(tmp_path / "new" / "state.json")
+    expected = run(whole, x, y, None)
+    with pytest.raises(KeyboardInterrupt):
+        run(Counted(model, int(share * whole.calls)), x, y, path)
+    torch.testing.assert_close(run(resumed, x, y, path), expected, rtol=0, atol=0)
+    # Only the checks, the clean pass and the batches in flight are done again.
+    assert resumed.calls < (1 - share) * whole.calls + 35
+
+
+def test_a_killed_run_resumes_from_its_last_save(tmp_path, monkeypatch):
+    monkeypatch.setattr(progress.StateFile, "save_if_due", progress.StateFile.save)
+    model, x, y = problem(dtype=torch.float64)
+    path, left = tmp_path / "state", tmp_path / "left"
+    with pytest.raises(KeyboardInterrupt):
+        run(Counted(model, 150, lambda: left.write_bytes(path.read_bytes())), x, y, path)
+    assert len(load_file(left)["examples"]) > 0
+    torch.testing.assert_close(run(Counted(model), x, y, left, bs=7), run(model, x, y, None))
+
+
+def test_a_finished_run_gives_its_examples_again_without_a_seed(tmp_path):
+    model, x, y = problem()
+    first, again = run(Counted(model), x, y, tmp_path / "state", seed=None), Counted(model)
+    torch.testing.assert_close(run(again, x, y, tmp_path / "state", 250, seed=None), first)
+    assert again.calls <= 8  # the checks and the clean pass
+
+
+def test_refuses_another_run(finished):
+    model, x, y = problem()
+    other, _, _ = problem()
+    other[1].bias += 1e-4
+    saved = finished.read_bytes()
+    for what, attempt in [
+        ("settings", lambda: run(model, x, y, finished, eps=0.05)),
+        ("settings", lambda: run(model, x, y, finished, norm="L2")),
+        ("settings", lambda: run(model, x, y, finished, edit=lambda a: a.attacks_to_run.pop())),
+        ("settings", lambda: run(model, x, y, finished, edit=lambda a: quick(a, queries=7))),
+        ("seed", lambda: run(model, x, y, finished, seed=1)),
+        ("data", lambda: run(model, x.flip(0), y.flip(0), finished)),
+        ("data", lambda: run(model, x, y.roll(1), finished)),
+        ("model", lambda: run(other, x, y, finished)),
+    ]:
+        with pytest.raises(InputError, match=f"differs in {what}"):
+            attempt()
+    assert finished.read_bytes() == saved
+
+
+def test_knows_a_function_by_its_outputs(tmp_path):
+    model, x, y = problem()
+    run(lambda inputs: model(inputs), x, y, tmp_path / "state")
+    with pytest.raises(InputError, match="differs in model"):
+        run(lambda inputs: model(1 - inputs), x, y, tmp_path / "state")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda _: b'{"_attacks_to_run": "{\'square\'}"}', "not a state file"),
+        (lambda content: content[:-10], "cut short"),
+        (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
+    ],
+)
+def test_refuses_and_keeps_a_file_it_cannot_read(spoil, message, finished):
+    content = spoil(finished.read_bytes())
+    finished.write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        run(*problem(), finished)
+    assert finished.read_bytes() == content
+
+
+def test_refuses_a_later_format(finished):
+    with safe_open(finished, "pt") as file:
+        header = file.metadata()
+    later = finished.with_name("later")
+    save_file(load_file(finished), later, header | {"version": "2"})
+    with pytest.raises(InputError, match="format version 2"):
+        run(*problem(), later)
