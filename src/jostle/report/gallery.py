@@ -1,0 +1,117 @@
+"""A few examples: as pictures where the inputs are images, and else as the features that moved."""
+
+import base64
+import io
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from jostle.data.samples import Samples
+from jostle.report import wording
+from jostle.results.result import Result
+
+_EXAMPLES = 6
+_FEATURES = 5
+_LONGEST_SIDE = 256
+_SHOWN_WIDTH = 100
+_SHORTEST_SIDE = 4  # anything thinner is a table or a signal
+_CHANNELS = (1, 3)
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Data URIs. `perturbation` is mid-grey plus `gain` times the change."""
+
+    clean: str
+    perturbation: str
+    adversarial: str
+    gain: float
+    coarse: bool
+    """Whether the page shows them enlarged."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    position: str
+    clean: float
+    adversarial: float
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    index: int
+    name: str | None
+    label: int
+    prediction: int
+    distance: float
+    pictures: Pictures | None
+    features: list[Feature]
+
+
+def exhibits(result: Result, data: Samples) -> list[Exhibit]:
+    """Evenly spaced among the broken samples, so that they are not picked for their looks."""
+    broken = [index for index, verdict in enumerate(result.verdicts) if verdict == "broken"]
+    count = min(_EXAMPLES, len(broken))
+    return [_exhibit(result, data, broken[i * len(broken) // count]) for i in range(count)]
+
+
+def _exhibit(result: Result, data: Samples, index: int) -> Exhibit:
+    row = torch.tensor([index])
+    clean = data.inputs(row)[0].cpu().double()
+    adversarial = result._examples.of(row).cpu().double().reshape(clean.shape)
+    pictures = _pictures(clean, adversarial, wording.bounds(result.settings))
+    return Exhibit(
+        index=index,
+        name=None if data.names is None else data.names[index],
+        label=int(result.labels[index]),
+        prediction=int(result.adversarial_predictions[index]),
+        distance=float(result.distances[index]),
+        pictures=pictures,
+        features=[] if pictures else _most_changed(clean, adversarial),
+    )
+
+
+def _pictures(clean: Tensor, adversarial: Tensor, bounds: tuple[float, float]) -> Pictures | None:
+    pair = _channels_last(torch.stack([clean, adversarial]))
+    if pair is None:
+        return None
+    low, high = bounds if math.isfinite(bounds[1] - bounds[0]) else map(float, pair.aminmax())
+    before, after = (pair - low) / (high - low or 1)
+    gain = 0.5 / (float((after - before).abs().max()) or 0.5)
+    change, coarse = 0.5 + gain * (after - before), before.shape[1] < _SHOWN_WIDTH
+    return Pictures(_png(before), _png(change), _png(after), gain, coarse)
+
+
+def _channels_last(images: Tensor) -> Tensor | None:
+    """N × H × W × C, or None if these are not images."""
+    if images.ndim == 3:
+        images = images[:, None]
+    if images.ndim != 4:
+        return None
+    if images.shape[1] in _CHANNELS:
+        images = images.movedim(1, -1)
+    _, height, width, channels = images.shape
+    return images if channels in _CHANNELS and min(height, width) >= _SHORTEST_SIDE else None
+
+
+def _png(values: Tensor) -> str:
+    levels = (values * 255).round().clamp(0, 255).to(torch.uint8)
+    image, file = Image.fromarray(levels.squeeze(-1).numpy()), io.BytesIO()
+    # Averaging neighbours would turn a perturbation into flat grey.
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.NEAREST, reducing_gap=None)
+    image.save(file, "PNG", compress_level=3)
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _most_changed(clean: Tensor, adversarial: Tensor) -> list[Feature]:
+    change = (adversarial - clean).abs().flatten()
+    largest = change.argsort(descending=True, stable=True)[:_FEATURES]
+    places = zip(*np.unravel_index(largest[change[largest] > 0].numpy(), clean.shape), strict=True)
+    return [
+        Feature(", ".join(map(str, place)), float(clean[place]), float(adversarial[place]))
+        for place in places
+    ]

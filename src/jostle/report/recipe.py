@@ -1,0 +1,63 @@
+"""What it takes to repeat a run: its command or call, and its settings."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from jostle.report import wording
+
+_OFF_BY_DEFAULT = ("eight_bit", "mean", "std", "audit")
+_GIVEN_BY_THE_CALLER = ("mask", "surrogate")
+
+
+def command(settings: Mapping[str, Any]) -> str:
+    """For the shell if the run began there, and else for Python."""
+    words = settings["sources"].get("command")
+    return shlex.join(words) if words else _call(settings)
+
+
+def listed(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Every setting in words, the sources first and the versions last."""
+    sources, rest = dict(settings["sources"]), dict(settings)
+    sources.pop("command", None)
+    options = sources.pop("data_options", {})
+    del rest["sources"]
+    versions = {f"{name} version": number for name, number in rest.pop("versions").items()}
+    rest["eps"] = rest["eps"] if isinstance(rest["eps"], str) else wording.radius(rest["eps"])
+    rest["radii"] = [wording.radius(radius) for radius in rest["radii"]]
+    rest["bounds"] = "{:g} to {:g}".format(*wording.bounds(settings))
+    rest["input_shape"] = " × ".join(map(str, rest["input_shape"]))
+    rest["selection"] = rest["selection"] or "all samples"
+    data = {f"data {name}": value for name, value in options.items() if value is not None}
+    everything = sources | data | rest | versions
+    return {name.replace("_", " "): _in_words(value) for name, value in everything.items()}
+
+
+def _call(settings: Mapping[str, Any]) -> str:
+    eps = settings["eps"]
+    arguments = {"eps": "eps" if isinstance(eps, str) else _exact(eps)}
+    arguments |= {name: repr(settings[name]) for name in ("norm", "effort", "seed", "batch_size")}
+    if (bounds := wording.bounds(settings)) != (0, 1):
+        arguments["bounds"] = repr(bounds).replace("inf", "math.inf")
+    if settings["radii"]:
+        arguments["radii"] = f"[{', '.join(map(_exact, settings['radii']))}]"
+    arguments |= {name: repr(settings[name]) for name in _OFF_BY_DEFAULT if settings[name]}
+    arguments |= {name: name for name in _GIVEN_BY_THE_CALLER if settings[name]}
+    keywords = ", ".join(f"{name}={value}" for name, value in arguments.items())
+    return f"jostle.evaluate(model, data, {keywords})"
+
+
+def _exact(radius: float) -> str:
+    levels = round(radius * 255)
+    short = wording.radius(radius)
+    return short if short == f"{levels}/255" and radius == levels / 255 else repr(radius)
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_in_words, value)) or "none"
+    if isinstance(value, float):
+        return f"{value:g}"
+    return "none" if value is None else str(value)
