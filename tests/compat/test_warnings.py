@@ -3,6 +3,7 @@
 import sys
 import warnings
 
+import pyautoattack
 import pytest
 import torch
 from pyautoattack.autopgd_base import APGDAttack
@@ -60,6 +61,21 @@ def test_rand_counts_one_unlucky_draw():
     _, labels = adversary.run_standard_evaluation(x, y, bs=2000, return_labels=True)
     # One draw for the clean accuracy, and one after each of the two attacks.
     assert float((labels == y).float().mean()) == pytest.approx(0.8**3, abs=0.04)
+
+
+def test_rand_spares_an_input_whose_fresh_draw_is_wrong_as_pyautoattack_does():
+    x, y = torch.full((4000, 4), 0.5), torch.zeros(4000, dtype=torch.long)
+
+    def wrong_once_moved(inputs):
+        moved = 100 * (inputs - 0.5).abs().sum(1)
+        return torch.stack([torch.rand(len(inputs)) - 0.2, moved], 1)
+
+    for tool in (AutoAttack, pyautoattack.AutoAttack):
+        adversary = tool(wrong_once_moved, version="rand", seed=0, device="cpu")
+        adversary.attacks_to_run = ["apgd-ce"]
+        adversary.apgd.n_iter = adversary.apgd.eot_iter = 2
+        _, labels = adversary.run_standard_evaluation(x, y, batch_size=4000)
+        assert float((labels == y).float().mean()) == pytest.approx(0.8 * 0.2 * 0.8, abs=0.03)
 
 
 def test_probabilities():

@@ -115,7 +115,11 @@ class Ensemble:
         """Keep the candidates that are allowed and that the model gets wrong when asked again."""
         progress.flat_in[samples[findings.zero_gradients.cpu() > 0]] = number
         found = findings.margin <= 0  # a tie is for argmax to decide
-        # The original classifies failures again too, which only an unsteady model can notice.
+        # Two more passes of the original's, which only an unsteady model can notice: it does not
+        # attack an input that a fresh draw gets wrong, and it classifies failures again too.
+        if self.unsteady:
+            redrawn = self.classifier(self.x[samples]).argmax(1).cpu()
+            found &= (redrawn == self.y[samples]).to(found.device)
         asked = found | (self.unsteady and last_run)
         if not asked.any():
             return
