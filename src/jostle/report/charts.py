@@ -68,9 +68,9 @@ def _spaced(radii: list[float]) -> list[float]:
 
 
 def _axes(label: str) -> Axes:
-    axes = Figure(figsize=(4.4, 2.8), frameon=False, layout="none").add_axes(
-        (0.115, 0.17, 0.84, 0.79), frameon=False
-    )
+    figure = Figure(figsize=(4.4, 2.8), frameon=False)
+    figure.set_layout_engine("none")
+    axes = figure.add_axes((0.115, 0.17, 0.84, 0.79), frameon=False)
     axes.set_xlabel(label, color=_MUTED, size=_FONT_SIZE, parse_math=False, labelpad=6)
     axes.tick_params(length=0, pad=5, labelcolor=_MUTED, labelsize=_FONT_SIZE)
     axes.grid(visible=False)

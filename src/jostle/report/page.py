@@ -1,5 +1,7 @@
 """One HTML page that holds all it shows, and needs neither scripts nor a network."""
 
+from pathlib import PurePath
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
@@ -10,11 +12,12 @@ from jostle.results.result import CAVEAT, VERDICTS, Result
 
 def render_page(result: Result, data: Samples) -> str:
     """`data` is what was evaluated. Only the few inputs in the gallery are read."""
-    points = charts.known_points(result)
+    points, sources = charts.known_points(result), result.settings["sources"]
     page = _environment().get_template("page.html")
     return page.render(
         result=result,
-        sources=result.settings["sources"],
+        model=_without_folders(sources.get("model", "")),
+        data_name=PurePath(sources.get("data", "")).name,
         caveat=CAVEAT,
         verdicts={verdict: result.verdicts.count(verdict) for verdict in VERDICTS},
         work_chart=charts.work_chart(result),
@@ -26,6 +29,11 @@ def render_page(result: Result, data: Samples) -> str:
         command=recipe.command(result.settings),
         settings=recipe.listed(result.settings),
     )
+
+
+def _without_folders(model: str) -> str:
+    """A hub's name keeps its slash."""
+    return PurePath(model).name if ".py:" in model else model
 
 
 def _environment() -> Environment:
