@@ -1,1 +1,31 @@
-"""The command line."""
+"""The command line. Commands import PyTorch only when they run, so that --help is quick."""
+
+import typer
+
+from jostle.cli.evaluate import evaluate
+from jostle.cli.exits import explaining_errors
+from jostle.cli.runs import compare, verify
+
+app = typer.Typer(
+    help="Measure how robust a PyTorch classifier is against adversarial examples.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(evaluate)
+app.command()(verify)
+app.command()(compare)
+
+
+@app.command()
+def demo() -> None:
+    """Train a small robust model on handwritten digits, and compare plain PGD with jostle."""
+    with explaining_errors():
+        from jostle.demo import run_demo
+
+        run_demo()
+
+
+def main() -> None:
+    app(prog_name="jostle")

@@ -77,8 +77,7 @@ class Plan:
         if search.bench.view.backward == "none":
             search_without_gradients(search, _FEW_SURVIVORS if quick else 1.0)
             return
-        for move, reach in ladder.RUNGS:
-            ladder.climb(search, move, reach)
+        ladder.climb_rungs(search, quick)
         if not quick and not ladder.restart_until_idle(search):
             self._out_of_budget = True
 

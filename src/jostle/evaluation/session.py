@@ -22,6 +22,7 @@ from jostle.execution.dispatcher import Dispatcher, Limits
 from jostle.execution.progress import Progress
 from jostle.execution.ranks import Ranks
 from jostle.models.classifier import Classifier, Model, borrow
+from jostle.report.files import write_reports
 from jostle.results.folder import RunFolder
 from jostle.results.result import Result
 from jostle.search.bench import Bench
@@ -48,7 +49,7 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
                 _admit(classifier, surrogate, data, request, progress, traits)
         view, early = choose_view(classifier, traits, surrogate is not None)
         verifier = Verifier(classifier, VOTES if traits.random else 1)
-        classifier.before_pass = dispatcher.tick
+        classifier.before_pass, classifier.needs_company = dispatcher.tick, traits.batch_dependent
         bench = Bench(data, request.threat, verifier, view, surrogate)
         search, clean = open_search(bench, dispatcher, request.seed, traits.resolution)
         early += judge_clean_pass(classifier, clean)
@@ -60,7 +61,11 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
         result = summarize(search, clean, plan, request, early)
         with ranks.together():
             if request.out is not None and ranks.leads:
-                RunFolder(request.out).save_result(result)
+                folder = RunFolder(request.out)
+                folder.save_result(result)
+                write_reports(
+                    result, data, folder.path / "report.html", folder.path / "samples.csv"
+                )
         return result
 
 

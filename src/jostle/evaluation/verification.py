@@ -41,7 +41,7 @@ def verify(
     """
     folder, samples = RunFolder(run), as_samples(data)
     result = folder.load_result()
-    settings, threat = result.settings, _stored_threat(folder)
+    settings, threat = result.settings, stored_threat(folder)
     request = Request(threat=threat, batch_size=batch_size)
     first = samples.inputs(torch.arange(1))
     normalized = with_normalization(model, settings["mean"], settings["std"])
@@ -70,7 +70,7 @@ def verify(
     return Verification(checked, tuple((claims & ~proven).nonzero()[:, 0].tolist()))
 
 
-def _stored_threat(folder: RunFolder) -> Threat:
+def stored_threat(folder: RunFolder) -> Threat:
     settings, tensors = folder.manifest()["settings"], folder.threat()
     low, high = settings["bounds"]
     bounds = (-math.inf if low is None else low, math.inf if high is None else high)

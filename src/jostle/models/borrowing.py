@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from jostle.errors import InputError
+
 
 class EvalMode:
     """Puts modules in evaluation mode, and later gives each submodule its own mode back."""
@@ -48,6 +50,16 @@ class EvalMode:
             root.train(self._modes[root])
         for module, training in self._modes.items():
             module.training = training
+
+
+def usable_device(name: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, dtype=torch.float64, device=name).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise InputError(
+            f"The device {str(name)!r} cannot be used: {str(error).splitlines()[0]} jostle needs "
+            "one that is present and has float64, such as cpu or cuda."
+        ) from None
 
 
 @contextmanager

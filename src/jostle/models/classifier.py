@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from jostle.errors import InputError
-from jostle.models.borrowing import EvalMode, isolated, seed_model_noise
+from jostle.models.borrowing import EvalMode, isolated, seed_model_noise, usable_device
 from jostle.models.intercept import FinalSquash
 from jostle.models.outputs import scores_in
 
@@ -34,6 +34,8 @@ class Classifier:
         self.before_pass: Callable[[], None] = lambda: None
         self.classes = 0
         self.was_training = False
+        self.needs_company = False
+        """Batch statistics are undefined for a single input, so it is sent twice."""
         self.modules: list[nn.Module] = []
         """The outermost modules that hold the model's weights."""
         self.squash: str | None = None
@@ -55,6 +57,8 @@ class Classifier:
         return _two_sided(found.before if found else scores)
 
     def scores(self, x: Tensor) -> Tensor:
+        if len(x) == 1 and self.needs_company:
+            return self.scores(torch.cat([x, x]))[:1]
         self.before_pass()
         # The copy protects the search from models that change their input in place.
         output = self.model(x.to(self.device, self.dtype, copy=True))
@@ -73,9 +77,9 @@ class Classifier:
         try:
             with FinalSquash() as watch:
                 scores = self.scores(x)
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, InputError):
             raise
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             raise InputError(
                 f"The model failed on {x.dtype} inputs of shape {tuple(x.shape)} on {self.device}: "
                 f"{error}\nCheck the inputs' size, channel order, type and device."
@@ -105,7 +109,7 @@ def borrow(
     weight = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
     home = example.device if weight is None else weight.device
     classifier = Classifier(
-        model, torch.device(device or home), None if weight is None else weight.dtype
+        model, usable_device(device or home), None if weight is None else weight.dtype
     )
     modes = EvalMode()
     with isolated(classifier.device):

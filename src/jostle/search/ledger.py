@@ -80,16 +80,19 @@ class Ledger:
     def survivors(self) -> Tensor:
         return self.open.nonzero()[:, 0]
 
-    def scores(self) -> Tensor:
-        """Each pair's least margin over its sample's largest drop: 0 is breaking, ∞ is closed.
+    def drops(self) -> Tensor:
+        """The most that any of a sample's margins has fallen.
 
-        The drop is floored at the median, because a sample whose gradient died on the way has a
-        tiny drop and would look safe.
+        It is floored at the median, because a sample whose gradient died on the way has a tiny
+        drop and would look safe.
         """
         drop = (self.clean - self.least).amax(1)
         moved = drop[self.open & (drop > 0)]
-        floor = moved.median() if len(moved) else torch.finfo(drop.dtype).tiny
-        scores = (self.least.clamp_min(0) / drop.clamp_min(floor)[:, None]).nan_to_num()
+        return drop.clamp_min(moved.median() if len(moved) else torch.finfo(drop.dtype).tiny)
+
+    def scores(self) -> Tensor:
+        """Each pair's least margin over its sample's drop: 0 is breaking, ∞ is closed."""
+        scores = (self.least.clamp_min(0) / self.drops()[:, None]).nan_to_num()
         return scores.where(self.open[:, None], torch.inf)
 
     def nearest(self, count: int) -> Tensor:

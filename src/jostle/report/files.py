@@ -1,0 +1,18 @@
+"""Write the reports of a result to files."""
+
+from pathlib import Path
+
+from jostle.data.samples import Samples
+from jostle.results.result import Result
+from jostle.results.store import write_whole
+
+
+def write_reports(result: Result, data: Samples, html: Path | None, csv: Path | None) -> None:
+    if csv is not None:
+        from jostle.report.table import samples_csv
+
+        write_whole(csv, samples_csv(result, data).encode(errors="backslashreplace"))
+    if html is not None:
+        from jostle.report.page import render_page  # matplotlib takes a while to import
+
+        write_whole(html, render_page(result, data).encode(errors="backslashreplace"))
