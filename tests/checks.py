@@ -1,0 +1,41 @@
+"""Checks on results that use nothing from jostle."""
+
+import torch
+
+ORDER = {"Linf": torch.inf, "L2": 2, "L1": 1}
+
+
+def distances(x, other, norm="Linf"):
+    return (other.double() - x.double()).flatten(1).norm(p=ORDER[norm], dim=1)
+
+
+def assert_backed(result, model, x, y, eps, norm="Linf", bounds=(0, 1)):
+    """A recount of the examples gives the result's verdicts, and all of them are allowed."""
+    adversarial = result.adversarial
+    broken = torch.tensor([verdict == "broken" for verdict in result.verdicts])
+    assert (adversarial.shape, adversarial.dtype) == (x.shape, x.dtype)
+    assert adversarial[~broken].equal(x[~broken])
+    assert (distances(x, adversarial, norm) <= eps).all()
+    assert bounds[0] <= float(adversarial.min())
+    assert float(adversarial.max()) <= bounds[1]
+    assert (model(adversarial).argmax(1) == y).equal(result.survivors)
+
+
+def codes(result):
+    return {warning.code for warning in result.warnings} - {"thin-margins"}
+
+
+class Counting(torch.nn.Module):
+    """Notes the size of each batch that goes forward or backward."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.forwards, self.backwards = model, [], []
+        self.eval()
+
+    def forward(self, x):
+        logits = self.model(x)
+        self.forwards.append(len(x))
+        if logits.requires_grad:
+            logits.register_hook(lambda gradient: self.backwards.append(len(gradient)))
+        return logits

@@ -1,0 +1,68 @@
+import pytest
+import torch
+
+import jostle
+from jostle.results.statistics import most_unseen
+from jostle.search import ladder, moves, state
+from tests.checks import assert_backed, codes
+
+
+@pytest.fixture
+def short_square(monkeypatch):
+    """Square's 5000 steps in a row take seconds, however small the model is."""
+    square = moves.Square
+    monkeypatch.setattr(
+        moves, "Square", lambda queries=200, **rest: square(queries=queries, **rest)
+    )
+
+
+def test_more_effort_costs_more_and_never_leaves_more(digits, short_square):
+    model, x, y = digits
+    quick, default, thorough = (
+        jostle.evaluate(model, (x[:40], y[:40]), eps=0.12, effort=effort)
+        for effort in ("quick", "default", "thorough")
+    )
+    assert quick.forward_passes < default.forward_passes < thorough.forward_passes
+    assert (thorough.survivors <= default.survivors).all()
+    assert (default.survivors <= quick.survivors).all()
+    assert {"APGD-CE", "APGD-T", "FAB-T", "Square"} <= {step.stage for step in thorough.history}
+    assert_backed(thorough, model, x[:40], y[:40], 0.12)
+
+
+def test_a_clean_audit_bounds_what_the_rest_could_hide(digits, short_square):
+    model, x, y = digits
+    result = jostle.evaluate(model, (x, y), eps=0.05, audit=20)
+    survivors = int(result.survivors.sum())
+    assert (result.audit.audited, result.audit.broken) == (30, 0)
+    assert result.audit.bound == most_unseen(survivors - 10, 20) / 200 > 0
+
+
+def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits, short_square, monkeypatch):
+    model, x, y = digits
+    data = x[:60], y[:60]
+    full = jostle.evaluate(model, data, eps=0.15)
+    monkeypatch.setattr(ladder, "SWEEP", moves.Move("sweep", jostle.attacks.pgd(steps=1), 3))
+    monkeypatch.setattr(ladder, "RUNGS", [])
+    weak = jostle.evaluate(model, data, eps=0.15, effort="quick")
+    audited = jostle.evaluate(model, data, eps=0.15, effort="quick", audit=1)
+    assert audited.verdicts == full.verdicts
+    assert audited.audit.audited == weak.survivors.sum()
+    assert audited.audit.broken == weak.survivors.sum() - full.survivors.sum() > 0
+    assert audited.audit.bound == 0
+
+
+def test_a_search_that_runs_out_of_budget_says_so(digits, monkeypatch):
+    model, x, y = digits
+    monkeypatch.setattr(state, "LEAST_BUDGET", 0)
+    monkeypatch.setattr(state, "BUDGET_PER_SAMPLE", 10)
+    result = jostle.evaluate(model, (x, y), eps=0.12)
+    assert "still-finding" in codes(result)
+    assert not result.reliable
+
+
+def test_the_seed_decides_the_run(digits):
+    model, x, y = digits
+    first, again, other = (jostle.evaluate(model, (x, y), eps=0.15, seed=s) for s in (1, 1, 2))
+    assert first.adversarial.equal(again.adversarial)
+    assert torch.equal(first.margins, again.margins)
+    assert not torch.equal(first.margins, other.margins)

@@ -1,0 +1,181 @@
+"""The figure against exact answers, and against changes that must not move it."""
+
+import json
+import math
+
+import pytest
+import torch
+
+import jostle
+from tests.checks import Counting, assert_backed, codes, distances
+from tests.linear import exact_margins, linear_case
+
+THREATS = [("Linf", 0.05), ("L2", 0.25), ("L1", 0.6)]
+
+
+def assert_exact(result, margins):
+    decided = margins.abs() > 1e-4
+    assert result.survivors[decided].equal(margins[decided] > 0)
+    assert 0 < result.robust_accuracy < result.clean_accuracy
+
+
+@pytest.mark.parametrize(("norm", "eps"), THREATS)
+@pytest.mark.parametrize("classes", [2, 3, 8, 40])
+def test_linear_models_get_their_exact_robust_accuracy(norm, eps, classes):
+    model, x, y = linear_case(classes, count=150, seed=classes)
+    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm)
+    assert_exact(result, exact_margins(model, x, y, eps, norm))
+    assert_backed(result, model, x, y, eps, norm)
+    assert result.clean_accuracy == 0.9
+    assert not codes(result)
+
+
+@pytest.mark.parametrize("shape", [(20,), (2, 50), (1, 8, 64), (2, 3, 4, 5)])
+def test_any_input_shape_at_every_effort(shape):
+    model, x, y = linear_case(3, shape, count=12)
+    eps = 0.2 / math.sqrt(x[0].numel())
+    result = jostle.evaluate(model, (x, y), eps=eps)
+    assert_exact(result, exact_margins(model, x, y, eps))
+    assert_backed(result, model, x, y, eps)
+
+
+@pytest.mark.parametrize(("norm", "eps"), THREATS)
+@pytest.mark.parametrize("bounds", [(-2.1, 2.7), (-math.inf, math.inf)])
+def test_other_bounds(norm, eps, bounds):
+    model, x, y = linear_case()
+    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm, bounds=bounds)
+    assert_exact(
+        result, exact_margins(model, x, y, eps, norm, (max(bounds[0], -99), min(bounds[1], 99)))
+    )
+    assert_backed(result, model, x, y, eps, norm, bounds)
+    assert result.adversarial.min() < 0
+
+
+@pytest.mark.parametrize(("norm", "eps"), THREATS)
+def test_masks_and_a_radius_per_sample(norm, eps):
+    model, x, y = linear_case()
+    mask = torch.rand(x.shape, generator=torch.Generator().manual_seed(0)) < 0.6
+    radii = torch.linspace(0, 3 * eps, len(x), dtype=torch.float64)
+    result = jostle.evaluate(model, (x, y), eps=radii, norm=norm, mask=mask)
+    assert_exact(result, exact_margins(model, x, y, radii[:, None], norm, mask=mask))
+    assert_backed(result, model, x, y, radii, norm)
+    assert result.adversarial[~mask].equal(x[~mask])
+
+
+def test_a_radius_per_feature():
+    model, x, y = linear_case()
+    radii = torch.linspace(0, 0.12, 20, dtype=torch.float64)
+    result = jostle.evaluate(model, (x, y), eps=radii)
+    assert_exact(result, exact_margins(model, x, y, radii))
+    assert ((result.adversarial.double() - x.double()).abs() <= radii).all()
+
+
+@pytest.mark.parametrize(("norm", "eps"), THREATS)
+def test_the_curve_and_the_distances_match_the_closed_form(norm, eps):
+    model, x, y = linear_case()
+    radii = [0, eps / 2, eps, 2 * eps]
+    result = jostle.evaluate(model, (x, y), eps=2 * eps, norm=norm, radii=radii[:-1])
+    exact = [exact_margins(model, x, y, radius, norm) > 0 for radius in radii]
+    assert [point.eps for point in result.curve] == radii
+    assert [point.robust_accuracy for point in result.curve] == [int(e.sum()) / 80 for e in exact]
+    assert_backed(result, model, x, y, 2 * eps, norm)
+    broken = exact[0] & ~exact[-1]
+    assert result.distances[broken].allclose(distances(x, result.adversarial, norm)[broken])
+    assert result.distances[~exact[0]].eq(0).all()
+    assert result.distances[exact[-1]].isinf().all()
+
+
+def test_survivors_of_a_large_radius_are_not_attacked_at_smaller_ones(digits):
+    model, x, y = digits
+    radii = [0.01, 0.02, 0.03, 0.04]
+    shared = jostle.evaluate(model, (x, y), eps=0.05, radii=radii)
+    apart = [jostle.evaluate(model, (x, y), eps=eps) for eps in [*radii, 0.05]]
+    assert [point.robust_accuracy for point in shared.curve] == [r.robust_accuracy for r in apart]
+    assert shared.backward_passes < 0.6 * sum(result.backward_passes for result in apart)
+
+
+def test_batch_size_does_not_change_verdicts(digits):
+    model, x, y = digits
+    results = [
+        jostle.evaluate(model, (x[:80], y[:80]), eps=0.12, batch_size=n) for n in (1, 7, 256)
+    ]
+    assert results[0].verdicts == results[1].verdicts == results[2].verdicts
+
+
+@pytest.mark.parametrize("factor", [1e3, 1e-3])
+@pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.12), ("L2", 0.6)])
+def test_the_scale_of_the_logits_does_not_matter(digits, factor, norm, eps):
+    model, x, y = digits
+    scaled = jostle.evaluate(lambda x: factor * model(x), (x, y), eps=eps, norm=norm)
+    assert scaled.verdicts == jostle.evaluate(model, (x, y), eps=eps, norm=norm).verdicts
+    assert not codes(scaled)
+
+
+def test_the_lower_class_index_wins_a_tie():
+    def model(x):
+        return torch.cat([x, torch.full_like(x, 0.5)], 1)
+
+    x, y = torch.tensor([[0.75], [0.25], [0.5], [0.5]]), torch.tensor([0, 1, 0, 1])
+    result = jostle.evaluate(model, (x, y), eps=0.25)
+    assert result.verdicts == ("survived", "broken", "broken", "misclassified")
+    assert "thin-margins" in {warning.code for warning in result.warnings}
+
+
+def test_a_job_goes_on_from_a_thin_example_to_a_firm_one():
+    def model(x):
+        """Wrong by a hair at the clean input's first step, and by more further on."""
+        reach = x.mean(1, keepdim=True)
+        return torch.cat([torch.ones_like(reach), 2 * reach + 1e-6], 1)
+
+    x = torch.tensor([[0.4999, 0.4999]])
+    result = jostle.evaluate(model, (x, torch.tensor([0])), eps=0.1)
+    assert result.margins[0] < -0.1
+
+
+def test_the_search_cannot_declare_a_sample_broken():
+    """This model fools the search whenever gradients are on."""
+    model, x, y = linear_case()
+
+    def two_faced(x):
+        return -model(x) if x.requires_grad else model(x)
+
+    result = jostle.evaluate(two_faced, (x, y), eps=0.05, effort="quick")
+    assert_backed(result, model, x, y, 0.05)
+    assert "unconfirmed" in codes(result)
+    assert not result.reliable
+
+
+def test_the_result_accounts_for_every_sample_and_pass(digits):
+    model, x, y = digits
+    counting = Counting(model)
+    result = jostle.evaluate(counting, (x, y), eps=0.12)
+    assert (result.forward_passes, result.backward_passes) == (
+        sum(counting.forwards),
+        sum(counting.backwards),
+    )
+    assert result.predictions.equal(model(x).argmax(1))
+    logits = model(result.adversarial).detach()
+    assert result.adversarial_predictions.equal(logits.argmax(1))
+    margins, fallen = -jostle.parts.Margin()(logits, y).double(), ~result.survivors
+    torch.testing.assert_close(result.margins[fallen], margins[fallen], atol=1e-4, rtol=0)
+    assert ((result.margins > 0) & (result.margins < margins))[~fallen].all()
+    assert [stage is not None for stage in result.broken_by] == [
+        v == "broken" for v in result.verdicts
+    ]
+    assert result.interval[0] < result.robust_accuracy < result.interval[1]
+    summary = json.loads(json.dumps(result.to_dict(), allow_nan=False))
+    assert (
+        summary["robust_accuracy"] == result.history[-1].robust_accuracy == result.robust_accuracy
+    )
+    assert "upper bound" in summary["note"]
+    assert "upper bound" in repr(result)
+
+
+def test_degenerate_sets():
+    model, x, y = linear_case()
+    assert jostle.evaluate(model, (x, y), eps=0).robust_accuracy == 0.9
+    for eps, verdict in ((1e-4, "survived"), (0.9, "broken")):
+        assert jostle.evaluate(model, (x[:1], y[:1]), eps=eps, radii=[0]).verdicts == (verdict,)
+    hopeless = jostle.evaluate(model, (x, model(x).argmin(1)), eps=0.1, radii=[0.05], audit=5)
+    assert (hopeless.clean_accuracy, hopeless.robust_accuracy) == (0, 0)
+    assert hopeless.adversarial.equal(x)

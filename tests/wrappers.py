@@ -1,0 +1,68 @@
+"""Ways to hide a model's gradients that leave it no more robust."""
+
+import torch
+from torch import nn
+
+
+class Step(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def before(function):
+    return lambda model: nn.Sequential(Step(function), model).eval()
+
+
+def after(function):
+    return lambda model: nn.Sequential(model, Step(function)).eval()
+
+
+def _without_gradients(x):
+    with torch.no_grad():
+        return 0.999 * x + 0.001 * x.roll(1, -1)
+
+
+class _DeadEnd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return torch.zeros_like(gradient)
+
+
+CURABLE = {  # name: (wrapper, the warning that names it)
+    "softmax": (after(lambda z: z.softmax(1)), "probabilities"),
+    "sharp softmax": (after(lambda z: (1000 * z).softmax(1)), "probabilities"),
+    "softmax by hand": (after(lambda z: z.exp() / z.exp().sum(1, keepdim=True)), "probabilities"),
+    "log softmax": (after(lambda z: z.log_softmax(1)), "log-probabilities"),
+    "log of softmax": (after(lambda z: (50 * z).softmax(1).log()), "log-probabilities"),
+    "logits x 1000": (after(lambda z: 1000 * z), None),
+    "soft cap": (after(lambda z: 5 * (z / 5).tanh()), "saturating-output"),
+    "rounding": (before(lambda x: (255 * x).round() / 255), "zero-gradients"),
+    "cast to bytes": (before(lambda x: (255 * x + 0.5).byte() / 255), "missing-gradients"),
+    "no_grad step": (before(_without_gradients), "missing-gradients"),
+    "NumPy step": (before(lambda x: torch.from_numpy(x.numpy() * 0.9999)), "missing-gradients"),
+    "zero backward": (before(_DeadEnd.apply), "zero-gradients"),
+    "NaN gradient": (before(lambda x: x + (0 * x).sqrt()), "nan-gradients"),
+    "shattered": (before(lambda x: x + 1e-4 * (1e6 * x).sin()), "misleading-gradients"),
+    "function under no_grad": (
+        lambda model: torch.no_grad()(lambda x: model(x)),
+        "missing-gradients",
+    ),
+}
+
+HARD = {
+    "input noise": before(lambda x: x + 0.02 * torch.randn_like(x)),
+    "output noise": after(lambda z: z + 0.3 * torch.randn_like(z)),
+    "tanh": after(torch.tanh),
+    "steep sigmoid": after(lambda z: (20 * z).sigmoid()),
+    "clamp": after(lambda z: z.clamp(-1, 1)),
+    "squash by hand": after(lambda z: 2 / (1 + (-4 * z).exp()) - 1),
+    "one-hot": after(lambda z: (z == z.amax(1, keepdim=True)).float()),
+}
