@@ -15,7 +15,7 @@ from jostle.threat import Threat
     "attack",
     [
         Attack(),
-        Annealed(start=parts.Corner(), softness=0.2, noise=1.0),
+        Annealed(start=parts.Corner(), softness=(0.2,), noise=1.0),
         Attack(update=parts.Momentum(parts.SignPGD()), start=parts.Uniform()),
     ],
 )

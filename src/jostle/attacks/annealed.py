@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from jostle.attacks.composed import Attack
@@ -16,11 +17,12 @@ class Annealed(Attack):
     """Both kinds of smoothing fade linearly to nothing.
 
     `softness` widens the ReLUs in the backward pass, so that units that are off still pull.
+    It has a value for each variant.
     `noise` shakes the point by that many radii, which works for any architecture. The shaken point
     is projected back, so every pass can still find an example.
     """
 
-    softness: float = 0.0
+    softness: tuple[float, ...] = (0.0,)
     noise: float = 0.0
 
     def _gradient(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Tensor:
@@ -31,5 +33,6 @@ class Annealed(Attack):
             if region.norm is not Norm.LINF:
                 shake = region.norm.unit(shake)
             point = region.project(point.addcmul(shake, self.noise * heat[:, None] * region.radius))
-        softness = self.softness * heat if self.softness else None
+        variants = torch.zeros_like(step) if task.variants is None else task.variants
+        softness = heat.new_tensor(self.softness)[variants] * heat
         return probe.gradient(point, self._objective(task), softness=softness).gradient

@@ -71,7 +71,7 @@ class GradientCare:
         """The scores of samples without a gradient mean nothing, so all of them get more work."""
         for kind, samples in self._useless.items():
             if kind != "missing":
-                attack_within_budget(self._search, moves.restart(30, softness=0.3), samples)
+                attack_within_budget(self._search, moves.restart(30, 0.3), samples)
                 attack_within_budget(
                     self._search, moves.square("gradient-free search", 500), samples
                 )

@@ -143,8 +143,8 @@ def still_finding() -> Notice:
 
 def unconfirmed(count: int, many: bool) -> Notice:
     return Notice(
-        f"For {count} survivors the search saw a misclassification that the model's own output "
-        "did not confirm, as when it saturates into ties. Evaluate the plain logits.",
+        f"For {count} of the survivors, the search saw a misclassification that the model's "
+        "own output did not confirm, as when it saturates into ties. Evaluate the plain logits.",
         "unconfirmed",
         unreliable=many,
     )
@@ -152,8 +152,8 @@ def unconfirmed(count: int, many: bool) -> Notice:
 
 def thin_examples(count: int) -> Notice:
     return Notice(
-        f"{count} examples are misclassified by so little that another batch size or device "
-        "might undo it. No firmer ones were found.",
+        f"For {count} of the broken samples, the example is misclassified by so little that "
+        "another batch size or device might undo it. No firmer one was found.",
         "thin-margins",
     )
 

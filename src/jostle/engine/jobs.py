@@ -22,6 +22,8 @@ class Task:
     """A job ends once its margin is below this."""
     rivals: Tensor | None = None
     """Classes whose least margins are wanted."""
+    variants: Tensor | None = None
+    """For an attack that has several forms, the one that each job runs. By default the first."""
 
 
 @dataclass

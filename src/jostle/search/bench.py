@@ -33,6 +33,7 @@ class Jobs:
     rivals: Tensor
     enough: Tensor
     streams: Streams
+    variants: Tensor
     count: bool = True
     """Whether their successes go to the verifier."""
 
@@ -97,6 +98,7 @@ class Bench:
                 None if batch.targets is None else batch.targets.to(labels),
                 enough=batch.enough.to(x.device),
                 rivals=batch.rivals.to(labels),
+                variants=batch.variants.to(labels),
             )
 
         found = run_jobs(method, len(chosen), load, self.reader, batch_size)

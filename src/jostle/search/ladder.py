@@ -1,7 +1,7 @@
 """The default search: a cheap look at everything, then ever more work on what came close."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -23,6 +23,8 @@ class Reach:
 
 
 RIVALS = 9
+NEAR_SHARE = 0.1
+"""These survivors face all tracked rivals, since a score says little before its pair is tried."""
 WIDEN = 2.0
 """A pair that breaks extends the reach to this multiple of its score."""
 
@@ -34,32 +36,22 @@ RUNGS = [
 ]
 QUICK_RUNGS = 2
 
-# Which softness suits a sample cannot be told beforehand, so a cycle of restarts tries several.
-CYCLE = [  # steps, softness, share of the cycle's reach
-    (30, 0.3, 1.0),
-    (30, 0.0, 0.7),
-    (30, 0.6, 0.5),
-    (60, 0.12, 0.35),
-]
-FIRST_CYCLE = Reach(0.025, 0.03, 4)
-IDLE_CYCLES = 2
+# Which softness suits a sample cannot be told beforehand, so restarts come in several variants.
+RESTART_SOFTNESS = (0.3, 0.0, 0.6, 0.12)
+RESTART_PARTS = (1.0, 0.6, 0.5, 0.4)  # of the reach, for each variant
+RESTART_STEPS = (30, 60)  # at first, and once a restart has broken a sample
+FIRST_RESTARTS = Reach(0.025, 0.03, 4)
+SCATTER_REACH = 4.0
+IDLE_ROUNDS = 2
 
 
-@dataclass
+@dataclass(frozen=True)
 class Lessons:
-    """What some attacks showed about the model, in scores."""
+    """What attacks on pairs showed about the model, in scores."""
 
-    farthest_broken: float | None = None
-    changes: list[Tensor] = field(default_factory=list)
-
-    @property
-    def limit(self) -> float:
-        return WIDEN * (self.farthest_broken or 0.0)
-
-    @property
-    def scatter(self) -> float:
-        """How far an attack typically ended from the pair's earlier best, on either side."""
-        return float(torch.cat(self.changes).nanmedian().nan_to_num(0, 0)) if self.changes else 0.0
+    farthest_broken: float | None
+    scatter: float
+    """Nine in ten of the attacks ended within this of their pair's earlier best."""
 
 
 def sweep(search: Search) -> Table:
@@ -68,66 +60,73 @@ def sweep(search: Search) -> Table:
 
 def climb_rungs(search: Search, quick: bool = False) -> None:
     for move, reach in RUNGS[: QUICK_RUNGS if quick else None]:
-        _attack_pairs(search, move, reach, Lessons())
+        _attack_pairs(search, move, reach)
 
 
 def restart_until_idle(search: Search) -> bool:
     """Restart the nearest pairs, for longer while that gains. False if the budget ended it.
 
-    After the first cycle, the model itself sets the reach. If restarts all end alike and break
-    nothing, no pair is within it.
+    After the first round the model sets the reach. Where restarts all end alike, few pairs are
+    worth another. Where they scatter, there are many basins, and far pairs may have a deep one.
     """
-    reach, idle, stretch = FIRST_CYCLE, 0, 1
-    while idle < IDLE_CYCLES:
-        lessons = Lessons()
-        for steps, softness, part in CYCLE:
-            move = moves.restart(steps * stretch, softness)
-            if not search.affordable(move):
-                return idle > 0 or not search.ledger.open.any()
-            narrowed = replace(reach, limit=part * reach.limit, share=part * reach.share)
-            _attack_pairs(search, move, narrowed, lessons, WIDEN * part)
+    reach, idle, steps = FIRST_RESTARTS, 0, RESTART_STEPS[0]
+    while idle < IDLE_ROUNDS and search.ledger.open.any():
+        move = moves.restart(steps, *RESTART_SOFTNESS)
+        if not search.affordable(move):
+            return idle > 0
+        lessons = _attack_pairs(search, move, reach, RESTART_PARTS)
+        limit = SCATTER_REACH * lessons.scatter
         if lessons.farthest_broken is None:
-            idle, reach = idle + 1, Reach(lessons.scatter)
+            idle, reach = idle + 1, Reach(limit)
         else:
-            idle, stretch = 0, 2
-            reach = Reach(max(lessons.limit, lessons.scatter), count=FIRST_CYCLE.count // 2)
+            idle, steps = 0, RESTART_STEPS[1]
+            reach = Reach(max(limit, WIDEN * lessons.farthest_broken), count=2)
     return True
 
 
 def _attack_pairs(
-    search: Search, move: Move, reach: Reach, lessons: Lessons, widen: float = WIDEN
-) -> None:
-    """Attack each pair within reach once."""
+    search: Search, move: Move, reach: Reach, parts: tuple[float, ...] = (1.0,)
+) -> Lessons:
+    """Attack each pair within reach once with each variant, which has its `parts` of the reach."""
     ledger = search.ledger
-    floor = ledger.nearest(max(reach.count, math.ceil(reach.share * int(ledger.open.sum()))))
-    limit = max(reach.limit, float(ledger.scores()[floor[-1]].min()) if len(floor) else 0.0)
-    tried = torch.zeros_like(ledger.least, dtype=torch.bool)
+    limits = torch.tensor([_limit(search, reach, part) for part in parts], dtype=ledger.least.dtype)
+    tried = torch.zeros(*ledger.least.shape, len(parts), dtype=torch.bool)
+    farthest, changes = None, [torch.zeros(0)]
     while True:
         scores, drops, before = ledger.scores(), ledger.drops(), ledger.least.clone()
-        limit = max(limit, widen * (lessons.farthest_broken or 0.0))
-        samples, slots = _next_pairs(scores, tried, limit, search.affordable(move))
+        due = (scores[..., None] <= limits) & _eligible(search, scores)[..., None] & ~tried
+        if len(parts) == 1 and not tried.any():  # the nearest rival often settles a sample alone
+            due &= (_ranks(scores) == 0)[..., None]
+        order = scores[..., None].expand_as(due)[due].argsort(stable=True)
+        samples, slots, variants = due.nonzero()[order[: search.affordable(move)]].T
         if not len(samples):
-            return
-        tried[samples, slots] = True
-        outcome = search.attack(move, samples, ledger.rivals[samples, slots])
+            break
+        tried[samples, slots, variants] = True
+        outcome = search.attack(move, samples, ledger.rivals[samples, slots], variants)
         after = outcome["rival_margins"].gather(1, slots[:, None])[:, 0]
-        lessons.changes.append((after - before[samples, slots]).abs() / drops[samples])
+        changes.append((after - before[samples, slots]).abs() / drops[samples])
         if (broken := outcome["broken"]).any():
-            nearest_success = torch.full_like(drops, -torch.inf).scatter_reduce(
+            nearest_success = torch.zeros_like(drops).scatter_reduce(
                 0, samples[broken], scores[samples, slots][broken], "amin", include_self=False
             )
-            farthest = float(nearest_success.max())
-            lessons.farthest_broken = max(farthest, lessons.farthest_broken or 0.0)
+            farthest = max(farthest or 0.0, float(nearest_success.max()))
+            limits = limits.maximum(WIDEN * farthest * torch.tensor(parts))
+    ordered = torch.cat(changes).nan_to_num(0, 0).sort().values
+    return Lessons(farthest, float(ordered[len(ordered) * 9 // 10]) if len(ordered) else 0.0)
 
 
-def _next_pairs(scores: Tensor, tried: Tensor, limit: float, most: int) -> tuple[Tensor, Tensor]:
-    """Untried pairs within `limit`, nearest first.
+def _limit(search: Search, reach: Reach, part: float) -> float:
+    ledger = search.ledger
+    floor = ledger.nearest(max(reach.count, math.ceil(part * reach.share * int(ledger.open.sum()))))
+    return max(part * reach.limit, float(ledger.scores()[floor[-1]].min()) if len(floor) else 0.0)
 
-    A sample's first round has its nearest rival alone, which usually settles it if anything does.
-    """
-    ranks = scores.argsort(dim=1, stable=True).argsort(1)
-    allowed = torch.where(tried.any(1, keepdim=True), RIVALS, 1)
-    wanted = (scores <= limit) & scores.isfinite() & ~tried & (ranks < allowed)
-    samples, slots = wanted.nonzero().T
-    order = scores[samples, slots].argsort(stable=True)[:most]
-    return samples[order], slots[order]
+
+def _eligible(search: Search, scores: Tensor) -> Tensor:
+    ledger = search.ledger
+    eligible = _ranks(scores) < RIVALS
+    eligible[ledger.nearest(math.ceil(NEAR_SHARE * int(ledger.open.sum())))] = True
+    return eligible & ledger.open[:, None]
+
+
+def _ranks(scores: Tensor) -> Tensor:
+    return scores.argsort(dim=1, stable=True).argsort(1)

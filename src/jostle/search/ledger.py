@@ -23,6 +23,7 @@ class Proofs:
     thin: Tensor
     """Adversarial, but not firm."""
     stage: list[str | None]
+    """The stage that found the first example."""
 
     @classmethod
     def none(cls, count: int) -> Self:
@@ -42,14 +43,14 @@ class Proofs:
     def within(self, eps: float) -> Tensor:
         return self.distance <= eps * (1 + 1e-9)  # 8-bit levels are not exact in float64
 
-    def accept(self, samples: Tensor, outcome: Table, rows: Tensor, stage: str | None) -> None:
+    def accept(self, samples: Tensor, outcome: Table, rows: Tensor, stage: str) -> None:
         """Take the examples in `rows`, one for each of `samples`."""
         self.segment[samples], self.row[samples] = outcome["segment"][rows], outcome["row"][rows]
         self.margin[samples] = outcome["checked_margin"][rows]
         self.distance[samples] = outcome["distance"][rows]
         self.prediction[samples] = outcome["prediction"][rows]
-        for sample in samples.tolist() if stage else ():
-            self.stage[sample] = stage
+        for sample in samples.tolist():
+            self.stage[sample] = self.stage[sample] or stage
 
 
 @dataclass(frozen=True)

@@ -57,11 +57,17 @@ class Search:
         budget = max(LEAST_BUDGET, BUDGET_PER_SAMPLE * int(self.course.correct.sum()))
         return max(0, budget - self.charged) // move.cost
 
-    def attack(self, move: Move, samples: Tensor, targets: Tensor | None = None) -> Table:
+    def attack(
+        self,
+        move: Move,
+        samples: Tensor,
+        targets: Tensor | None = None,
+        variants: Tensor | None = None,
+    ) -> Table:
         """Run one job for each of `samples`, which may repeat, and record what they find."""
-        outcome = self._attack(move, self.bench, self._jobs(samples, targets))
+        outcome = self._attack(move, self.bench, self._jobs(samples, targets, variants))
         self.ledger.note(outcome["sample"], outcome)
-        self._close(outcome, move.name + self.suffix)
+        self._close(outcome, move.name)
         return self._finish(move.name, outcome)
 
     def try_out(self, move: Move, bench: Bench, samples: Tensor, enough: float) -> Table:
@@ -77,7 +83,7 @@ class Search:
         outcome = self._run("shrinking", self.bench, jobs, cost, work)
         closer = outcome["distance"] < self.course.proofs.distance[outcome["sample"]]
         rows = (outcome["broken"] & closer).nonzero()[:, 0]
-        self.course.proofs.accept(outcome["sample"][rows], outcome, rows, stage=None)
+        self.course.proofs.accept(outcome["sample"][rows], outcome, rows, "shrinking")
         self.course.proofs.thin[outcome["sample"][rows]] = False
         self._finish("shrinking", outcome)
 
@@ -98,12 +104,22 @@ class Search:
         cost = move.cost * reads + bench.verifier.votes
         return self._run(move.name, bench, jobs, cost, partial(bench.attack, move.method, jobs))
 
-    def _jobs(self, samples: Tensor, targets: Tensor | None = None) -> Jobs:
+    def _jobs(
+        self, samples: Tensor, targets: Tensor | None = None, variants: Tensor | None = None
+    ) -> Jobs:
         self.course.rounds += 1
-        streams = Streams.of(self.course.seed, samples, f"round {self.course.rounds}")
+        variants = torch.zeros_like(samples) if variants is None else variants
+        streams = Streams.of(self.course.seed, samples, f"round {self.course.rounds}").fork(
+            variants
+        )
         streams = streams if targets is None else streams.fork(targets.long())
         return Jobs(
-            samples, targets, self.ledger.rivals[samples], self.ledger.firm[samples], streams
+            samples,
+            targets,
+            self.ledger.rivals[samples],
+            self.ledger.firm[samples],
+            streams,
+            variants,
         )
 
     def _run(self, stage: str, bench: Bench, jobs: Jobs, cost: int, work: Any) -> Table:
@@ -126,9 +142,7 @@ class Search:
         samples = outcome["sample"][rows]
         better = ledger.open[samples] | (outcome["checked_margin"][rows] < proofs.margin[samples])
         rows, samples = rows[better], samples[better]
-        first = ledger.open[samples]
-        proofs.accept(samples[first], outcome, rows[first], stage)
-        proofs.accept(samples[~first], outcome, rows[~first], stage=None)
+        proofs.accept(samples, outcome, rows, stage)
         ledger.open[samples] = False
         proofs.thin[samples] = outcome["margin"][rows] >= ledger.firm[samples]
 
