@@ -7,7 +7,7 @@ from torch import nn
 
 
 def linear_case(classes=5, shape=(20,), count=80, seed=0):
-    """A model, and inputs labelled by it. A tenth are mislabelled, and many values touch the box."""
+    """A model, and inputs labelled by it. A tenth are mislabelled; many values touch the box."""
     generator = torch.Generator().manual_seed(seed)
     features = int(np.prod(shape))
     model = nn.Sequential(nn.Flatten(), nn.Linear(features, classes)).eval()

@@ -63,7 +63,7 @@ def _check(flags: SimpleNamespace) -> None:
 
 def _sources(flags: SimpleNamespace) -> dict[str, Any]:
     def absolute(path: Path | None) -> str | None:
-        return None if path is None else str(path.expanduser().absolute())
+        return None if path is None else str(path.expanduser().resolve())
 
     file, _, function = flags.model.rpartition(":")
     options = {name: getattr(flags, name) for name in _DATA_OPTIONS}

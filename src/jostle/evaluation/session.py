@@ -13,7 +13,7 @@ from jostle.diagnostics import inspection
 from jostle.diagnostics.inspection import Traits, inspect_model
 from jostle.diagnostics.outputs import VOTES, choose_view, judge_clean_pass
 from jostle.errors import InputError
-from jostle.evaluation.identity import checked_inputs, data_identity, model_identity
+from jostle.evaluation.fingerprints import checked_inputs, data_identity, model_identity
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.request import Request, with_normalization
 from jostle.evaluation.storage import begin_or_resume, open_store

@@ -5,11 +5,11 @@ from typing import Any
 
 from jostle.data.samples import Samples, Tensors
 from jostle.errors import InputError
-from jostle.evaluation.identity import same_model
 from jostle.evaluation.plan import SEARCH_VERSION
 from jostle.evaluation.request import Request
 from jostle.execution.ranks import Ranks
 from jostle.results.folder import RunFolder
+from jostle.results.identity import changes
 from jostle.results.store import DiskStore, MemoryStore, Store, Table, TemporaryStore
 from jostle.threat import Threat
 
@@ -65,21 +65,6 @@ def begin_or_resume(request: Request, identity: dict[str, Any], random: bool) ->
             f"{folder.path} holds a different run: {'; '.join(changed)}. Undo that to go on with "
             "it, or choose another folder."
         )
-
-
-def changes(old: dict[str, Any], new: dict[str, Any], random: bool) -> list[str]:
-    """What differs between a manifest and the model and data at hand."""
-    found = [
-        f"the data has other {'inputs' if part == 'shape' else part}"
-        for part in ("shape", "inputs", "labels")
-        if old["data"][part] != new["data"][part]
-    ]
-    same_inputs = old["data"]["inputs"] == new["data"]["inputs"]
-    for role in ("model", "surrogate"):
-        both = old.get(role) and new.get(role)
-        if both and not same_model(old[role], new[role], random or not same_inputs):
-            found.append(f"the {role} has other weights or gives other outputs")
-    return list(dict.fromkeys(found))
 
 
 def _tensors(threat: Threat) -> Table:

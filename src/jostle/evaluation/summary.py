@@ -73,6 +73,8 @@ def _settings(search: Search, request: Request) -> dict[str, Any]:
     bench = search.bench
     return request.deciding_settings() | {
         "batch_size": search.course.dispatcher.batch_size,
+        "time_limit": request.time_limit and float(request.time_limit),
+        "max_passes": request.max_passes and int(request.max_passes),
         "device": str(bench.classifier.device),
         "input_shape": list(bench.data.shape[1:]),
         "classes": bench.classifier.classes,

@@ -9,12 +9,12 @@ import torch
 
 from jostle.data.loading import as_samples
 from jostle.errors import InputError
-from jostle.evaluation.identity import data_identity, model_identity
+from jostle.evaluation.fingerprints import data_identity, model_identity
 from jostle.evaluation.request import Request, with_normalization
-from jostle.evaluation.storage import changes
 from jostle.execution.progress import Progress
 from jostle.models.classifier import Model, borrow
 from jostle.results.folder import RunFolder
+from jostle.results.identity import changes
 from jostle.search.verifier import Verifier
 from jostle.threat import Norm, Threat
 

@@ -11,6 +11,7 @@ import torch
 from jostle.errors import InputError
 from jostle.report import wording
 from jostle.results.folder import RunFolder
+from jostle.results.identity import same_model
 from jostle.results.result import CAVEAT, FORMAT_VERSION, Result
 from jostle.results.statistics import mcnemar_p_value, wilson_interval
 
@@ -105,7 +106,10 @@ def compare(runs: Sequence[Path]) -> Comparison:
         runs=loaded,
         pairs=tuple(_pair(stands, *both) for both in combinations(range(len(loaded)), 2)),
         standing=int(stands.all(0).sum()),
-        same_model=all(_same_model(first, other, random) for other in others),
+        same_model=all(
+            same_model(first.manifest()["model"], other.manifest()["model"], random)
+            for other in others
+        ),
         same_threat=all(_same_threat(first, other) for other in others),
     )
 
@@ -135,15 +139,6 @@ def _require_same_data(first: RunFolder, second: RunFolder) -> None:
         f"{first.path} and {second.path} were run on different data ({difference}), so their "
         "samples cannot be paired. Evaluate both with the same data, limit and resizing."
     )
-
-
-def _same_model(first: RunFolder, second: RunFolder, random: bool) -> bool:
-    one, other = first.manifest()["model"], second.manifest()["model"]
-    if one["weights"] != other["weights"] or len(one["outputs"]) != len(other["outputs"]):
-        return False
-    ours, theirs = torch.tensor(one["outputs"]), torch.tensor(other["outputs"])
-    allowed = one["tolerance"] * (ours.abs() + ours.abs().median())
-    return random or bool(((ours - theirs).abs() <= allowed).all())
 
 
 def _same_threat(first: RunFolder, second: RunFolder) -> bool:

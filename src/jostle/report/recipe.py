@@ -6,7 +6,7 @@ from typing import Any
 
 from jostle.report import wording
 
-_OFF_BY_DEFAULT = ("eight_bit", "mean", "std", "audit")
+_OFF_BY_DEFAULT = ("eight_bit", "mean", "std", "audit", "time_limit", "max_passes")
 _GIVEN_BY_THE_CALLER = ("mask", "surrogate")
 
 

@@ -51,11 +51,3 @@ def model_identity(classifier: Classifier, x: Tensor) -> dict[str, Any]:
         "outputs": widen(logits)[:, :_WITNESSED_CLASSES].nan_to_num(0).flatten().tolist(),
         "tolerance": max(5e-3, 8 * torch.finfo(logits.dtype).eps),  # devices round differently
     }
-
-
-def same_model(old: dict[str, Any], new: dict[str, Any], random: bool) -> bool:
-    if old["weights"] != new["weights"] or len(old["outputs"]) != len(new["outputs"]):
-        return False
-    before, after = torch.tensor(old["outputs"]), torch.tensor(new["outputs"])
-    allowed = old["tolerance"] * (before.abs() + before.abs().median())
-    return random or bool(((before - after).abs() <= allowed).all())

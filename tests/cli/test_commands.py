@@ -1,0 +1,128 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import jostle
+from jostle import demo
+from jostle.cli import app
+from tests.reference import SHARED, needs_shared
+
+
+def run(*words):
+    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def expected(digits):
+    model, x, y = digits
+    return jostle.evaluate(model, (x, y), eps=32 / 255)
+
+
+def test_json_is_alone_on_standard_output(arguments, expected):
+    done = run(*arguments, "--json")
+    summary = json.loads(done.stdout)
+    assert summary["robust_accuracy"] == expected.robust_accuracy
+    assert summary["clean_accuracy"] == expected.clean_accuracy
+    assert "sweep" in done.stderr
+    assert "chatter" in done.stderr
+
+
+def test_a_run_is_summarised_verified_and_compared(arguments, expected, tmp_path):
+    done = run(*arguments, "--out", tmp_path / "a", "--csv", tmp_path / "rows.csv", "--quiet")
+    assert f"{expected.robust_accuracy:.2%}" in done.stdout
+    assert "upper bound" in done.stdout
+    assert "sweep" not in done.stderr
+    with (tmp_path / "rows.csv").open(newline="") as file:
+        assert tuple(row["verdict"] for row in csv.DictReader(file)) == expected.verdicts
+    verified = run("verify", tmp_path / "a", "--json")
+    assert json.loads(verified.stdout) == {
+        "checked": expected.verdicts.count("broken"),
+        "failed": [],
+    }
+    run(*arguments, "--out", tmp_path / "b", "--effort", "quick")
+    compared = run("compare", tmp_path / "a", tmp_path / "b")
+    assert compared.exit_code == 0
+    assert f"{expected.robust_accuracy:.2%}" in compared.stdout
+
+
+def test_a_mask_radii_and_a_limit(arguments, tmp_path):
+    np.save(tmp_path / "mask.npy", np.eye(8, dtype=bool)[None])
+    flags = ["--mask", tmp_path / "mask.npy", "--radii", "8/255,16/255", "--limit", 50]
+    run(*arguments, *flags, "--eight-bit", "--out", tmp_path / "run")
+    result = jostle.load_result(tmp_path / "run")
+    assert result.count == 50
+    assert [round(255 * point.eps) for point in result.curve] == [8, 16, 32]
+    assert result.robust_accuracy > result.clean_accuracy - 0.2
+    assert run("verify", tmp_path / "run").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "reason"),
+    [
+        (["--fail-under", "10%"], 0, ""),
+        (["--fail-under", "0.9"], 1, "< 0.9"),
+        (["--fail-under", "0.1", "--max-passes", "500"], 1, "partial"),
+    ],
+)
+def test_fail_under(arguments, flags, code, reason):
+    done = run(*arguments, "--effort", "quick", *flags)
+    assert done.exit_code == code
+    assert reason in done.stderr
+
+
+def test_fail_under_fails_an_unreliable_run(project, tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "import torch\ndef load(): return lambda x: torch.randn(len(x), 10)"
+    )
+    flags = ["--data", project / "digits.npz", "--eps", "0", "--fail-under", "0"]
+    done = run("evaluate", "--model", f"{tmp_path}/noisy.py:load", *flags)
+    assert done.exit_code == 1
+    assert "unreliable" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--eps", "8"], "did you mean 8/255"),
+        (["--eps", "8/0"], "such as 0.5 or 8/255"),
+        (["--bounds", "1"], "two numbers"),
+        (["--time", "soon"], "90s, 10m or 2h"),
+        (["--fail-under", "45"], "45%"),
+        (["--data", "nowhere.npz"], "nowhere.npz"),
+        (["--mask", "nowhere.npy"], "numpy.save"),
+        (["--html", "nowhere/page.html"], "folder that exists"),
+        (["--model", "timm:resnet18", "--mean", "0.5"], "normalises its own"),
+    ],
+)
+def test_bad_flags_exit_with_2_and_a_message(arguments, flags, message):
+    done = run(*arguments, *flags)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_help_does_not_import_pytorch():
+    command = [sys.executable, "-X", "importtime", "-m", "jostle", "evaluate", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--eps" in done.stdout
+    assert not [line for line in done.stderr.splitlines() if line.endswith(" torch")]
+
+
+def test_the_demo_sets_pgd_beside_jostle(monkeypatch):
+    monkeypatch.setattr(demo, "_EPOCHS", 6)
+    lines = run("demo").stdout.splitlines()
+    clean, short, long, ours = (float(line.split("%")[0].split()[-1]) for line in lines[4:8])
+    assert ours <= min(short, long) < clean
+
+
+@needs_shared
+def test_a_hub_model_by_name_on_class_folders():
+    flags = ["--data", SHARED / "data" / "imagenet_sample", "--limit", 6, "--effort", "quick"]
+    done = run("evaluate", "--model", "timm:resnet18.a1_in1k", "--eps", "4/255", *flags, "--json")
+    summary = json.loads(done.stdout)
+    assert summary["clean_accuracy"] >= 0.5
+    assert summary["robust_accuracy"] == 0

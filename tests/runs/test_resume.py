@@ -1,0 +1,198 @@
+import copy
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import jostle
+from jostle.execution import dispatcher
+from jostle.results.folder import RunFolder
+from tests.checks import Counting, assert_backed
+from tests.linear import linear_case
+
+OPTIONS = {"eps": 0.12, "radii": [0.06], "batch_size": 32}
+
+
+@pytest.fixture(scope="module")
+def job(digits):
+    model, x, y = digits
+    return model, (x[:100], y[:100])
+
+
+@pytest.fixture(scope="module")
+def finished(job, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    return folder, jostle.evaluate(*job, out=folder, **OPTIONS)
+
+
+def assert_same(result, expected):
+    assert result.complete
+    assert result.verdicts == expected.verdicts
+    assert result.curve == expected.curve
+    assert result.broken_by == expected.broken_by
+    torch.testing.assert_close(result.adversarial, expected.adversarial, atol=1e-3, rtol=0)
+
+
+def segments(folder):
+    return {path.name: path.read_bytes() for path in (folder / "segments").iterdir()}
+
+
+def test_a_folder_changes_nothing_and_holds_everything(job, finished):
+    folder, result = finished
+    assert_same(result, jostle.evaluate(*job, **OPTIONS))
+    stored = jostle.load_result(folder)
+    assert stored.to_dict() == result.to_dict() == json.loads((folder / "result.json").read_text())
+    assert (stored.verdicts, stored.broken_by) == (result.verdicts, result.broken_by)
+    assert stored.margins.equal(result.margins)
+    assert all(examples.equal(result.adversarial[rows]) for rows, examples in stored.examples())
+    assert sum(len(rows) for rows, _ in stored.examples()) == result.verdicts.count("broken")
+    assert (folder / "report.html").stat().st_size > 0
+    assert len((folder / "samples.csv").read_text().splitlines()) == 101
+
+
+def test_a_finished_run_is_not_searched_again(job, finished):
+    counting = Counting(job[0])
+    folder, result = finished
+    assert_same(jostle.evaluate(counting, job[1], out=folder, **OPTIONS), result)
+    assert sum(counting.forwards) < 100
+
+
+@pytest.mark.parametrize("calls", [9, 22, 90])
+def test_ctrl_c_loses_no_stored_work(job, finished, tmp_path, calls, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_SAVE_EVERY", 0)
+    model, data = job
+    left = iter(range(calls))
+
+    def interrupted(x):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return model(x)
+
+    with pytest.raises(KeyboardInterrupt):
+        jostle.evaluate(interrupted, data, out=tmp_path, **OPTIONS)
+    with pytest.raises(jostle.InputError, match="interrupted"):
+        jostle.load_result(tmp_path)
+    earlier = segments(tmp_path)
+    assert earlier
+    assert_same(jostle.evaluate(*job, out=tmp_path, **OPTIONS | {"batch_size": 50}), finished[1])
+    assert earlier.items() <= segments(tmp_path).items()
+
+
+@pytest.mark.parametrize("writes", [0, 1, 5])
+def test_a_full_disk_leaves_a_run_that_goes_on(job, finished, tmp_path, writes, monkeypatch):
+    left = iter(range(writes))
+
+    def fsync(_):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(OSError, match="No space"):
+            jostle.evaluate(*job, out=tmp_path, **OPTIONS)
+    assert_same(jostle.evaluate(*job, out=tmp_path, **OPTIONS), finished[1])
+
+
+@pytest.mark.parametrize("limit", [{"max_passes": 600}, {"max_passes": 1500}, {"time_limit": 1e-6}])
+def test_a_limit_gives_a_partial_result_that_can_be_finished(job, finished, tmp_path, limit):
+    partial = jostle.evaluate(*job, out=tmp_path, **OPTIONS, **limit)
+    assert not partial.complete
+    assert "survived" not in partial.verdicts
+    assert partial.verdicts.count("unfinished") >= finished[1].verdicts.count("survived")
+    assert partial.forward_passes + partial.backward_passes <= limit.get("max_passes", 200)
+    assert "partial" in {warning.code for warning in partial.warnings}
+    assert_backed(partial, job[0], *job[1], OPTIONS["eps"])
+    assert not jostle.verify(tmp_path, *job).failed
+    assert_same(jostle.evaluate(*job, out=tmp_path, **OPTIONS), finished[1])
+
+
+def nudged(model):
+    model = copy.deepcopy(model)
+    model[-1].bias.data[0] += 1e-6
+    return model
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, x, y: {"eps": 0.1}, "eps was 0.12 and is now 0.1"),
+        (lambda m, x, y: {"seed": 1}, "seed was 0"),
+        (lambda m, x, y: {"norm": "L2"}, "norm was Linf"),
+        (lambda m, x, y: {"effort": "quick"}, "effort was default"),
+        (lambda m, x, y: {"mask": torch.eye(8)[None]}, "mask was False"),
+        (lambda m, x, y: {"model": nudged(m)}, "the model has other"),
+        (lambda m, x, y: {"model": lambda x: m(1 - x)}, "the model has other"),
+        (lambda m, x, y: {"data": (x, y.roll(1))}, "the data has other labels"),
+        (lambda m, x, y: {"data": (torch.cat([x[:-1], x[:1]]), y)}, "the data has other inputs"),
+    ],
+)
+def test_a_changed_run_is_refused_by_name(job, finished, change, message):
+    model, data = job
+    before = segments(finished[0])
+    arguments = {"model": model, "data": data, "out": finished[0]} | OPTIONS | change(model, *data)
+    with pytest.raises(jostle.InputError, match=message):
+        jostle.evaluate(**arguments)
+    assert segments(finished[0]) == before
+
+
+def test_other_peoples_folders_are_left_alone(job, finished, tmp_path):
+    (tmp_path / "thesis.tex").write_text("precious")
+    for out in (tmp_path, tmp_path / "thesis.tex"):
+        with pytest.raises(jostle.InputError, match="not a jostle run"):
+            jostle.evaluate(*job, out=out, **OPTIONS)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+    with (
+        RunFolder(finished[0]).claimed(),
+        pytest.raises(jostle.InputError, match="Another process"),
+    ):
+        jostle.evaluate(*job, out=finished[0], **OPTIONS)
+
+
+def test_a_damaged_segment_is_named_and_can_be_redone(job, finished, tmp_path):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    damaged = sorted((folder / "segments").iterdir())[1]
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    with pytest.raises(jostle.InputError, match=f"{damaged.name} is damaged"):
+        jostle.evaluate(*job, out=folder, **OPTIONS)
+    damaged.unlink()
+    assert_same(jostle.evaluate(*job, out=folder, **OPTIONS), finished[1])
+
+
+@pytest.mark.parametrize("forge", [lambda x, adv: x, lambda x, adv: 1 - x], ids=["clean", "far"])
+def test_verify_finds_a_forged_example(job, finished, tmp_path, forge):
+    folder, result = shutil.copytree(finished[0], tmp_path / "run"), finished[1]
+    outcome = jostle.verify(folder, *job)
+    assert (outcome.checked, outcome.failed) == (result.verdicts.count("broken"), ())
+    sample, examples = result.verdicts.index("broken"), result._examples
+    path = folder / "segments" / f"{examples.segments[examples.segment[sample]]}.safetensors"
+    table = {name: column.clone() for name, column in load_file(path).items()}
+    table["examples"][examples.row[sample]] = forge(job[1][0][sample], result.adversarial[sample])
+    save_file(table, path)
+    assert jostle.verify(folder, *job).failed == (sample,)
+    with pytest.raises(jostle.InputError, match="the model has other"):
+        jostle.verify(folder, nudged(job[0]), job[1])
+
+
+def test_a_run_of_format_1_opens_whole():
+    """The folder was written by the first release. Never regenerate it."""
+    folder = Path(__file__).parent / "format_1"
+    tensors = load_file(folder.with_suffix(".safetensors"))
+    model = linear_case(classes=3, shape=(4,))[0]
+    model[1].load_state_dict({"weight": tensors["weight"], "bias": tensors["bias"]})
+    result = jostle.load_result(folder)
+    assert result.to_dict() == json.loads((folder / "result.json").read_text())
+    outcome = jostle.verify(folder, model, (tensors["x"], tensors["y"]))
+    assert outcome.checked == result.verdicts.count("broken") > 0
+    assert not outcome.failed
+
+
+def test_a_newer_format_is_refused(finished, tmp_path):
+    manifest = json.loads((finished[0] / "manifest.json").read_text())
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    with pytest.raises(jostle.InputError, match="Upgrade jostle"):
+        jostle.load_result(tmp_path)
