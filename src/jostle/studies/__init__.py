@@ -1,0 +1,1 @@
+"""The papers' experiments, on any model. `jostle study` is their only public interface."""
