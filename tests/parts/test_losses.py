@@ -32,6 +32,10 @@ def test_values_by_hand(loss, target, value):
     assert read(loss, [4.0, 3.0, 1.0, 0.0], 0, target)[0] == pytest.approx(value, rel=1e-5)
 
 
+def test_targeted_dlr_on_three_classes_still_pulls_towards_the_last():
+    assert read(DLR(), [2.0, 1.0, 0.0], 0, target=2)[1].tolist() == [-1, 0, 1]
+
+
 def test_the_gradient_matches_exact_arithmetic_where_cross_entropy_underflows():
     logits = [900.0, 200.0, 150.0, 120.0, 180.0]
     assert not read(CrossEntropy(), logits, 0)[1].any()

@@ -19,6 +19,8 @@ from jostle.search.state import Search
 _TRIAL = moves.descent("trial of other gradients", 5, softness=0.15)
 _TRIAL_SAMPLES = 16
 _CLEAR_GAIN = 1.2
+_SHARP_GAIN = 1.05
+_SHARP = 0.15  # times the usual softness
 
 
 class GradientCare:
@@ -42,6 +44,8 @@ class GradientCare:
             self._useless = _useless_gradients(ladder.sweep(search))
             if self._useless and self.repair(torch.cat(list(self._useless.values()))):
                 self.sweep()
+            else:
+                self._sharpen_if_better()
 
     def repair(self, suspects: Tensor | None = None) -> bool:
         """Switch to another backward pass if one is clearly better. Tries once per run."""
@@ -50,7 +54,7 @@ class GradientCare:
         if self._tried_others or not len(samples):
             return False
         self._tried_others = True
-        samples = samples[:: math.ceil(len(samples) / _TRIAL_SAMPLES)]
+        samples = _spread(samples)
         own = search.bench.view
         others = [replace(own, backward="rounding")] if self._traits.rounds else []
         others += working_skips(search.bench.classifier, own, search.bench.fetch(samples[:1])[0])
@@ -86,6 +90,20 @@ class GradientCare:
             for kind, hit in self._useless.items()
         ]
 
+    def _sharpen_if_better(self) -> None:
+        """Soft ReLUs help where many units can switch, and hurt deep nets at tiny radii."""
+        search, ledger = self._search, self._search.ledger
+        samples, soft = _spread(ledger.survivors()), search.bench
+        if not len(samples) or soft.view.softening < 1:
+            return
+        soft_gain = self._gain({"sample": samples, "margin": ledger.margin[samples]})
+        search.bench = replace(soft, view=replace(soft.view, softening=_SHARP))
+        ratio = self._gain(search.attack(ladder.SWEEP, samples)) / soft_gain
+        if ratio <= _SHARP_GAIN:
+            search.bench = soft
+        elif ratio > _CLEAR_GAIN and ledger.open.any():
+            ladder.sweep(search)
+
     def _trial(self, view: View, samples: Tensor) -> Table:
         search = self._search
         return search.try_out(_TRIAL, replace(search.bench, view=view), samples, -torch.inf)
@@ -93,7 +111,11 @@ class GradientCare:
     def _gain(self, outcome: Table) -> float:
         clean = self._search.ledger.clean[outcome["sample"], 0]
         drop = float((clean - outcome["margin"]).nan_to_num(0, 0, 0).sum())
-        return max(drop, 1e-3 * float(clean.abs().sum()))  # below that, it is rounding noise
+        return max(drop, 1e-3 * float(clean.abs().sum()), 1e-30)  # less is rounding noise
+
+
+def _spread(samples: Tensor) -> Tensor:
+    return samples[:: max(1, math.ceil(len(samples) / _TRIAL_SAMPLES))]
 
 
 def _useless_gradients(outcome: Table) -> dict[str, Tensor]:

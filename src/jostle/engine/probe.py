@@ -65,7 +65,8 @@ class Probe:
         else:
             margin = lead(logits, task.labels)
         better = margin < findings.margin
-        findings.point = points.where(better[:, None], findings.point)
+        # At weights 0 and 1 lerp is exact, and on a CPU it is several times as fast as where.
+        findings.point = findings.point.lerp(points, better[:, None].to(points.dtype))
         findings.margin = margin.where(better, findings.margin)
         if task.rivals is not None:
             margins = logits.gather(1, task.labels[:, None]) - logits.gather(1, task.rivals)

@@ -35,6 +35,7 @@ class Reader:
     passes: Passes
     trace: Trace | None = None
     draws: int = 1
+    softening: float = 1.0
 
     def logits(self, x: Tensor) -> Tensor:
         with torch.no_grad():
@@ -53,7 +54,8 @@ class Reader:
         self, x: Tensor, objectives: Sequence[Objective], softness: Tensor | None = None
     ) -> Iterator[Reading]:
         """One forward pass, then one backward pass for each objective."""
-        with torch.enable_grad(), nullcontext() if softness is None else SoftRelu(softness):
+        relus = nullcontext() if softness is None else SoftRelu(softness * self.softening)
+        with torch.enable_grad(), relus:
             logits, output, source = (self.trace or self._trace_plainly)(x.detach())
         # The loss sees the model's own logits, also where another output is differentiated.
         scores = logits.detach().requires_grad_()

@@ -27,6 +27,8 @@ class View:
     backward: Literal["own", "rounding", "skip", "given", "none"] = "own"
     entry: int = 0
     draws: int = 1
+    softening: float = 1.0
+    """A factor on the softness that attacks ask for."""
 
 
 def reader_for(classifier: Classifier, view: View, surrogate: Classifier | None = None) -> Reader:
@@ -55,7 +57,7 @@ def reader_for(classifier: Classifier, view: View, surrogate: Classifier | None 
         return logits, logits, x
 
     traces: dict[str, Trace] = {"rounding": rounding, "skip": skip, "given": given, "none": none}
-    return Reader(forward, classifier.passes, traces.get(view.backward), view.draws)
+    return Reader(forward, classifier.passes, traces.get(view.backward), view.draws, view.softening)
 
 
 def _forward(classifier: Classifier, view: View) -> Callable[[Tensor], Tensor]:

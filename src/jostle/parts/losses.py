@@ -48,15 +48,16 @@ class RivalMargin:
 class DLR:
     """The difference of logits ratio (Croce and Hein, 2020).
 
-    (max_{j≠y} z_j − z_y)/(z₁ − z₃), or (z_t − z_y)/(z₁ − (z₃ + z₄)/2). With three classes z₃
-    stands in for z₄. With two, the ratio would be constant, so the loss is the plain margin.
+    (max_{j≠y} z_j − z_y)/(z₁ − z₃), or (z_t − z_y)/(z₁ − (z₃ + z₄)/2). With too few classes
+    for the denominator, the loss is the numerator alone.
     """
 
     def __call__(self, logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Tensor:
         margin = RivalMargin()(logits, labels, targets)
-        if logits.shape[1] == 2:
+        needed = 3 if targets is None else 4
+        if logits.shape[1] < needed:
             return margin
-        top = widen(logits).topk(min(3 if targets is None else 4, logits.shape[1])).values
+        top = widen(logits).topk(needed).values
         return margin / (top[:, 0] - top[:, 2:].mean(1) + _DLR_GUARD)
 
 
