@@ -3,9 +3,9 @@ import torch
 from torch import nn
 
 import jostle
+from benchmarks.masking import CURABLE, HARD, after, before
 from jostle.search import state
 from tests.checks import assert_backed, codes
-from tests.wrappers import CURABLE, HARD, after, before
 
 EPS = 32 / 255
 

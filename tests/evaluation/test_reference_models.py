@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import jostle
+from benchmarks.masking import CURABLE
 from tests.checks import assert_backed
 from tests.reference import autoattack_survivors, case, needs_shared
-from tests.wrappers import CURABLE
 
 pytestmark = needs_shared
 

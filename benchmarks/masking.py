@@ -1,7 +1,19 @@
-"""Ways to hide a model's gradients that leave it no more robust."""
+"""Hide a model's gradients in ways that leave it no more robust, and evaluate each wrapper.
+
+python benchmarks/masking.py --model nets.py:load --data test.npz --eps 8/255 --count 300
+"""
+
+import argparse
+import logging
+from fractions import Fraction
 
 import torch
 from torch import nn
+
+import jostle
+from jostle.data.loading import load_data
+from jostle.data.subset import limit
+from jostle.models.loading import load_model
 
 
 class Step(nn.Module):
@@ -66,3 +78,31 @@ HARD = {
     "squash by hand": after(lambda z: 2 / (1 + (-4 * z).exp()) - 1),
     "one-hot": after(lambda z: (z == z.amax(1, keepdim=True)).float()),
 }
+
+
+def main():
+    wrappers = {"bare": lambda model: model} | {name: c[0] for name, c in CURABLE.items()} | HARD
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--model", required=True, help="such as file.py:function")
+    parser.add_argument("--data", required=True, help="such as test.npz")
+    parser.add_argument("--eps", required=True, type=Fraction)
+    parser.add_argument("--norm", default="Linf", choices=["Linf", "L2", "L1"])
+    parser.add_argument("--count", default=300, type=int)
+    parser.add_argument("--only", default=list(wrappers), nargs="+", choices=wrappers)
+    args = parser.parse_args()
+    logging.disable()
+    model, data = load_model(args.model).model, limit(load_data(args.data), args.count)
+    print("| wrapper | clean | robust | passes | reliable | warnings |\n|---|---|---|---|---|---|")
+    for name in args.only:
+        result = jostle.evaluate(wrappers[name](model), data, eps=float(args.eps), norm=args.norm)
+        print(
+            f"| {name} | {result.clean_accuracy:.1%} | {result.robust_accuracy:.1%} "
+            f"| {result.forward_passes + result.backward_passes:,} "
+            f"| {'yes' if result.reliable else 'no'} "
+            f"| {', '.join(warning.code for warning in result.warnings)} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
