@@ -101,7 +101,9 @@ class Study:
 
     def _subject(self, source: Source, data: Samples) -> Subject:
         model = with_normalization(source.model, self.options.mean, self.options.std)
-        return self.subject_of(str(self.options.model), model, data, source.device)
+        subject = self.subject_of(str(self.options.model), model, data, source.device)
+        subject.require_correct_samples()
+        return subject
 
 
 def _require_distinct(data: Path | None, tuning: Path | None) -> None:

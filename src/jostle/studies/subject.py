@@ -14,6 +14,7 @@ from torch import Tensor
 from jostle.attacks import Attack
 from jostle.attacks.base import CallableAttack
 from jostle.data.samples import Samples
+from jostle.errors import InputError
 from jostle.evaluation.fingerprints import data_identity, model_identity
 from jostle.evaluation.request import Request
 from jostle.execution.progress import Progress
@@ -85,6 +86,13 @@ class Subject:
             f"accuracy of {wording.percent(float(self.correct.double().mean()))}.{threat}"
         )
 
+    def require_correct_samples(self) -> None:
+        if not self.correct.any():
+            raise InputError(
+                f"The model gets none of the {wording.counted(len(self.data), 'sample')} right, so "
+                "there is nothing to attack. Check the checkpoint, the labels, --mean and --std."
+            )
+
     @contextmanager
     def borrowed(self) -> Iterator[Classifier]:
         example = self.data.inputs(torch.arange(min(2, len(self.data))))
@@ -123,10 +131,10 @@ class Subject:
             confirm = Verifier(classifier).confirm
             return torch.cat([confirm(self.threat, *b)[0] for b in zip(*batches, strict=True)])
 
-    def spread(self, flags: Tensor | None) -> Tensor:
-        """From one flag for each correct sample to one for each sample: false for the others."""
-        whole = torch.zeros_like(self.correct)
-        return whole if flags is None else whole.masked_scatter_(self.correct, flags)
+    def spread(self, flags: Tensor | None, among: Tensor | None = None) -> Tensor:
+        """From a flag for each sample that `measure` saw to one for all: false for the others."""
+        whole, seen = torch.zeros_like(self.correct), self.correct if among is None else among
+        return whole if flags is None else whole.masked_scatter_(seen, flags)
 
     def measure(
         self,

@@ -1,0 +1,70 @@
+"""Look inside a real attack: cut it short, or watch each of its steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from jostle.attacks.base import CallableAttack
+from jostle.engine import Probe, Task
+
+
+@dataclass(frozen=True)
+class _Relay(CallableAttack[Any]):
+    attack: CallableAttack[Any]
+
+    def _length(self) -> int:
+        return self.attack._length()
+
+    def _begin(self, task: Task) -> Any:
+        return self.attack._begin(task)
+
+    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Any:
+        return self.attack._step(task, state, step, probe)
+
+    def _unread(self, state: Any) -> Tensor | None:
+        return self.attack._unread(state)
+
+    def _keeps_last(self) -> bool:
+        return self.attack._keeps_last()
+
+
+@dataclass(frozen=True)
+class FirstSteps(_Relay):
+    """The opening of a longer run, which a short run with its own schedule is not."""
+
+    steps: int
+    """0 stays at the start."""
+
+    def _length(self) -> int:
+        return self.steps
+
+    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Any:
+        return super()._step(task, state, step, probe) if self.steps else state
+
+
+@dataclass(frozen=True)
+class Move:
+    """One step of one batch, in flat rows. `step` counts from 0."""
+
+    step: int
+    before: Tensor
+    after: Tensor
+    task: Task
+    probe: Probe
+
+
+@dataclass(frozen=True)
+class Watched(_Relay):
+    """No job ends early, so the rows of a batch keep in step and batches come in order."""
+
+    watch: Callable[[Move], None]
+
+    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Any:
+        following = super()._step(task, state, step, probe)
+        before, after = self._unread(state), self._unread(following)
+        assert before is not None
+        assert after is not None
+        self.watch(Move(int(step[0]), before, after, task, probe))
+        return following
