@@ -29,7 +29,7 @@ from jostle.studies.values import Value
 NEEDS = ("model", "data")
 TAKES = MODEL_FLAGS | {"eps": 8 / 255, "norm": "Linf", "steps": (10,)}
 
-_LEAST_DRAWN = 1e-17
+_LEAST_DRAWN = 1e-17  # stands in for 0 on the logarithmic axis
 
 _Errors = dict[tuple[Scenario, str], Tensor]
 
@@ -59,7 +59,8 @@ def run(study: Study) -> Outcome:
         "the gradient is lost to zero. The exact one is taken in 64 bits, in a form that cannot "
         "cancel, at the same rounded weights and inputs. For the loss alone, only the logits and "
         "their gradient are rounded.",
-        f"The successful scenarios are at the points that {study.steps} steps of T-MIFPE broke.",
+        f"The successful scenarios are at the points that {study.steps} steps of T-MIFPE broke. "
+        f"The figure shows an error of 0 at {_LEAST_DRAWN:g}.",
     ]
     columns = ["scenario", "samples", "precision", "loss", "median error", "90th percentile"]
     columns += ["median, loss alone", "wrong signs (%)", "lost (%)"]

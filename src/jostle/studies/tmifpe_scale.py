@@ -105,7 +105,7 @@ def _draw(t: Tensor, figure: Figure) -> None:
         bounds.plot(grid, [_envelope(t, classes) for t in grid], label=f"upper, K = {classes}")
     bounds.plot(grid, [_envelope(t, 2) for t in grid], color="black", label="lower")
     bounds.axhline(_TWO_CLASS_PEAK, color="grey", linestyle="--", linewidth=0.8)
-    bounds.axvspan(*_interval(1000), color="C0", alpha=0.08, label="t* for K = 1000")
+    bounds.axvspan(*_interval(1000), ymax=0.72, color="C0", alpha=0.08, label="t* for K = 1000")
     bounds.set(xlabel="t", ylabel="Δ·G(t)", xscale="log", yscale="log", ylim=(0.01, 100))
     bounds.legend(loc="upper left", ncols=2, fontsize=8)
     span = (min(0.9, float(t.min())), max(1.5, float(t.max())))
