@@ -14,7 +14,7 @@ from jostle.models.classifier import Classifier, Model, borrow
 from jostle.models.reader import Reader
 from jostle.parts.logits import nearest_rivals
 from jostle.streams import Streams
-from jostle.threat import Threat
+from jostle.threat import Region, Threat
 
 
 class CallableAttack(Method[State]):
@@ -46,9 +46,9 @@ class CallableAttack(Method[State]):
             inputs = samples.inputs(torch.arange(count))
             threat.check_inputs(inputs)
             classifier.check_classes("labels", samples.labels)
-            run = _Run(self, classifier, threat, inputs, samples.labels, seed, batch_size or count)
+            run = Run(self, classifier, threat, inputs, samples.labels, seed, batch_size or count)
             if targets is None:
-                return run.best_of(run.rivals(self._rival_count()), must_reach_target=False)
+                return run.untargeted()
             if self._rival_count():
                 raise InputError("This attack picks its own targets. Leave out targets or rivals.")
             wanted = read_classes("targets", targets, count)
@@ -66,7 +66,9 @@ class CallableAttack(Method[State]):
         return False
 
 
-class _Run:
+class Run:
+    """An attack on the checked inputs `x`, which are a data set's rows from `first` on."""
+
     def __init__(
         self,
         attack: CallableAttack[Any],
@@ -76,13 +78,18 @@ class _Run:
         labels: Tensor,
         seed: int,
         batch_size: int,
+        first: int = 0,
     ) -> None:
         self._attack, self._threat, self._seed, self._batch_size = attack, threat, seed, batch_size
         self._reader = Reader(classifier, classifier.passes)
         self._home, self._device = x.device, classifier.device
         self._x, self._labels = x.to(self._device), labels.to(self._device)
+        self._first = first
 
-    def rivals(self, count: int) -> Sequence[Tensor | None]:
+    def untargeted(self) -> Tensor:
+        return self.best_of(self._rivals(self._attack._rival_count()), must_reach_target=False)
+
+    def _rivals(self, count: int) -> Sequence[Tensor | None]:
         if not count:
             return [None]
         logits = torch.cat([self._reader.logits(x) for x in self._x.split(self._batch_size)])
@@ -112,9 +119,9 @@ class _Run:
         def load(jobs: Tensor) -> Task:
             chosen = rows[jobs]
             return Task(
-                self._threat.around(self._x[chosen], chosen),
+                self._region(chosen),
                 self._labels[chosen],
-                Streams.of(self._seed, chosen).fork(number),
+                Streams.of(self._seed, self._first + chosen).fork(number),
                 None if targets is None else targets[chosen],
                 must_reach_target,
                 enough=torch.zeros_like(chosen) if attack._stops_early() else None,
@@ -125,6 +132,16 @@ class _Run:
             better = findings.margin <= margins[rows[findings.job]]
             chosen = rows[findings.job[better]]
             points = (findings.last_point if keeps_last else findings.point)[better]
-            snapped = self._threat.around(self._x[chosen], chosen).snap(points)
+            snapped = self._region(chosen).snap(points)
             best[chosen] = snapped.to(best.dtype).view(-1, *best.shape[1:])
             margins[chosen] = findings.margin[better].double()
+
+    def _region(self, rows: Tensor) -> Region:
+        return self._threat.around(self._x[rows], self._first + rows)
+
+
+def require_attack(attack: object) -> None:
+    if not isinstance(attack, CallableAttack):
+        raise InputError(
+            f"attack must be a jostle attack, such as jostle.attacks.pgd(steps=10); got {attack!r}."
+        )

@@ -5,6 +5,9 @@ import typer
 from jostle.cli.evaluate import evaluate
 from jostle.cli.exits import explaining_errors
 from jostle.cli.runs import compare, verify
+from jostle.cli.study import study
+from jostle.cli.train import train
+from jostle.cli.transfer import transfer
 
 app = typer.Typer(
     help="Measure how robust a PyTorch classifier is against adversarial examples.",
@@ -16,6 +19,9 @@ app = typer.Typer(
 app.command()(evaluate)
 app.command()(verify)
 app.command()(compare)
+app.command()(train)
+app.command()(transfer)
+app.command()(study)
 
 
 @app.command()

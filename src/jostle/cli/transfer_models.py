@@ -1,0 +1,48 @@
+"""Load several models, and one data set that all of them take."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from jostle.cli.sources import _place, moved
+from jostle.data.loading import load_data
+from jostle.data.samples import Samples
+from jostle.data.subset import limit
+from jostle.errors import InputError
+from jostle.models.classifier import Model, borrow
+from jostle.transfer.loading import check_class_order, load_adapted
+
+
+def load_together(
+    specs: Sequence[str],
+    data: Path,
+    options: Mapping[str, Any],
+    bounds: tuple[float, float],
+    device: str | None,
+) -> tuple[dict[str, Model], Samples]:
+    """The data is prepared for the first model. A hub model scales it to its own size."""
+    loaded = {spec: load_adapted(spec) for spec in specs}
+    if bounds != (0, 1) and any(one.prepare for one in loaded.values()):
+        raise InputError("A hub model takes its inputs in [0, 1]. Leave out --bounds.")
+    check_class_order(loaded)
+    models = {spec: moved(one.model, _place(one.model, device, 0)) for spec, one in loaded.items()}
+    first, options = loaded[specs[0]], dict(options)
+    named = next((one for one in loaded.values() if one.class_names), first)
+
+    def count_outputs(x: Tensor) -> int:
+        with borrow(models[specs[0]], x) as classifier:
+            return classifier.classes
+
+    count = options.pop("limit", None)
+    samples = load_data(
+        data,
+        prepare=first.prepare,
+        class_names=named.class_names,
+        synsets=named.synsets,
+        bounds=bounds,
+        count_outputs=count_outputs,
+        **options,
+    )
+    return models, samples if count is None else limit(samples, count)

@@ -1,0 +1,61 @@
+"""What each step trains on. It depends on the seed and the step alone, so a run can resume."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from jostle.data.samples import Samples
+from jostle.data.subset import Subset
+from jostle.execution.ranks import Ranks
+from jostle.streams import Streams
+from jostle.training.recipe import Recipe
+
+_SHIFT_SHARE = 8  # crops move by up to an eighth of a side: 4 pixels of 32
+
+
+def split(data: Samples, held_out: int) -> tuple[Samples, Samples]:
+    """(trained on, held out). The draw is fixed, so that runs with other seeds compare."""
+    order = _shuffled(len(data), 0, "held out")
+    kept, held = order[held_out:].sort().values, order[:held_out].sort().values
+    return Subset(data, kept, "trained on"), Subset(data, held, "held out")
+
+
+class Batches:
+    """Full batches only: the few samples left over differ from epoch to epoch."""
+
+    def __init__(self, data: Samples, recipe: Recipe, ranks: Ranks) -> None:
+        self._data, self._recipe, self._ranks = data, recipe, ranks
+        self.per_epoch = len(data) // recipe.batch_size
+
+    def rest_of_epoch(self, step: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """This rank's share of each batch, from `step` on."""
+        recipe, (epoch, done) = self._recipe, divmod(step, self.per_epoch)
+        order = _shuffled(len(self._data), recipe.seed, f"order/{epoch}")
+        for batch in order.split(recipe.batch_size)[done : self.per_epoch]:
+            rows = batch.tensor_split(self._ranks.count)[self._ranks.index]
+            x = self._data.inputs(rows)
+            streams = Streams.of(recipe.seed, rows.to(x.device), f"augment/{epoch}")
+            yield augmented(x, recipe.augment, streams), self._data.labels[rows]
+
+
+def augmented(x: Tensor, augment: str | None, streams: Streams) -> Tensor:
+    """Shift each image, and perhaps mirror it. Repeating the edge keeps it inside any bounds."""
+    if augment == "none":
+        return x
+    down, across, mirror = streams.uniform(3).unbind(1)
+    rows, columns = _shifted(x.shape[2], down), _shifted(x.shape[3], across)
+    if augment == "crop-flip":
+        columns = columns.flip(1).where(mirror[:, None] < 0.5, columns)
+    x = x.gather(2, rows[:, None, :, None].expand_as(x))
+    return x.gather(3, columns[:, None, None, :].expand_as(x))
+
+
+def _shifted(side: int, draws: Tensor) -> Tensor:
+    most = side // _SHIFT_SHARE
+    shifts = (draws * (2 * most + 1)).long() - most
+    return (torch.arange(side, device=draws.device) + shifts[:, None]).clamp(0, side - 1)
+
+
+def _shuffled(count: int, seed: int, purpose: str) -> Tensor:
+    return Streams.of(seed, torch.arange(count), purpose).keys.argsort()

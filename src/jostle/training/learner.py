@@ -1,0 +1,95 @@
+"""The model, its optimiser and its adversary: one step of training, and their state."""
+
+import math
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.nn.parallel import DistributedDataParallel
+
+from jostle.errors import InputError
+from jostle.execution.ranks import Ranks
+from jostle.models.borrowing import seed_model_noise
+from jostle.models.classifier import Classifier
+from jostle.parts.logits import widen
+from jostle.results.store import Table
+from jostle.training.adversary import Adversary, derived_seed
+from jostle.training.recipe import Recipe
+
+_MOMENTUM = 0.9
+
+
+class Learner:
+    """`met` is the model behind any normalisation, as a trial pass found it."""
+
+    def __init__(self, model: nn.Module, met: Classifier, recipe: Recipe, ranks: Ranks) -> None:
+        self._model, self._recipe, self._ranks, self._device = model, recipe, ranks, met.device
+        self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self._optimizer = torch.optim.SGD(
+            self._parameters.values(), recipe.lr, _MOMENTUM, weight_decay=recipe.weight_decay
+        )
+        self._adversary = Adversary(
+            recipe.attack, eps=recipe.eps, norm=recipe.norm, bounds=recipe.bounds, seed=recipe.seed
+        )
+        assert isinstance(met.model, nn.Module)
+        self._network: nn.Module = met.model
+        if ranks.count > 1:
+            self._network = DistributedDataParallel(self._network, find_unused_parameters=True)
+        classifier = Classifier(self._network, met.device, met.dtype)
+        self._logits = classifier.unsquashed if met.squash else classifier
+
+    def learn(self, x: Tensor, y: Tensor, step: int, steps: int) -> float:
+        """One update. Returns the batch's mean loss over all ranks."""
+        recipe, x, y = self._recipe, x.to(self._device), y.to(self._device)
+        seed_model_noise(self._device, derived_seed(recipe.seed, "dropout", step))
+        self._adversary.load_state_dict({"calls": step})
+        with torch.enable_grad():
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=recipe.bfloat16):
+                logits = self._logits(self._adversary(self._network, x, y))
+            loss = cross_entropy(widen(logits), y)
+            self._optimizer.zero_grad()
+            loss.backward()
+        mean = self._shared(loss.detach())
+        if not math.isfinite(mean):
+            raise InputError(
+                f"The loss became {mean} at step {step + 1}. Train in another folder with a lower "
+                f"lr than {recipe.lr:g}."
+            )
+        self._optimizer.param_groups[0]["lr"] = recipe.lr_at(step, steps)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        return mean
+
+    def weights(self) -> Table:
+        return _copied(self._model.state_dict())
+
+    def momentum(self) -> Table:
+        state = self._optimizer.state
+        return _copied(
+            {
+                name: state[p]["momentum_buffer"]
+                for name, p in self._parameters.items()
+                if p in state
+            }
+        )
+
+    def load_momentum(self, momentum: Table) -> None:
+        for name, buffer in momentum.items():
+            parameter = self._parameters[name]
+            self._optimizer.state[parameter]["momentum_buffer"] = buffer.to(parameter.device)
+
+    def _shared(self, loss: Tensor) -> float:
+        if self._ranks.count > 1:
+            dist.all_reduce(loss)
+            # The next attack reads batch norm's statistics, and only the first rank's are saved.
+            for buffer in self._model.buffers():
+                dist.broadcast(buffer, 0)
+        return float(loss) / self._ranks.count
+
+
+def _copied(table: Table) -> Table:
+    """Copies also part tied weights, which safetensors would refuse."""
+    return {
+        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in table.items()
+    }

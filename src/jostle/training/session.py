@@ -1,0 +1,163 @@
+"""One sitting of a training run: check, go on from the folder, train, save."""
+
+import hashlib
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from jostle.data.samples import Samples
+from jostle.errors import InputError
+from jostle.evaluation.fingerprints import data_identity, model_identity
+from jostle.evaluation.request import with_normalization
+from jostle.execution.progress import Progress
+from jostle.execution.ranks import Ranks
+from jostle.models.borrowing import isolated
+from jostle.models.classifier import borrow
+from jostle.report.wording import percent
+from jostle.results.identity import same_model
+from jostle.threat import Threat
+from jostle.training.batches import Batches, split
+from jostle.training.folder import Snapshot, TrainingFolder
+from jostle.training.history import Epoch, History
+from jostle.training.learner import Learner
+from jostle.training.recipe import Recipe
+from jostle.training.selection import accuracies
+
+_SAVE_EVERY = 60.0  # seconds
+
+
+class Session:
+    def __init__(
+        self,
+        model: nn.Module,
+        data: Samples,
+        recipe: Recipe,
+        out: str | Path,
+        ranks: Ranks,
+        progress: Progress,
+    ) -> None:
+        # `model` is what is saved, and `network` what is called.
+        network = with_normalization(require_trainable(model), recipe.mean, recipe.std)
+        recipe = recipe.fitted_to(data.shape, ranks.count)
+        assert isinstance(network, nn.Module)
+        assert recipe.held_out is not None
+        self._model, self._network, self._data, self._recipe = model, network, data, recipe
+        self._folder, self._ranks, self._progress = TrainingFolder(out), ranks, progress
+        self._threat = Threat.build(data.shape, recipe.eps, recipe.norm, recipe.bounds)
+        self._example = data.inputs(torch.arange(2))
+        with borrow(network, self._example) as met:
+            met.check_classes("labels", data.labels)
+        self._device = met.device
+        trained_on, self._held_out = split(data, recipe.held_out)
+        self._batches = Batches(trained_on, recipe, ranks)
+        self._learner = Learner(model, met, recipe, ranks)
+
+    def run(self, fingerprints: dict[str, str] | None = None) -> History:
+        """`fingerprints` name what else a resumed run must have in common with this one."""
+        with ExitStack() as stack:
+            with self._ranks.together():
+                if self._ranks.leads:
+                    stack.enter_context(self._folder.claimed())
+                    self._folder.begin_or_resume(
+                        self._recipe.described(), self._fingerprints() | (fingerprints or {})
+                    )
+            with self._ranks.together():
+                state = self._resume()
+            if len(set(self._ranks.gather(state.step))) > 1:
+                raise InputError(
+                    f"The ranks see different contents in {self._folder.path}. Give a folder that "
+                    "all machines share, at the same path."
+                )
+            if state.epochs:
+                self._publish(state)  # a kill may have come between saving and publishing
+            with isolated(self._device):
+                self._network.train()
+                while len(state.epochs) < self._recipe.epochs:
+                    self._finish_epoch(state)
+        self._model.load_state_dict(state.best)
+        self._network.eval()
+        self._progress.status = ""
+        return self._history(state)
+
+    def _resume(self) -> Snapshot:
+        state = self._folder.load()
+        if state.step:
+            as_given = self._learner.weights()
+            self._model.load_state_dict(state.weights)
+            if not same_model(state.model, self._identity()):
+                self._model.load_state_dict(as_given)
+                raise self._folder.mismatch("the model gives other outputs with the same weights")
+            self._learner.load_momentum(state.momentum)
+        return state
+
+    def _finish_epoch(self, state: Snapshot) -> None:
+        recipe, per_epoch, number = self._recipe, self._batches.per_epoch, len(state.epochs) + 1
+        if state.epochs:
+            latest = percent(state.epochs[-1].robust_accuracy)
+            self._progress.status = f" (last held-out robust accuracy {latest})"
+        self._progress.begin(f"epoch {number} of {recipe.epochs}", number * per_epoch - state.step)
+        saved = time.monotonic()
+        for x, y in self._batches.rest_of_epoch(state.step):
+            if time.monotonic() - saved > _SAVE_EVERY:
+                self._save(state)
+                saved = time.monotonic()
+            state.loss_sum += self._learner.learn(x, y, state.step, recipe.epochs * per_epoch)
+            state.step += 1
+            self._progress.advance(1)
+        share = recipe.batch_size // self._ranks.count
+        scores = accuracies(self._network, self._held_out, self._threat, share, self._ranks)
+        state.epochs.append(Epoch(number, state.loss_sum / per_epoch, *scores))
+        state.loss_sum = 0.0
+        if self._history(state).best.number == number:
+            state.best = self._learner.weights()
+        with self._ranks.together():
+            self._save(state)
+            self._publish(state)
+
+    def _save(self, state: Snapshot) -> None:
+        if self._ranks.leads:
+            state.weights, state.momentum = self._learner.weights(), self._learner.momentum()
+            state.model = self._identity()
+            self._folder.save(state)
+
+    def _publish(self, state: Snapshot) -> None:
+        if self._ranks.leads:
+            self._folder.publish(state, self._history(state))
+
+    def _history(self, state: Snapshot) -> History:
+        return History(tuple(state.epochs), len(self._held_out))
+
+    def _identity(self) -> dict[str, Any]:
+        with borrow(self._network, self._example) as classifier:
+            return model_identity(classifier, self._example)
+
+    def _fingerprints(self) -> dict[str, str]:
+        data = data_identity(self._data, self._threat, self._progress)
+        layers = [
+            (name, list(tensor.shape), str(tensor.dtype), tensor.requires_grad)
+            for name, tensor in self._model.state_dict(keep_vars=True).items()
+        ]
+        return {
+            "inputs": data["inputs"],
+            "labels": data["labels"],
+            "model's layers": hashlib.sha256(repr(layers).encode()).hexdigest(),
+        }
+
+
+def require_trainable(model: object) -> nn.Module:
+    if not isinstance(model, nn.Module) or not any(p.requires_grad for p in model.parameters()):
+        raise InputError(
+            "The model has nothing to train. Give an nn.Module with parameters that require "
+            "gradients."
+        )
+    for name, value in model.state_dict().items():
+        if not isinstance(value, Tensor):
+            raise InputError(
+                f"The model's state {name!r} is no tensor, and cannot be saved. Train this model "
+                "in your own loop, with jostle.training.Adversary."
+            )
+    return model

@@ -1,0 +1,86 @@
+"""A whole training run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from jostle.attacks import pgd
+from jostle.attacks.base import CallableAttack
+from jostle.data.loading import as_samples
+from jostle.execution.progress import Progress
+from jostle.execution.ranks import Ranks
+from jostle.training.history import History
+from jostle.training.recipe import Recipe
+from jostle.training.session import Session
+
+
+def train(
+    model: nn.Module,
+    data: Any,
+    *,
+    eps: float,
+    out: str | Path,
+    attack: CallableAttack[Any] | None = None,
+    norm: str = "Linf",
+    bounds: tuple[float, float] = (0.0, 1.0),
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    epochs: int = 30,
+    batch_size: int = 128,
+    lr: float = 0.1,
+    weight_decay: float = 5e-4,
+    augment: Literal["crop-flip", "crop", "none"] | None = None,
+    held_out: int | None = None,
+    bfloat16: bool = False,
+    seed: int = 0,
+    distributed: bool = False,
+    progress: bool = False,
+) -> History:
+    """Train `model` on adversarial examples, and leave it at its best epoch, in evaluation mode.
+
+    Args:
+        model: Trained in place, on the device that it is on.
+        data: A pair (inputs, labels), a `Dataset` or a `DataLoader`, as for `jostle.evaluate`.
+        eps: The radius, in the inputs' units.
+        out: A folder for the checkpoints. The same call goes on from whatever it already holds.
+        attack: Any jostle attack. By default `pgd(steps=10)`.
+        norm: "Linf", "L2" or "L1".
+        bounds: The range of valid input values.
+        mean: Subtracted from the raw inputs before the model sees them, per channel.
+        std: What the inputs are then divided by.
+        epochs: Passes over the data.
+        batch_size: Over all ranks together.
+        lr: The peak learning rate of SGD with momentum.
+        weight_decay: SGD's.
+        augment: By default "crop-flip" for RGB images, "crop" for other images, and else "none".
+        held_out: Samples kept aside to select the best epoch. By default a tenth, up to 1000.
+        bfloat16: Run the model under autocast, in the attack and in the update.
+        seed: Decides the order, the augmentation, dropout and the attack's random starts.
+        distributed: Share each batch among the default process group. Every rank must call.
+        progress: Show progress on standard error.
+
+    Raises:
+        InputError: The arguments cannot be used. The message names the cause and the cure.
+    """
+    recipe = Recipe(
+        attack=pgd(steps=10) if attack is None else attack,
+        eps=eps,
+        norm=norm,
+        bounds=bounds,
+        mean=mean,
+        std=std,
+        epochs=epochs,
+        batch_size=batch_size,
+        lr=lr,
+        weight_decay=weight_decay,
+        augment=augment,
+        held_out=held_out,
+        bfloat16=bfloat16,
+        seed=seed,
+    )
+    ranks = Ranks.of_default_group() if distributed else Ranks()
+    with torch.inference_mode(False), Progress(progress and ranks.leads) as shown:
+        return Session(model, as_samples(data), recipe, out, ranks, shown).run()

@@ -1,0 +1,115 @@
+"""Craft and test, one batch at a time."""
+
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.attacks import pgd
+from jostle.attacks.base import CallableAttack, Run, require_attack
+from jostle.data.loading import as_samples
+from jostle.data.samples import Samples
+from jostle.errors import InputError
+from jostle.evaluation.fingerprints import checked_inputs
+from jostle.evaluation.request import Request
+from jostle.execution.progress import Progress
+from jostle.models.classifier import Classifier, Model, borrow
+from jostle.search.verifier import Verifier
+from jostle.threat import Threat
+from jostle.transfer.matrix import Matrix
+from jostle.transfer.sources import Sources, joined, read_sources
+
+
+def measure(
+    models: Mapping[str, Model],
+    data: Any,
+    *,
+    eps: float | Tensor,
+    sources: Sources | None = None,
+    attack: CallableAttack[Any] | None = None,
+    norm: str = "Linf",
+    bounds: tuple[float, float] = (0.0, 1.0),
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool = False,
+) -> Matrix:
+    """Craft an example for every sample on each source, and test it on every model.
+
+    Args:
+        models: By name. All take the same inputs (see `Adapted`) and have the same classes.
+        data: A pair (inputs, labels), a `Dataset` or a `DataLoader`, as for `jostle.evaluate`.
+        eps: The radius, in the units of those inputs.
+        sources: The names to craft on, by default all. A tuple of names is one ensemble.
+        attack: A jostle attack that does not stop at its first success. By default `pgd(steps=10)`.
+        norm: "Linf", "L2" or "L1".
+        bounds: The range of valid input values.
+        seed: Decides the random starts.
+        batch_size: By default chosen from the inputs' size.
+        progress: Show progress on standard error.
+
+    Raises:
+        InputError: The arguments cannot be used. The message names the cause and the cure.
+    """
+    attack = pgd(steps=10) if attack is None else attack
+    _check(models, attack)
+    members = read_sources(sources, models)
+    with torch.inference_mode(False), Progress(progress) as shown, ExitStack() as stack:
+        samples = as_samples(data)
+        threat = Threat.build(samples.shape, eps, norm, bounds)
+        request = Request(threat=threat, seed=seed, batch_size=batch_size)
+        classifiers = _borrow_all(models, samples, seed, stack)
+        for _ in checked_inputs(samples, threat, shown):
+            pass
+        crafters = {name: joined([classifiers[m] for m in members[name]]) for name in members}
+        verifiers = {name: Verifier(classifier) for name, classifier in classifiers.items()}
+        blank = torch.zeros(len(samples), dtype=torch.bool)
+        correct = {target: blank.clone() for target in models}
+        fooled = {(source, target): blank.clone() for source in members for target in models}
+        device = next(iter(crafters.values())).device
+        size = request.batch_size_for(math.prod(samples.shape[1:]), device)
+        shown.begin("crafting and testing", len(samples) * len(members))
+        for rows in torch.arange(len(samples)).split(size):
+            x, y = samples.inputs(rows).to(device), samples.labels[rows].to(device)
+            for target, verifier in verifiers.items():
+                correct[target][rows] = ~verifier.judge(x, y).wrong.cpu()
+            for source, crafter in crafters.items():
+                examples = Run(attack, crafter, threat, x, y, seed, size, int(rows[0])).untargeted()
+                for target, verifier in verifiers.items():
+                    wrong, _ = verifier.confirm(threat, x, examples, y, rows)
+                    fooled[source, target][rows] = wrong.cpu()
+                shown.advance(len(rows))
+    return Matrix(members, correct, fooled)
+
+
+def _check(models: object, attack: CallableAttack[Any]) -> None:
+    if not isinstance(models, Mapping) or not all(isinstance(name, str) for name in models):
+        raise InputError("models must be a dict from names to models, such as {'a': a, 'b': b}.")
+    require_attack(attack)
+    if attack._stops_early():
+        raise InputError(
+            "This attack stops at its first success, and examples on the source's boundary hardly "
+            "transfer. Use one that goes on, such as jostle.attacks.pgd(steps=10)."
+        )
+
+
+def _borrow_all(
+    models: Mapping[str, Model], data: Samples, seed: int, stack: ExitStack
+) -> dict[str, Classifier]:
+    example, classifiers = data.inputs(torch.arange(min(2, len(data)))), {}
+    for name, model in models.items():
+        try:
+            classifiers[name] = stack.enter_context(borrow(model, example, seed=seed))
+            classifiers[name].check_classes("labels", data.labels)
+        except InputError as error:
+            raise InputError(
+                f"{name}: {error}\nIf it takes another size, wrap it in jostle.transfer.Adapted."
+                if error.__cause__
+                else f"{name}: {error}"
+            ) from error
+    if len({classifier.classes for classifier in classifiers.values()}) > 1:
+        counts = ", ".join(f"{name} has {c.classes}" for name, c in classifiers.items())
+        raise InputError(f"The models' classes differ: {counts}. Give models of one task.")
+    return classifiers
