@@ -85,6 +85,7 @@ class Run:
         self._home, self._device = x.device, classifier.device
         self._x, self._labels = x.to(self._device), labels.to(self._device)
         self._first = first
+        self._latest: tuple[Tensor, Region] | None = None
 
     def untargeted(self) -> Tensor:
         return self.best_of(self._rivals(self._attack._rival_count()), must_reach_target=False)
@@ -137,7 +138,10 @@ class Run:
             margins[chosen] = findings.margin[better].double()
 
     def _region(self, rows: Tensor) -> Region:
-        return self._threat.around(self._x[rows], self._first + rows)
+        """Kept, since rows mostly leave as they entered, and rounding the bounds is costly."""
+        if self._latest is None or not self._latest[0].equal(rows):
+            self._latest = rows, self._threat.around(self._x[rows], self._first + rows)
+        return self._latest[1]
 
 
 def require_attack(attack: object) -> None:

@@ -36,10 +36,8 @@ def run(flags: SimpleNamespace) -> None:
             "A hub model normalises its own inputs and takes them in [0, 1]. Leave out --mean, "
             "--std and --bounds."
         )
-    attack = build_attack(flags.attack, flags.step, flags.steps)
-    recipe = Recipe(
-        **{field.name: getattr(flags, field.name) for field in fields(Recipe)} | {"attack": attack}
-    )
+    flags.attack = build_attack(flags.attack, flags.step, flags.steps)
+    recipe = Recipe(**{field.name: getattr(flags, field.name) for field in fields(Recipe)})
     sources = {name: getattr(flags, name) for name in ("model", "checkpoint", "data")}
     sources["data_options"] = {name: getattr(flags, name) for name in ("limit", *_PREPARATION)}
     torch.manual_seed(derived_seed(flags.seed, "weights", 0))

@@ -26,7 +26,7 @@ class Adapted(nn.Module):
         std: float | Sequence[float] | None = None,
     ) -> None:
         super().__init__()
-        sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
+        sides: Any = tuple(size) if isinstance(size, tuple | list) else (size, size)
         if len(sides) != 2:
             raise InputError(f"size must be a side or (height, width), not {size!r}.")
         for side in () if size is None else sides:
