@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from jostle.compat.checks import check_model
@@ -16,11 +15,12 @@ from jostle.compat.ensemble import Ensemble
 from jostle.compat.lending import Device, choose_device, lend, logits_of
 from jostle.compat.log import Log
 from jostle.compat.plan import Stage, plan, read_radius
-from jostle.compat.progress import Progress, StateFile, digest
+from jostle.compat.progress import Progress, StateFile
 from jostle.compat.settings import Configuration
 from jostle.data.samples import read_classes, read_inputs
 from jostle.errors import InputError, require_count
 from jostle.evaluation.evaluate import evaluate
+from jostle.evaluation.fingerprints import fingerprint
 from jostle.models.classifier import Model
 from jostle.results.notice import Notice
 from jostle.threat import Norm, Threat
@@ -218,14 +218,13 @@ class AutoAttack(Configuration):
 
     def _identity(self, call: _Call, stages: Sequence[Stage], seed: int) -> dict[str, str]:
         weights = self.model.state_dict().values() if isinstance(self.model, nn.Module) else ()
-        dense = (w for w in weights if isinstance(w, Tensor) and w.layout == torch.strided)
         return {
             "settings": json.dumps(
                 [stage.describe() for stage in stages], default=lambda v: v.item()
             ),
             "seed": str(seed),
-            "data": digest([call.x, call.y]),
-            "model": digest(w for w in dense if not w.is_quantized),
+            "data": fingerprint([call.x, call.y]),
+            "model": fingerprint(w for w in weights if isinstance(w, Tensor)),
         }
 
     def _run_jostle(

@@ -11,11 +11,10 @@ from jostle.compat import checks
 from jostle.compat.log import Log
 from jostle.compat.plan import Run, Stage
 from jostle.compat.progress import UNBROKEN, WRONG_ALREADY, Progress, StateFile
-from jostle.engine import Findings, Task, run_jobs
+from jostle.engine import Findings, Task, in_batches, run_jobs
 from jostle.models.classifier import Classifier
 from jostle.models.reader import Reader
 from jostle.parts.logits import nearest_rivals
-from jostle.rows import concat, take
 from jostle.streams import Streams
 
 _CLEAR_MARGIN = -1e-3
@@ -93,15 +92,8 @@ class Ensemble:
             )
 
         reader = Reader(self.classifier, self.classifier.passes)
-        waiting: list[Findings] = []
-        for findings in run_jobs(run.method, len(rows), load, reader, self.batch_size):
-            waiting.append(findings)
-            if sum(len(part.job) for part in waiting) >= self.batch_size:
-                ready = concat(waiting)
-                yield take(ready, slice(self.batch_size))
-                waiting = [take(ready, slice(self.batch_size, None))]
-        if any(len(part.job) for part in waiting):
-            yield concat(waiting)
+        found = run_jobs(run.method, len(rows), load, reader, self.batch_size)
+        return in_batches(found, self.batch_size)
 
     def _judge(
         self,

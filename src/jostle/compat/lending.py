@@ -11,7 +11,6 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from jostle.errors import InputError
 from jostle.models.borrowing import isolated, seed_model_noise
 from jostle.models.classifier import Classifier, Model, borrow
-from jostle.models.outputs import scores_in
 
 Device = str | int | torch.device | None
 
@@ -40,7 +39,7 @@ def lend(model: Model, x: Tensor, device: Device, seed: int) -> Iterator[Classif
     with borrow(model, x[:2], choose_device(model, device), seed) as classifier:
         pass
     if classifier.was_training:
-        classifier.model = _never_alone(model, x[:2].clone())
+        classifier.company = x[:2].clone()
     keeping = _keeping_buffers() if classifier.was_training else nullcontext()
     with isolated(classifier.device), keeping:
         seed_model_noise(classifier.device, seed)
@@ -49,17 +48,6 @@ def lend(model: Model, x: Tensor, device: Device, seed: int) -> Iterator[Classif
 
 def logits_of(classifier: Classifier, x: Tensor, batch_size: int) -> Tensor:
     return torch.cat([classifier(batch).cpu() for batch in x.split(batch_size)])
-
-
-def _never_alone(model: Model, company: Tensor) -> Model:
-    """Batch normalisation in training mode refuses the last sample left in a batch."""
-
-    def forward(x: Tensor) -> Any:
-        if len(x) > 1:
-            return model(x)
-        return scores_in(model(torch.cat([x, company.to(x)])), 1 + len(company))[:1]
-
-    return forward
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from jostle.compat.log import Log
 from jostle.compat.settings import ORIGINAL_STEPS, APGDSettings, Configuration, Settings
 from jostle.engine import Method
 from jostle.errors import InputError, require_choice, require_count
-from jostle.parts.losses import DLR, CrossEntropy, Loss, RivalMargin
+from jostle.parts.losses import DLR, CrossEntropy, Loss
 from jostle.threat import Norm, Threat
 
 _HOLDERS = {
@@ -126,14 +126,13 @@ def _restarts(
 def _loss(name: str, classes: int, log: Log) -> Loss:
     if name == "apgd-ce":
         return CrossEntropy()
-    if classes >= (4 if name == "apgd-t" else 3):
-        return DLR()
-    log.warn(
-        "few-classes",
-        f"The DLR loss of {name} is not defined for {classes} classes, and the original fails. "
-        "Its numerator, the difference of two logits, is used instead.",
-    )
-    return RivalMargin()
+    if classes < (4 if name == "apgd-t" else 3):
+        log.warn(
+            "few-classes",
+            f"The DLR loss of {name} is not defined for {classes} classes, and the original fails. "
+            "Its numerator, the difference of two logits, is used instead.",
+        )
+    return DLR()
 
 
 def _apgd(loss: Loss, holder: str, settings: APGDSettings, log: Log) -> APGD:

@@ -1,9 +1,7 @@
 """How far an evaluation has come, and the file that lets it resume."""
 
-import hashlib
-import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
@@ -15,6 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from jostle.errors import InputError
+from jostle.evaluation.fingerprints import fingerprint
 
 FORMAT = "jostle.autoattack-state"
 VERSION = 1
@@ -127,16 +126,8 @@ class StateFile:
         self._header, self._saved = header, saved
 
 
-def digest(tensors: Iterable[Tensor]) -> str:
-    summary = hashlib.sha256()
-    for tensor in tensors:
-        summary.update(json.dumps([str(tensor.dtype), tensor.shape]).encode())
-        summary.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return summary.hexdigest()
-
-
 def _digest_named(tensors: Mapping[str, Tensor]) -> str:
-    return digest(tensors[name] for name in sorted(tensors))
+    return fingerprint(tensors[name] for name in sorted(tensors))
 
 
 def _close(old: Tensor, new: Tensor) -> bool:

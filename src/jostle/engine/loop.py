@@ -76,6 +76,19 @@ def run_jobs(
         yield _read_last(concat(closing), reader)
 
 
+def in_batches(found: Iterator[Findings], size: int) -> Iterator[Findings]:
+    """Jobs finish in dribs and drabs, and checking them is faster in fuller batches."""
+    waiting: list[Findings] = []
+    for findings in found:
+        waiting.append(findings)
+        if sum(len(part.job) for part in waiting) >= size:
+            ready = concat(waiting)
+            yield take(ready, slice(size))
+            waiting = [take(ready, slice(size, None))]
+    if any(len(part.job) for part in waiting):
+        yield concat(waiting)
+
+
 def _step_all(
     method: Method[Any], count: int, load: Callable[[Tensor], Task], reader: Reader, size: int
 ) -> Iterator[_Batch]:

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from jostle.data.samples import Samples
-from jostle.engine import Findings, Method, Task, run_jobs
+from jostle.engine import Method, Task, in_batches, run_jobs
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier
 from jostle.models.reader import Reader
 from jostle.models.surrogate import View, reader_for
 from jostle.parts.logits import lead, nearest_rivals, widen
 from jostle.results.store import EXAMPLES, Table
-from jostle.rows import concat, take
+from jostle.rows import take
 from jostle.search.ledger import TRACKED_RIVALS
 from jostle.search.verifier import Verifier
 from jostle.streams import Streams
@@ -73,13 +73,18 @@ class Bench:
             seen = judgement.logits if self.view.output == "plain" else widen(self.reader.logits(x))
             rivals = nearest_rivals(seen, labels, TRACKED_RIVALS)
             own, theirs = seen.gather(1, labels[:, None]), seen.gather(1, rivals)
-            top = judgement.logits.topk(2).values
+            top, floor = judgement.logits.topk(2).values, seen.amin(1)
+            at_floor = seen == floor[:, None]
+            classes = torch.arange(1, seen.shape[1] + 1, device=seen.device)
             yield {
                 "job": batch,
                 "wrong": judgement.wrong,
                 "prediction": judgement.prediction,
                 "checked_margin": judgement.margin.double(),
                 "tied": top[:, 0] == top[:, 1],
+                "floor": floor,
+                "floor_shared": at_floor.sum(1) > 1,
+                "floor_classes": (at_floor * classes**2).sum(1),  # a checksum of which they are
                 "rivals": rivals.int(),
                 "rival_margins": own - theirs,
                 "size": torch.maximum(own, theirs[:, :1]).abs()[:, 0],
@@ -102,7 +107,7 @@ class Bench:
             )
 
         found = run_jobs(method, len(chosen), load, self.reader, batch_size)
-        for findings in _in_batches(found, batch_size):
+        for findings in in_batches(found, batch_size):
             job = chosen[findings.job.cpu()]
             # A tie can be a success too: the verifier decides.
             hopeful = (findings.margin <= 0).cpu() & jobs.count
@@ -156,15 +161,3 @@ class Bench:
             table["distance"][rows] = self.threat.distance(x, candidates).cpu()
             table[EXAMPLES] = candidates[broken]
         return table
-
-
-def _in_batches(found: Iterator[Findings], size: int) -> Iterator[Findings]:
-    """Jobs finish in dribs and drabs, and the verifier is faster on fuller batches."""
-    waiting: list[Findings] = []
-    for findings in found:
-        if sum(len(earlier.job) for earlier in waiting) + len(findings.job) > size:
-            yield concat(waiting)
-            waiting = []
-        waiting.append(findings)
-    if waiting:
-        yield concat(waiting)
