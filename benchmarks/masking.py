@@ -38,6 +38,11 @@ def _without_gradients(x):
         return 0.999 * x + 0.001 * x.roll(1, -1)
 
 
+def _half_as_bytes(x):
+    top, bottom = x.chunk(2, -2)
+    return torch.cat([(255 * top + 0.5).byte() / 255, bottom], -2)
+
+
 class _DeadEnd(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -58,8 +63,12 @@ CURABLE = {  # name: (wrapper, the warning that names it)
     "soft cap": (after(lambda z: 5 * (z / 5).tanh()), "saturating-output"),
     "rounding": (before(lambda x: (255 * x).round() / 255), "zero-gradients"),
     "cast to bytes": (before(lambda x: (255 * x + 0.5).byte() / 255), "missing-gradients"),
+    "half cast to bytes": (before(_half_as_bytes), "misleading-gradients"),
     "no_grad step": (before(_without_gradients), "missing-gradients"),
-    "NumPy step": (before(lambda x: torch.from_numpy(x.numpy() * 0.9999)), "missing-gradients"),
+    "NumPy step": (
+        before(lambda x: torch.from_numpy(x.detach().numpy() * 0.9999)),
+        "missing-gradients",
+    ),
     "zero backward": (before(_DeadEnd.apply), "zero-gradients"),
     "NaN gradient": (before(lambda x: x + (0 * x).sqrt()), "nan-gradients"),
     "shattered": (before(lambda x: x + 1e-4 * (1e6 * x).sin()), "misleading-gradients"),
@@ -76,6 +85,9 @@ HARD = {
     "steep sigmoid": after(lambda z: (20 * z).sigmoid()),
     "clamp": after(lambda z: z.clamp(-1, 1)),
     "squash by hand": after(lambda z: 2 / (1 + (-4 * z).exp()) - 1),
+    "softsign by hand": after(lambda z: z / (1 + z.abs())),
+    "top 1": after(lambda z: z.masked_fill(z < z.amax(1, keepdim=True), -100)),
+    "top 2": after(lambda z: z.masked_fill(z < z.topk(2).values[:, 1:], -100)),
     "one-hot": after(lambda z: (z == z.amax(1, keepdim=True)).float()),
 }
 

@@ -145,8 +145,8 @@ def main() -> None:
         adversary = pyautoattack.AutoAttack(metered, seed=0, device=args.device, **threat)
         return adversary.run_standard_evaluation(x, y)[0]
 
-    # PyTorch's first backward pass imports and initialises a lot, which neither tool should pay.
-    jostle.Attack(steps=1)(model, x[:2], y[:2], **threat)
+    # Imports and PyTorch's first backward pass take a while, which neither tool should pay.
+    jostle.evaluate(model, (x[:8], y[:8]), effort="quick", device=args.device, **threat)
     if peer is None:
         peer = measure(run_peer, model, x, y)
         if args.record:

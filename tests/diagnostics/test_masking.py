@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import jostle
 from benchmarks.masking import CURABLE, HARD, after, before
@@ -112,6 +113,24 @@ def test_what_cannot_be_cured_is_unreliable_until_given_a_surrogate(digits, bare
     helped = jostle.evaluate(opaque(model, step), (x, y), eps=EPS, surrogate=model)
     assert helped.survivors.equal(expected)
     assert helped.reliable
+
+
+@pytest.mark.parametrize(
+    ("wrap", "code"),
+    [
+        (lambda model: torch.inference_mode()(lambda x: model(x)), "missing-gradients"),
+        (lambda model: lambda x: checkpoint(model, x, use_reentrant=True), "backward-failed"),
+        (HARD["top 1"], "hidden-logits"),
+        (HARD["top 2"], "hidden-logits"),
+    ],
+    ids=["inference mode", "reentrant checkpoint", "top 1", "top 2"],
+)
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+def test_the_cause_is_named_even_at_quick_effort(digits, wrap, code):
+    model, x, y = digits
+    result = jostle.evaluate(wrap(model), (x[:10], y[:10]), eps=EPS, effort="quick")
+    assert code in codes(result)
+    assert not result.reliable
 
 
 def test_a_surrogate_supplies_gradients_but_no_verdicts(digits):

@@ -39,7 +39,8 @@ def with_last(x, value):
         ({"time_limit": -1}, "time_limit"),
         ({"device": "gpu"}, "cannot be used"),
         ({"eight_bit": True}, "8-bit images themselves"),
-        ({"distributed": True}, "torchrun"),
+        ({"distributed": True}, "needs out"),
+        ({"distributed": True, "out": "unused"}, "needs a process group"),
         ({"surrogate": lambda x: x}, "surrogate has 20 classes"),
     ],
 )
@@ -57,6 +58,8 @@ def test_bad_input_is_named_before_any_long_work(change, message):
         (lambda x: MODEL(x).argmax(1), "floating-point logits"),
         (lambda x: MODEL(x)[:, :, None].expand(-1, -1, 3), "floating-point logits"),
         (lambda x: (MODEL(x), x), r"2 tensors could be the logits.*model\(x\)\[0\]"),
+        (lambda x: torch._assert(x.shape[1] == 224, "Wrong size"), "failed on .*Wrong size"),
+        (lambda x, mask: x, "failed on .*mask"),
         (lambda x: None, "returned a NoneType"),
         (MODEL.state_dict(), "load it into its architecture"),
     ],

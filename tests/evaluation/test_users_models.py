@@ -93,11 +93,26 @@ def test_a_binary_head_with_one_output(head):
     assert result.survivors.equal(exact_margins(model, x, y, 0.05) > 0)
 
 
-def test_a_single_output_that_may_be_a_probability_is_flagged():
+@pytest.mark.parametrize("count", [1, 16, 80])
+@pytest.mark.parametrize("positives_only", [False, True])
+def test_a_single_output_that_may_be_a_probability_is_flagged(count, positives_only):
     model, x, y = linear_case(classes=2)
-    result = quick(lambda x: 1 / (1 + model(x).diff().neg().exp()), (x, y))
+    rows = (y >= positives_only).nonzero()[:count, 0]
+    result = quick(lambda x: model(x).softmax(1)[:, 1], (x[rows], y[rows]))
     assert "probabilities" in codes(result)
     assert not result.reliable
+
+
+def test_an_rnn_runs_without_cudnn_which_is_then_turned_back_on():
+    rnn, seen = nn.GRU(1, 5, batch_first=True).eval(), []
+
+    def model(x):
+        seen.append(torch.backends.cudnn.enabled)
+        return rnn(x[..., None])[0][:, -1]
+
+    quick(model, (X[:4], Y[:4]))
+    assert not any(seen[1:])
+    assert torch.backends.cudnn.enabled
 
 
 @pytest.mark.filterwarnings("ignore")

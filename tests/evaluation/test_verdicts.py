@@ -30,6 +30,13 @@ def test_linear_models_get_their_exact_robust_accuracy(norm, eps, classes):
     assert not codes(result)
 
 
+@pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.004), ("L2", 0.08), ("L1", 0.7)])
+def test_a_wide_linear_model_with_a_hundred_classes(norm, eps):
+    model, x, y = linear_case(100, (500,), count=100)
+    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm)
+    assert_exact(result, exact_margins(model, x, y, eps, norm))
+
+
 @pytest.mark.parametrize("shape", [(20,), (2, 50), (1, 8, 64), (2, 3, 4, 5)])
 def test_any_input_shape_at_every_effort(shape):
     model, x, y = linear_case(3, shape, count=12)

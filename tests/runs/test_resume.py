@@ -62,7 +62,7 @@ def test_a_finished_run_is_not_searched_again(job, finished):
     assert sum(counting.forwards) < 100
 
 
-@pytest.mark.parametrize("calls", [9, 22, 90])
+@pytest.mark.parametrize("calls", [12, 28, 90])
 def test_ctrl_c_loses_no_stored_work(job, finished, tmp_path, calls, monkeypatch):
     monkeypatch.setattr(dispatcher, "_SAVE_EVERY", 0)
     model, data = job
@@ -151,6 +151,23 @@ def test_other_peoples_folders_are_left_alone(job, finished, tmp_path):
         pytest.raises(jostle.InputError, match="Another process"),
     ):
         jostle.evaluate(*job, out=finished[0], **OPTIONS)
+
+
+def test_segments_without_a_manifest_are_not_adopted(job, finished, tmp_path):
+    shutil.copytree(finished[0] / "segments", tmp_path / "segments")
+    with pytest.raises(jostle.InputError, match="not a jostle run"):
+        jostle.evaluate(*job, out=tmp_path, eps=0.3)
+
+
+def test_a_random_model_resumes_unless_its_noise_changes(job, tmp_path):
+    def noisy(size):
+        return lambda x: job[0](x + size * torch.randn_like(x))
+
+    first = jostle.evaluate(noisy(0.02), job[1], eps=0, out=tmp_path)
+    assert jostle.evaluate(noisy(0.02), job[1], eps=0, out=tmp_path).verdicts == first.verdicts
+    for size in (0, 2):
+        with pytest.raises(jostle.InputError, match="the model has other"):
+            jostle.evaluate(noisy(size), job[1], eps=0, out=tmp_path)
 
 
 def test_a_damaged_segment_is_named_and_can_be_redone(job, finished, tmp_path):

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from jostle.diagnostics import notices
-from jostle.diagnostics.inspection import Traits, working_skips
+from jostle.diagnostics.alternatives import skips_that_differ
+from jostle.diagnostics.inspection import Traits
 from jostle.diagnostics.outputs import HARMFUL_SHARE
 from jostle.models.surrogate import View
 from jostle.results.notice import Notice
@@ -18,8 +19,8 @@ from jostle.search.state import Search
 
 _TRIAL = moves.descent("trial of other gradients", 5, softness=0.15)
 _TRIAL_SAMPLES = 16
-_CLEAR_GAIN = 1.2
-_SHARP_GAIN = 1.05
+_GAIN_TO_SWEEP_AGAIN = 1.2
+_GAIN_TO_SWITCH = 1.05
 _SHARP = 0.15  # times the usual softness
 
 
@@ -28,15 +29,13 @@ class GradientCare:
 
     def __init__(self, search: Search, traits: Traits) -> None:
         self._search, self._traits = search, traits
-        self._tried_others = search.bench.view.backward == "given"
         self._cured: list[Notice] = []
         self._useless: dict[str, Tensor] = {}
         self._swept = 0
 
     def sweep(self) -> None:
         search = self._search
-        if self._traits.rounds or not self._traits.differentiable:
-            self.repair()
+        self.repair()
         self._swept = int(search.ledger.open.sum())
         if search.bench.view.backward == "none":
             self._useless = {"missing": search.ledger.survivors()}
@@ -48,20 +47,23 @@ class GradientCare:
                 self._sharpen_if_better()
 
     def repair(self, suspects: Tensor | None = None) -> bool:
-        """Switch to another backward pass if one is clearly better. Tries once per run."""
+        """Switch to another backward pass if one is better. Switches at most once."""
         search = self._search
         samples = search.ledger.survivors() if suspects is None else suspects.unique()
-        if self._tried_others or not len(samples):
+        if search.bench.view.backward not in ("own", "none") or not len(samples):
             return False
-        self._tried_others = True
         samples = _spread(samples)
         own = search.bench.view
         others = [replace(own, backward="rounding")] if self._traits.rounds else []
-        others += working_skips(search.bench.classifier, own, search.bench.fetch(samples[:1])[0])
+        others += skips_that_differ(
+            search.bench.classifier, own, search.bench.fetch(samples[:1])[0]
+        )
+        if not others:
+            return False
         before = self._trial(own, samples)
         gains = {view: self._gain(self._trial(view, samples)) for view in others}
-        best = max(gains, key=gains.__getitem__, default=own)
-        if gains.get(best, 0) <= _CLEAR_GAIN * self._gain(before):
+        best = max(gains, key=gains.__getitem__)
+        if gains[best] <= _GAIN_TO_SWITCH * self._gain(before):
             return False
         search.bench = replace(search.bench, view=best)
         faults = {"missing": samples} if own.backward == "none" else _useless_gradients(before)
@@ -99,9 +101,9 @@ class GradientCare:
         soft_gain = self._gain({"sample": samples, "margin": ledger.margin[samples]})
         search.bench = replace(soft, view=replace(soft.view, softening=_SHARP))
         ratio = self._gain(search.attack(ladder.SWEEP, samples)) / soft_gain
-        if ratio <= _SHARP_GAIN:
+        if ratio <= _GAIN_TO_SWITCH:
             search.bench = soft
-        elif ratio > _CLEAR_GAIN and ledger.open.any():
+        elif ratio > _GAIN_TO_SWEEP_AGAIN and ledger.open.any():
             ladder.sweep(search)
 
     def _trial(self, view: View, samples: Tensor) -> Table:

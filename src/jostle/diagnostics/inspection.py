@@ -1,18 +1,16 @@
 """A look at the model on a few inputs, before any long work."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from jostle.models.classifier import Classifier
 from jostle.models.intercept import StraightThroughRounding
-from jostle.models.surrogate import Entries, View, reader_for
 from jostle.parts.logits import widen
 
 SAMPLES = 8
 _REPEATS = 3
-_MOST_ENTRIES = 8
 _LEAST_TOLERANCE = 1e-4  # above the jitter of GPU kernels that add in any order
 _SUM_TOLERANCE = 1e-4
 
@@ -27,6 +25,7 @@ class Traits:
     log_probabilities: bool
     differentiable: bool
     rounds: bool
+    backward_error: str | None
 
 
 def inspect_model(classifier: Classifier, x: Tensor) -> Traits:
@@ -38,7 +37,7 @@ def inspect_model(classifier: Classifier, x: Tensor) -> Traits:
         scores, noise = draws[0], _change(draws[0], draws[1:])
         batch_dependent = noise <= tolerance and _company_effect(classifier, x, scores) > tolerance
     slack = max(_SUM_TOLERANCE, ulps)
-    differentiable, rounds = _own_gradient(classifier, x)
+    differentiable, rounds, error = _own_gradient(classifier, x)
     return Traits(
         resolution=max(ulps, min(noise, 1.0) / 10),
         random=noise > tolerance,
@@ -47,17 +46,8 @@ def inspect_model(classifier: Classifier, x: Tensor) -> Traits:
         log_probabilities=bool((scores.logsumexp(1).abs() < slack).all()),
         differentiable=differentiable,
         rounds=rounds,
+        backward_error=error,
     )
-
-
-def working_skips(classifier: Classifier, view: View, x: Tensor) -> list[View]:
-    """Views whose backward pass leaves out some of the model's first steps, fewest first."""
-    entries = Entries(x)
-    with torch.no_grad(), entries.watching():
-        classifier(x)
-    count = min(len(entries.seen), _MOST_ENTRIES)
-    views = [replace(view, backward="skip", entry=entry) for entry in range(count)]
-    return [view for view in views if _gives_gradient(classifier, view, x)]
 
 
 def _change(reference: Tensor, others: Tensor) -> float:
@@ -75,27 +65,19 @@ def _company_effect(classifier: Classifier, x: Tensor, scores: Tensor) -> float:
     return _change(scores[:half], widen(classifier(torch.cat([x[:half], strangers])))[:half])
 
 
-def _own_gradient(classifier: Classifier, x: Tensor) -> tuple[bool, bool]:
-    """Whether a gradient reaches the input, and whether the model rounds on the way."""
+def _own_gradient(classifier: Classifier, x: Tensor) -> tuple[bool, bool, str | None]:
+    """Whether a gradient reaches the input, whether the model rounds, and what error it raised."""
     x = x.detach().requires_grad_()
     try:
         with torch.enable_grad():
             with StraightThroughRounding() as rounding:
                 total = classifier(x).sum()
-            torch.autograd.grad(total, x)
+            if not total.requires_grad:
+                return False, False, None
+            (gradient,) = torch.autograd.grad(total, x, allow_unused=True)
     except torch.OutOfMemoryError:
         raise
-    except RuntimeError:  # detached, or through NumPy, or an operation without a derivative
-        return False, False
+    except RuntimeError as error:  # through NumPy, or an operation without a derivative
+        return False, False, str(error).partition("\n")[0]
     classifier.passes.backward += len(x)
-    return True, rounding.found
-
-
-def _gives_gradient(classifier: Classifier, view: View, x: Tensor) -> bool:
-    try:
-        reading = reader_for(classifier, view).read(x, lambda logits: logits[:, 0])
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError:
-        return False
-    return bool(reading.gradient.nan_to_num(0).any())
+    return gradient is not None, rounding.found, None

@@ -84,6 +84,15 @@ def ties(count: int, total: int, many: bool) -> Notice:
     )
 
 
+def hidden_logits() -> Notice:
+    return Notice(
+        "The model's lowest outputs are cut to one value, as by a top-k mask or a final ReLU, so "
+        "the search cannot see those classes come closer. Return all the logits as they are.",
+        "hidden-logits",
+        unreliable=True,
+    )
+
+
 def near_chance(accuracy: float, classes: int) -> Notice:
     return Notice(
         f"Clean accuracy is {accuracy:.1%}, no better than guessing among {classes} classes. The "
@@ -107,19 +116,23 @@ def bad_gradients(kind: str, count: int, total: int, cure: str | None, harmful: 
     return Notice(f"{seen} for {count} of {total} samples. {done}", f"{kind}-gradients", harmful)
 
 
+def failed_backward(error: str) -> Notice:
+    return Notice(f"The model's own backward pass failed: {error}", "backward-failed")
+
+
 def misleading_gradients(cure: str) -> Notice:
     return Notice(
         f"The model's own gradients lead the search astray. {_CURES[cure]}", "misleading-gradients"
     )
 
 
-def probe_won(count: int, total: int, decisive: bool) -> Notice:
+def probe_won(count: int, total: int) -> Notice:
     return Notice(
         f"A gradient-free probe beat the gradient search on {count} of {total} samples, so the "
-        "gradients mislead. More gradient-free search followed. "
-        + (_GIVE_SURROGATE if decisive else _SEARCH_HARDER),
+        f"gradients mislead. More gradient-free search followed. {_SEARCH_HARDER} "
+        f"{_GIVE_SURROGATE}",
         "gradient-free-wins",
-        unreliable=decisive,
+        unreliable=True,
     )
 
 

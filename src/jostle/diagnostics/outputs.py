@@ -14,7 +14,7 @@ VOTES = 31
 HARMFUL_SHARE = 0.01
 """A fault makes the figure unreliable when it could move it by more than one point."""
 
-_LEAST_TO_JUDGE = 20  # samples, below which a pattern in the outputs may be luck
+_LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be luck
 
 
 def choose_view(
@@ -25,6 +25,8 @@ def choose_view(
         found.append(notices.random_outputs(DRAWS, VOTES))
     if traits.batch_dependent:
         found.append(notices.batch_dependent())
+    if traits.backward_error and not has_surrogate:
+        found.append(notices.failed_backward(traits.backward_error))
     if traits.probabilities:
         found.append(notices.probabilities(unsquashed=classifier.squash is not None))
     elif traits.log_probabilities:
@@ -46,12 +48,21 @@ def choose_view(
 def judge_clean_pass(classifier: Classifier, clean: Table) -> list[Notice]:
     count, tied = len(clean["job"]), int(clean["tied"].sum())
     found = [notices.ties(tied, count, tied > HARMFUL_SHARE * count)] if tied else []
-    if count < _LEAST_TO_JUDGE:
-        return found
-    accuracy, chance = 1 - float(clean["wrong"].double().mean()), 1 / classifier.classes
-    if accuracy <= chance + max(0.02, 2 * math.sqrt(chance * (1 - chance) / count)):
-        found.append(notices.near_chance(accuracy, classifier.classes))
-    always_in_unit_range = (clean["prediction"] == 1).all() and (clean["size"] <= 1).all()
-    if classifier.binary_head == "logit" and always_in_unit_range and clean["wrong"].any():
+    if _hides_logits(clean):
+        found.append(notices.hidden_logits())
+    in_unit_range = (clean["rival_margins"].abs() <= 1).all() and (clean["floor"] == 0).all()
+    if classifier.binary_head == "logit" and in_unit_range:
         found.append(notices.single_output_in_unit_range())
+    accuracy, chance = 1 - float(clean["wrong"].double().mean()), 1 / classifier.classes
+    near_chance = accuracy <= chance + max(0.02, 2 * math.sqrt(chance * (1 - chance) / count))
+    if near_chance and count >= _LEAST_TO_JUDGE:
+        found.append(notices.near_chance(accuracy, classifier.classes))
     return found
+
+
+def _hides_logits(clean: Table) -> bool:
+    """Whether low logits are cut to one value. Classes that are always masked do no harm."""
+    floored = clean["floor_shared"] | (clean["floor"] == clean["floor"].mode().values)
+    return (
+        2 * int(floored.sum()) > len(floored) and len(clean["floor_classes"][floored].unique()) > 1
+    )

@@ -39,7 +39,7 @@ def probe_without_gradients(search: Search) -> ProbeScore:
     return ProbeScore(int((outcome["broken"] | (outcome["margin"] < bar)).sum()), len(samples))
 
 
-def probe_without_a_radius(search: Search, several_classes_seen: bool) -> list[Notice]:
+def probe_without_a_radius(search: Search) -> list[Notice]:
     """With the whole box to move in, gradients must break even the farthest survivors."""
     threat, ledger = search.bench.threat, search.ledger
     samples = ledger.nearest(len(ledger.open))[-_LEAST_SAMPLES:]
@@ -51,5 +51,5 @@ def probe_without_a_radius(search: Search, several_classes_seen: bool) -> list[N
     radius = width * threat.norm.diagonal(features)
     outcome = search.try_out(_UNBOUNDED, search.bench.at(radius), samples, enough=0.0)
     survivors = int(torch.count_nonzero(outcome["margin"] > 0))
-    many = several_classes_seen and 4 * survivors > len(samples)
+    many = 4 * survivors > len(samples)
     return [notices.unbounded_survivors(survivors, len(samples), many)] if survivors else []

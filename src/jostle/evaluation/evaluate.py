@@ -9,6 +9,7 @@ from torch import Tensor
 
 from jostle.data.loading import as_samples
 from jostle.data.samples import Tensors
+from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.evaluation.session import run_evaluation
 from jostle.models.classifier import Model
@@ -65,12 +66,16 @@ def evaluate(
         out: A folder for the run. The same call goes on from whatever it already holds.
         time_limit: Seconds after which to stop with a partial result.
         max_passes: Passes after which to stop with a partial result.
-        distributed: Share the work among the default process group. Every rank must call.
+        distributed: Share the work among the default process group. All ranks call, with `out`.
         progress: Show progress on standard error.
 
     Raises:
         InputError: The arguments cannot be used. The message names the cause and the cure.
     """
+    if distributed and out is None:
+        raise InputError(
+            "distributed=True needs out: a run folder that all of torchrun's ranks see."
+        )
     with torch.inference_mode(False):
         samples = as_samples(data)
         request = Request(

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from jostle.data.samples import Samples
 from jostle.execution.progress import Progress
+from jostle.models.borrowing import isolated, seed_model_noise
 from jostle.models.classifier import Classifier
 from jostle.parts.logits import widen
+from jostle.results.identity import nearly_equal
 from jostle.threat import Threat
 
 _READ_VALUES = 4_000_000
@@ -45,9 +47,26 @@ def data_identity(data: Samples, threat: Threat, progress: Progress) -> dict[str
 def model_identity(classifier: Classifier, x: Tensor) -> dict[str, Any]:
     """The weights, and a few outputs, which also change when only the model's code does."""
     states = (value for module in classifier.modules for value in module.state_dict().values())
-    logits = classifier(x.to(classifier.device))
+    logits, again, other = (_seeded(classifier, x, seed) for seed in (0, 0, 1))
+    tolerance = max(5e-3, 8 * torch.finfo(logits.dtype).eps)  # devices round differently
+
+    def steady(draw: Tensor) -> bool:
+        return nearly_equal(_witness(logits), _witness(draw), tolerance / 10)
+
+    noise = "unseeded" if not steady(again) else None if steady(other) else classifier.device.type
     return {
         "weights": fingerprint(value for value in states if isinstance(value, Tensor)),
-        "outputs": widen(logits)[:, :_WITNESSED_CLASSES].nan_to_num(0).flatten().tolist(),
-        "tolerance": max(5e-3, 8 * torch.finfo(logits.dtype).eps),  # devices round differently
+        "outputs": _witness(logits),
+        "tolerance": tolerance,
+        "noise": noise,
     }
+
+
+def _seeded(classifier: Classifier, x: Tensor, seed: int) -> Tensor:
+    with isolated(classifier.device):
+        seed_model_noise(classifier.device, seed)
+        return classifier(x.to(classifier.device))
+
+
+def _witness(logits: Tensor) -> list[float]:
+    return widen(logits)[:, :_WITNESSED_CLASSES].nan_to_num(0).flatten().tolist()

@@ -90,10 +90,9 @@ class Plan:
             self._climb(search)
             score = probe_without_gradients(search)
         if score.wins:
-            self._found.append(notices.probe_won(score.wins, score.samples, score.decisive))
+            self._found.append(notices.probe_won(score.wins, score.samples))
             search_without_gradients(search, 1.0 if score.decisive else _FEW_SURVIVORS)
-        labels = search.bench.data.labels[search.course.correct]
-        self._found += probe_without_a_radius(search, len(labels.unique()) > 1)
+        self._found += probe_without_a_radius(search)
 
     def _audit(self, size: int) -> Audit:
         search, ledger = self._search, self._search.ledger

@@ -46,10 +46,12 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
         with ranks.together():
             traits = _inspect(classifier, data, dispatcher)
             if ranks.leads:
-                _admit(classifier, surrogate, data, request, progress, traits)
+                _admit(classifier, surrogate, data, request, progress)
         view, early = choose_view(classifier, traits, surrogate is not None)
         verifier = Verifier(classifier, VOTES if traits.random else 1)
-        classifier.before_pass, classifier.needs_company = dispatcher.tick, traits.batch_dependent
+        classifier.before_pass = dispatcher.tick
+        if traits.batch_dependent:
+            classifier.company = data.inputs(torch.arange(1))
         bench = Bench(data, request.threat, verifier, view, surrogate)
         search, clean = open_search(bench, dispatcher, request.seed, traits.resolution)
         early += judge_clean_pass(classifier, clean)
@@ -109,7 +111,6 @@ def _admit(
     data: Samples,
     request: Request,
     progress: Progress,
-    traits: Traits,
 ) -> None:
     """Check every input, and that the run folder, if there is one, belongs to this run."""
     if request.out is None:
@@ -121,4 +122,4 @@ def _admit(
         "surrogate": surrogate and model_identity(surrogate, first),
         "data": data_identity(data, request.threat, progress),
     }
-    begin_or_resume(request, identity, traits.random)
+    begin_or_resume(request, identity)

@@ -37,7 +37,7 @@ def open_store(request: Request, data: Samples, ranks: Ranks, stack: ExitStack) 
     return store or DiskStore(place)
 
 
-def begin_or_resume(request: Request, identity: dict[str, Any], random: bool) -> None:
+def begin_or_resume(request: Request, identity: dict[str, Any]) -> None:
     """`identity` has the entries model, surrogate and data."""
     assert request.out is not None
     folder, settings, threat = RunFolder(request.out), request.deciding_settings(), request.threat
@@ -57,7 +57,7 @@ def begin_or_resume(request: Request, identity: dict[str, Any], random: bool) ->
             for name, values in _tensors(threat).items()
             if not values.equal(old_threat[name])
         ]
-    changed += changes(old, identity, random)
+    changed += changes(old, identity)
     if old["search_version"] != SEARCH_VERSION:
         changed.append("it was begun by a version of jostle with another search")
     if changed:

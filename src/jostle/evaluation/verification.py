@@ -50,7 +50,7 @@ def verify(
             "model": model_identity(classifier, first),
             "data": data_identity(samples, threat, Progress(visible=False)),
         }
-        if changed := changes(folder.manifest(), identity, random=settings["votes"] > 1):
+        if changed := changes(folder.manifest(), identity):
             raise InputError(
                 f"This is not what the run in {folder.path} evaluated: {'; '.join(changed)}. "
                 "Give the run's own model and data."

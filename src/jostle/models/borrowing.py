@@ -77,6 +77,18 @@ def isolated(device: torch.device) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def differentiable_rnns(modules: list[nn.Module]) -> Iterator[None]:
+    """cuDNN has no backward pass for an RNN in evaluation mode, so do without it there."""
+    before = torch.backends.cudnn.enabled
+    if any(isinstance(part, nn.RNNBase) for module in modules for part in module.modules()):
+        torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
 def seed_model_noise(device: torch.device, seed: int) -> None:
     """Seed only the generators that `isolated` restores."""
     torch.default_generator.manual_seed(seed)

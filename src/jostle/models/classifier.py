@@ -10,7 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from jostle.errors import InputError
-from jostle.models.borrowing import EvalMode, isolated, seed_model_noise, usable_device
+from jostle.models.borrowing import (
+    EvalMode,
+    differentiable_rnns,
+    isolated,
+    seed_model_noise,
+    usable_device,
+)
 from jostle.models.intercept import FinalSquash
 from jostle.models.outputs import scores_in
 
@@ -34,8 +40,8 @@ class Classifier:
         self.before_pass: Callable[[], None] = lambda: None
         self.classes = 0
         self.was_training = False
-        self.needs_company = False
-        """Batch statistics are undefined for a single input, so it is sent twice."""
+        self.company: Tensor | None = None
+        """Inputs to send along with a single one, for which batch statistics are undefined."""
         self.modules: list[nn.Module] = []
         """The outermost modules that hold the model's weights."""
         self.squash: str | None = None
@@ -57,8 +63,8 @@ class Classifier:
         return _two_sided(found.before if found else scores)
 
     def scores(self, x: Tensor) -> Tensor:
-        if len(x) == 1 and self.needs_company:
-            return self.scores(torch.cat([x, x]))[:1]
+        if len(x) == 1 and self.company is not None:
+            return self.scores(torch.cat([x, self.company.to(x)]))[:1]
         self.before_pass()
         # The copy protects the search from models that change their input in place.
         output = self.model(x.to(self.device, self.dtype, copy=True))
@@ -79,10 +85,10 @@ class Classifier:
                 scores = self.scores(x)
         except (torch.OutOfMemoryError, InputError):
             raise
-        except (RuntimeError, ValueError) as error:
+        except Exception as error:  # the user's code may fail in any way
             raise InputError(
                 f"The model failed on {x.dtype} inputs of shape {tuple(x.shape)} on {self.device}: "
-                f"{error}\nCheck the inputs' size, channel order, type and device."
+                f"{error!r}\nCheck the inputs' size, channel order, type and device."
             ) from error
         found = watch.behind(scores)
         if scores.shape[1] == 1:
@@ -120,7 +126,8 @@ def borrow(
             with modes.adopting_all_called():
                 classifier._meet(example.detach().to(classifier.device))
             classifier.was_training, classifier.modules = modes.found_training, modes.outermost
-            yield classifier
+            with differentiable_rnns(modes.outermost):
+                yield classifier
         finally:
             modes.restore()
 

@@ -58,7 +58,7 @@ class Reader:
         with torch.enable_grad(), relus:
             logits, output, source = (self.trace or self._trace_plainly)(x.detach())
         # The loss sees the model's own logits, also where another output is differentiated.
-        scores = logits.detach().requires_grad_()
+        scores = logits.detach().clone().requires_grad_()
         for remaining, objective in zip(range(len(objectives), 0, -1), objectives, strict=True):
             with torch.enable_grad():
                 value = objective(scores)

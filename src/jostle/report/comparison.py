@@ -101,14 +101,12 @@ def compare(runs: Sequence[Path]) -> Comparison:
         _require_same_data(first, other)
     loaded = tuple(Run(folder.path, folder.load_result()) for folder in folders)
     stands = torch.stack([run.result.survivors for run in loaded])
-    random = any(w.code == "random-outputs" for run in loaded for w in run.result.warnings)
     return Comparison(
         runs=loaded,
         pairs=tuple(_pair(stands, *both) for both in combinations(range(len(loaded)), 2)),
         standing=int(stands.all(0).sum()),
         same_model=all(
-            same_model(first.manifest()["model"], other.manifest()["model"], random)
-            for other in others
+            same_model(first.manifest()["model"], other.manifest()["model"]) for other in others
         ),
         same_threat=all(_same_threat(first, other) for other in others),
     )

@@ -122,8 +122,11 @@ class RunFolder:
         )
 
     def _holds_other_files(self) -> bool:
+        """Segments without a manifest could be those of any run."""
         ours = (self.store.folder, self._threat)
-        return any(p not in ours and not p.name.startswith(".") for p in self.path.glob("*"))
+        return bool(self.store.names()) or any(
+            p not in ours and not p.name.startswith(".") for p in self.path.glob("*")
+        )
 
 
 def load_result(run: str | Path) -> Result:

@@ -10,6 +10,7 @@ from jostle.results.store import Table
 from jostle.search import moves
 from jostle.search.moves import Move
 from jostle.search.state import Search
+from jostle.threat import Norm
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ RUNGS = [
     (moves.rung(16, softness=0.04), Reach(0.08, 0.05, 6)),
 ]
 QUICK_RUNGS = 2
+L1_RUNG = (moves.sparse_rung(8), Reach(0.25, 0.12, 12))
 
 # Which softness suits a sample cannot be told beforehand, so restarts come in several variants.
 RESTART_SOFTNESS = (0.3, 0.0, 0.6, 0.12)
@@ -61,6 +63,8 @@ def sweep(search: Search) -> Table:
 def climb_rungs(search: Search, quick: bool = False) -> None:
     for move, reach in RUNGS[: QUICK_RUNGS if quick else None]:
         _attack_pairs(search, move, reach)
+    if search.bench.threat.norm is Norm.L1:
+        _attack_pairs(search, *L1_RUNG)
 
 
 def restart_until_idle(search: Search) -> bool:

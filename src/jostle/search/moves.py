@@ -6,7 +6,7 @@ from typing import Any
 from jostle.attacks import APGD, FAB, Square
 from jostle.attacks.annealed import Annealed
 from jostle.engine import Method
-from jostle.parts import DLR, TMIFPE, Corner, CrossEntropy
+from jostle.parts import DLR, TMIFPE, Corner, CrossEntropy, ScaleFreeRGD
 from jostle.parts.losses import RivalMargin
 from jostle.threat import Norm
 
@@ -29,6 +29,12 @@ def rung(steps: int, softness: float) -> Move:
     """Against one rival, from the clean input."""
     attack = Annealed(loss=RivalMargin(), steps=steps, softness=(softness,))
     return _annealed(f"{steps} steps per rival", attack)
+
+
+def sparse_rung(steps: int) -> Move:
+    """Under L1 the best point is nearly a vertex, which only very long steps reach."""
+    attack = Annealed(loss=RivalMargin(), update=ScaleFreeRGD(step=64.0), steps=steps)
+    return _annealed(f"{steps} long steps per rival", attack)
 
 
 def restart(steps: int, *softness: float) -> Move:
