@@ -69,7 +69,7 @@ def test_a_hub_model_scales_to_its_own_size(monkeypatch):
 def test_classes_in_another_order_are_refused():
     orders = {"a": ["cat", "dog"], "b": ["dog", "cat"]}
     with pytest.raises(InputError, match="another order"):
-        loading.check_class_order({k: LoadedModel(abs, None, v) for k, v in orders.items()})
+        loading.check_class_order(orders)
 
 
 def test_the_study_reports_each_rule_at_its_best_step(case):

@@ -26,7 +26,7 @@ def load_together(
     loaded = {spec: load_adapted(spec) for spec in specs}
     if bounds != (0, 1) and any(one.prepare for one in loaded.values()):
         raise InputError("A hub model takes its inputs in [0, 1]. Leave out --bounds.")
-    check_class_order(loaded)
+    check_class_order({spec: one.class_names for spec, one in loaded.items()})
     models = {spec: moved(one.model, _place(one.model, device, 0)) for spec, one in loaded.items()}
     first, options = loaded[specs[0]], dict(options)
     named = next((one for one in loaded.values() if one.class_names), first)

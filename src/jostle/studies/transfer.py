@@ -1,7 +1,7 @@
 """RGD, Table 4: how often the update rules' examples fool other models."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 import torch
 from matplotlib.figure import Figure
@@ -19,12 +19,12 @@ from jostle.studies.subject import Piece, Subject, runs_of
 from jostle.studies.tables import Cell, Table
 from jostle.studies.tuning import PGD, RGD, RULES, Rule, search_step, tuning_note
 from jostle.studies.values import Value, accuracy, paired_difference
-from jostle.transfer.loading import load_adapted
+from jostle.transfer.loading import check_class_order, load_adapted
 
 NEEDS = ("model", "data", "target")
 TAKES = MODEL_FLAGS | TUNING_FLAGS | {"eps": 8 / 255, "steps": (10,), "seeds": 5}
 
-_TIE_BREAK = 1e-4  # less than one sample in a million
+_TIE_BREAK = 1e-4  # points: less than one sample in a million
 
 
 def run(study: Study) -> Outcome:
@@ -41,7 +41,7 @@ def run(study: Study) -> Outcome:
 
     searches, fooled = {}, {}
     for rule in RULES:
-        searches[rule] = search_step(lambda step, rule=rule: standing(rule, step), rule.grid)  # type: ignore[misc]
+        searches[rule] = search_step(partial(standing, rule), rule.grid)
         attack = rule.preset(step=searches[rule].best, steps=study.steps)
         seeds = range(runs_of(attack, study.seeds))
         runs = [_tested(attack, source, models, seed, rule.name)["fooled"] for seed in seeds]
@@ -57,7 +57,7 @@ def run(study: Study) -> Outcome:
         [
             rule.name,
             rule.step_text(step),
-            Value(100 - score, style="z.2f"),
+            Value(abs(round(100 - score, 3))),
             "yes" * (step == search.best),
         ]
         for rule, search in searches.items()
@@ -86,10 +86,11 @@ def _targets(study: Study, *subjects: Subject) -> list[list[Subject]]:
     found: list[list[Subject]] = [[] for _ in subjects]
     for spec in dict.fromkeys(study.options.target or ()):
         loaded = load_adapted(spec)
+        check_class_order({"the data": subjects[0].data.class_names, spec: loaded.class_names})
         if loaded.prepare and subjects[0].threat.bounds != (0, 1):
             raise InputError("A hub model takes its inputs in [0, 1]. Leave out --bounds.")
         if isinstance(loaded.model, nn.Module):
-            loaded = replace(loaded, model=loaded.model.to(subjects[0].device))
+            loaded.model.to(subjects[0].device)
         for targets, subject in zip(found, subjects, strict=True):
             targets.append(study.subject_of(spec, loaded.model, subject.data, subject.device))
             if targets[-1].classes != subject.classes:

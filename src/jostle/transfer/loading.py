@@ -1,6 +1,6 @@
 """Load a model by name, so that it takes the pixels that all models of a transfer share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,8 +22,8 @@ def load_adapted(spec: str) -> LoadedModel:
     return replace(loaded, model=Adapted(loaded.model, size=(prepared.height, prepared.width)))
 
 
-def check_class_order(loaded: Mapping[str, LoadedModel]) -> None:
-    named = [(spec, list(one.class_names)) for spec, one in loaded.items() if one.class_names]
+def check_class_order(class_names: Mapping[str, Sequence[str] | None]) -> None:
+    named = [(spec, list(names)) for spec, names in class_names.items() if names]
     for spec, names in named[1:]:
         if names != named[0][1] and sorted(names) == sorted(named[0][1]):
             raise InputError(
