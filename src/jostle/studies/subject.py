@@ -177,7 +177,7 @@ class Subject:
         outputs = {"outputs": torch.tensor(new["outputs"])}
         for variant in count():
             seen = self.cache.remember(["model", key, variant], lambda: outputs)
-            if same_model(new | {"outputs": seen["outputs"].tolist()}, new, random=False):
+            if same_model(new | {"outputs": seen["outputs"].tolist()}, new):
                 break
         return [*key[:2], variant]
 

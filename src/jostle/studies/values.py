@@ -11,7 +11,7 @@ from jostle.results.statistics import CONFIDENCE
 
 PAIRED_NOTE = (
     "± is the standard deviation over seeds; an attack that draws nothing runs once. Differences "
-    "are in points, with a paired 95 % interval. Below zero, the attack is the stronger one."
+    "are in points, with a paired 95 % interval. Below zero, the first attack is the stronger."
 )
 
 
