@@ -24,10 +24,11 @@ _HOMES = {
     "load_result": "jostle.results.folder",
     "verify": "jostle.evaluation.verification",
 }
+_PACKAGES = ("attacks", "parts", "training", "transfer")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("attacks", "parts"):
+    if name in _PACKAGES:
         return import_module(f"jostle.{name}")
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
@@ -35,4 +36,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, "attacks", "parts"])
+    return sorted([*__all__, *_PACKAGES])
