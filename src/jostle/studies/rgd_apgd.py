@@ -68,9 +68,9 @@ def run(study: Study) -> Outcome:
             plot_values(opening, marks[:-1], [accuracy(hits) for hits in found[:-1]], name)
         opening.set(xlabel="step", ylabel="robust accuracy (%)", xticks=marks[:-1])
         opening.legend()
-        last = {name: gap for (name, mark), gap in gaps.items() if mark == study.steps}
-        label = f"against APGD at step {study.steps} (points)"
-        plot_differences(ending, list(last), list(last.values()), label)
+        shown = {f"{name}, step {n}": gap for (name, n), gap in gaps.items() if n >= _OPENING}
+        plot_differences(ending, list(shown), list(shown.values()), "against APGD (points)")
+        figure.set_figwidth(8.5)
 
     note = (
         f"RGD's step, {size:.4g} on one sample's loss, was chosen by the accuracy after its two "
