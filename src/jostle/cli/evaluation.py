@@ -2,9 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from datetime import timedelta
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +12,7 @@ from rich.console import Console
 
 from jostle.cli.exits import Exit, print_json, stop
 from jostle.cli.sources import Loaded, is_from_hub, load_mask, load_sources, moved
+from jostle.cli.torchrun import torchrun_group
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.evaluation.session import run_evaluation
@@ -25,13 +24,12 @@ from jostle.threat import Threat
 from jostle.threat.arguments import read_bounds
 
 _DATA_OPTIONS = ("limit", "layout", "size", "resize", "channels")
-_LONGEST_WAIT = timedelta(days=1)  # for the slowest rank; a dead one is noticed at once
 
 
 def run(flags: SimpleNamespace) -> None:
     _check(flags)
     # Whatever the user's code prints must not end up in the JSON.
-    with _torchrun_group() as rank, redirect_stdout(sys.stderr):
+    with torchrun_group() as rank, redirect_stdout(sys.stderr):
         sources = _sources(flags)
         local_rank = int(os.environ.get("LOCAL_RANK", 0))
         loaded = load_sources(sources, read_bounds(flags.bounds), flags.device, local_rank)
@@ -107,16 +105,3 @@ def _gate(result: Result, least: float) -> None:
         stop(Exit.CHECK_FAILED, "Failed: the figure is unreliable. See the warnings.")
     if result.robust_accuracy < least:
         stop(Exit.CHECK_FAILED, f"Failed: robust accuracy {result.robust_accuracy:g} < {least:g}.")
-
-
-@contextmanager
-def _torchrun_group() -> Iterator[int]:
-    """Join the other processes that torchrun started, if any, and give this one's rank."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or not dist.is_torchelastic_launched():
-        yield 0
-        return
-    dist.init_process_group("gloo", timeout=_LONGEST_WAIT)  # ranks exchange file names only
-    try:
-        yield dist.get_rank()
-    finally:
-        dist.destroy_process_group()

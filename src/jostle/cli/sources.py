@@ -30,7 +30,7 @@ def load_sources(
 ) -> Loaded:
     """`sources` has the entries model, checkpoint, data and data_options, as a run stores them."""
     loaded = load_model(sources["model"], sources["checkpoint"])
-    place = _place(loaded.model, device, local_rank)
+    place = device_for(loaded.model, device, local_rank)
     model = moved(loaded.model, place)
 
     def count_outputs(x: Tensor) -> int:
@@ -68,7 +68,7 @@ def load_mask(path: Path) -> Tensor:
         ) from None
 
 
-def _place(model: Model, device: str | None, local_rank: int) -> torch.device:
+def device_for(model: Model, device: str | None, local_rank: int) -> torch.device:
     """A GPU if there is one, unless the model is a plain function, which cannot be moved."""
     if device is None:
         device = "cuda" if torch.cuda.is_available() and isinstance(model, nn.Module) else "cpu"

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import torch
 import torch.distributed as dist
 
-from jostle.cli.evaluation import _torchrun_group
 from jostle.cli.exits import print_json
 from jostle.cli.sources import is_from_hub, load_sources
+from jostle.cli.torchrun import torchrun_group
 from jostle.cli.train_attack import build_attack
 from jostle.errors import InputError
 from jostle.evaluation.fingerprints import fingerprint
@@ -42,7 +42,7 @@ def run(flags: SimpleNamespace) -> None:
     sources["data_options"] = {name: getattr(flags, name) for name in ("limit", *_PREPARATION)}
     torch.manual_seed(derived_seed(flags.seed, "weights", 0))
     # Whatever the user's code prints must not end up in the JSON.
-    with _torchrun_group() as rank, redirect_stdout(sys.stderr):
+    with torchrun_group() as rank, redirect_stdout(sys.stderr):
         local_rank = int(os.environ.get("LOCAL_RANK", 0))
         loaded = load_sources(sources, read_bounds(flags.bounds), flags.device, local_rank)
         model = require_trainable(loaded.model)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from jostle.cli.sources import _place, moved
+from jostle.cli.sources import device_for, moved
 from jostle.data.loading import load_data
 from jostle.data.samples import Samples
 from jostle.data.subset import limit
@@ -27,7 +27,9 @@ def load_together(
     if bounds != (0, 1) and any(one.prepare for one in loaded.values()):
         raise InputError("A hub model takes its inputs in [0, 1]. Leave out --bounds.")
     check_class_order({spec: one.class_names for spec, one in loaded.items()})
-    models = {spec: moved(one.model, _place(one.model, device, 0)) for spec, one in loaded.items()}
+    models = {
+        spec: moved(one.model, device_for(one.model, device, 0)) for spec, one in loaded.items()
+    }
     first, options = loaded[specs[0]], dict(options)
     named = next((one for one in loaded.values() if one.class_names), first)
 

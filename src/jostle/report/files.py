@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from jostle.data.samples import Samples
+from jostle.results.files import write_whole
 from jostle.results.result import Result
-from jostle.results.store import write_whole
 
 
 def write_reports(result: Result, data: Samples, html: Path | None, csv: Path | None) -> None:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 from safetensors.torch import save
 
 from jostle.errors import InputError
 from jostle.results.examples import Examples
+from jostle.results.files import held, write_json, write_whole
 from jostle.results.notice import Notice
 from jostle.results.result import FORMAT_VERSION, VERDICTS, Audit, CurvePoint, Milestone, Result
-from jostle.results.store import DiskStore, Table, open_tensors, write_whole
+from jostle.results.store import DiskStore, Table, open_tensors
 
 _PER_SAMPLE = ("margins", "distances", "labels", "predictions", "adversarial_predictions")
 
@@ -33,29 +33,19 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder for one process. The system lets go of it if that process dies."""
         if self.path.is_file() or (not self.begun and self._holds_other_files()):
             raise InputError(
                 f"{self.path} exists and is not a jostle run. Choose a new or empty folder."
             )
         self.store.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another process is working in {self.path}. Wait for it, or choose another folder."
-            ) from None
-        try:
+        with held(self.path):
             for draft in self.store.folder.glob(".*.partial"):
                 draft.unlink()
             yield
-        finally:
-            lock.release()
 
     def begin(self, manifest: dict[str, Any], threat: Table) -> None:
         write_whole(self._threat, save({name: t.contiguous() for name, t in threat.items()}))
-        _write_json(self._manifest, {"format_version": FORMAT_VERSION} | manifest)
+        write_json(self._manifest, {"format_version": FORMAT_VERSION} | manifest)
 
     def manifest(self) -> dict[str, Any]:
         if not self.begun:
@@ -90,7 +80,7 @@ class RunFolder:
         summary = result.to_dict()
         header = summary | {"stages": stages, "segments": list(examples.segments)}
         write_whole(self._result, save(table, {"jostle": json.dumps(header)}))
-        _write_json(self.path / "result.json", summary)
+        write_json(self.path / "result.json", summary)
 
     def load_result(self) -> Result:
         self.manifest()
@@ -132,10 +122,6 @@ class RunFolder:
 def load_result(run: str | Path) -> Result:
     """The result stored in a run folder."""
     return RunFolder(run).load_result()
-
-
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    write_whole(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
 def _read(path: Path) -> tuple[Table, dict[str, str]]:

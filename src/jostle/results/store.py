@@ -1,6 +1,5 @@
-"""Where the tables and examples of a run are kept: in memory, or as files that appear whole."""
+"""Where the tables and examples of a run are kept: in memory, or in files."""
 
-import os
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from jostle.errors import InputError
+from jostle.results.files import write_whole
 
 Table = dict[str, Tensor]
 
@@ -101,16 +101,3 @@ def open_tensors(path: Path) -> Iterator[safe_open]:
             f"{path} is damaged or missing ({error}). Delete it and repeat the command that made "
             "the run: the work that it held will be redone."
         ) from None
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """After a crash or a full disk, `path` holds either its old content or all of the new."""
-    draft = path.with_name(f".{path.name}.partial")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

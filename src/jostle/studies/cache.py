@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from jostle.errors import InputError
+from jostle.results.files import held, write_whole
 from jostle.results.store import Table as Tensors
-from jostle.results.store import write_whole
 
 CACHE_VERSION = 1
 """Raise it with any change to an attack or a study that alters what a key stands for."""
@@ -29,17 +28,8 @@ class Cache:
         if out.is_file() or (out.is_dir() and any(out.iterdir()) and not self.folder.is_dir()):
             raise InputError(f"{out} exists and holds no study. Choose a new or empty folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another process is working in {out}. Wait for it, or choose another folder."
-            ) from None
-        try:
+        with held(self.folder):
             yield
-        finally:
-            lock.release()
 
     def path(self, key: object) -> Path:
         """A name, without a suffix, for all that `key` decides. Attacks count by their `repr`."""

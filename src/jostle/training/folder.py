@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from safetensors.torch import save
 
 from jostle.errors import InputError
-from jostle.results.store import Table, open_tensors, write_whole
+from jostle.results.files import held, write_json, write_whole
+from jostle.results.store import Table, open_tensors
 from jostle.training.history import FORMAT_VERSION, Epoch, History
 
 _TABLES = ("weights", "momentum", "best")
@@ -41,23 +41,13 @@ class TrainingFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder for one process. The system lets go of it if that process dies."""
         if self.path.is_file() or (not self._manifest.exists() and any(self.path.glob("[!.]*"))):
             raise InputError(
                 f"{self.path} exists and is not a training run. Choose a new or empty folder."
             )
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another process is working in {self.path}. Wait for it, or choose another folder."
-            ) from None
-        try:
+        with held(self.path):
             yield
-        finally:
-            lock.release()
 
     def begin_or_resume(self, settings: dict[str, str], fingerprints: dict[str, str]) -> None:
         """A run that has saved nothing yet may start again with other settings."""
@@ -68,7 +58,7 @@ class TrainingFolder:
                     "from. Restore that file, or choose another folder."
                 )
             manifest = {"settings": settings, "fingerprints": fingerprints}
-            _write_json(self._manifest, {"format_version": FORMAT_VERSION} | manifest)
+            write_json(self._manifest, {"format_version": FORMAT_VERSION} | manifest)
             return
         old_settings, old_fingerprints = self._read_manifest()
         changed = [
@@ -126,7 +116,7 @@ class TrainingFolder:
         """The files for the user, all made from the saved snapshot."""
         write_whole(self.best, save(snapshot.best))
         write_whole(self.path / "last.safetensors", save(snapshot.weights))
-        _write_json(self.path / "history.json", history.to_dict())
+        write_json(self.path / "history.json", history.to_dict())
 
     def _read_manifest(self) -> tuple[dict[str, str], dict[str, str]]:
         try:
@@ -141,7 +131,3 @@ class TrainingFolder:
             f"{self.path} has format version {stored}, and this jostle reads version "
             f"{FORMAT_VERSION}. Upgrade jostle."
         )
-
-
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    write_whole(path, json.dumps(content, indent=2).encode() + b"\n")
