@@ -11,7 +11,7 @@ import torch.distributed as dist
 from rich.console import Console
 
 from jostle.cli.exits import Exit, print_json, stop
-from jostle.cli.sources import Loaded, is_from_hub, load_mask, load_sources, moved
+from jostle.cli.sources import Loaded, check_hub_flags, load_mask, load_sources, moved
 from jostle.cli.torchrun import torchrun_group
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
@@ -48,11 +48,7 @@ def run(flags: SimpleNamespace) -> None:
 
 
 def _check(flags: SimpleNamespace) -> None:
-    if is_from_hub(flags.model) and (flags.mean or flags.std or flags.bounds != [0, 1]):
-        raise InputError(
-            "A hub model normalises its own inputs and takes them in [0, 1]. Leave out --mean, "
-            "--std and --bounds."
-        )
+    check_hub_flags(flags.model, flags.mean, flags.std, flags.bounds)
     for path in filter(None, (flags.html, flags.csv)):
         in_run_folder = flags.out and path.parent.resolve() == flags.out.resolve()
         if path.is_dir() or not (path.parent.is_dir() or in_run_folder):

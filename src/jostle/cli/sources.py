@@ -1,5 +1,6 @@
 """Load the model and the data that a command names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,8 +52,12 @@ def load_sources(
     return Loaded(model, data if count is None else limit(data, count), place)
 
 
-def is_from_hub(spec: str) -> bool:
-    return spec.partition(":")[0] in HUBS
+def check_hub_flags(spec: str, mean: Any, std: Any, bounds: Sequence[float]) -> None:
+    if spec.partition(":")[0] in HUBS and (mean or std or tuple(bounds) != (0, 1)):
+        raise InputError(
+            "A hub model normalises its own inputs and takes them in [0, 1]. Leave out --mean, "
+            "--std and --bounds."
+        )
 
 
 def moved(model: Model, device: torch.device) -> Model:

@@ -9,10 +9,9 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from jostle.cli.sources import is_from_hub, load_sources
+from jostle.cli.sources import check_hub_flags, load_sources
 from jostle.data.loading import load_data
 from jostle.data.samples import Samples
-from jostle.errors import InputError
 from jostle.execution.progress import Progress
 from jostle.studies.cache import Cache
 from jostle.studies.options import Options
@@ -30,11 +29,7 @@ def run(name: str, options: Options, out: Path, quiet: bool) -> None:
     definition = find_study(name)
     options = options.fitted_to(name, definition.NEEDS, definition.TAKES)
     bounds = read_bounds(options.bounds or (0, 1))
-    if is_from_hub(options.model or "") and (options.mean or options.std or bounds != (0, 1)):
-        raise InputError(
-            "A hub model normalises its own inputs and takes them in [0, 1]. Leave out --mean, "
-            "--std and --bounds."
-        )
+    check_hub_flags(options.model or "", options.mean, options.std, bounds)
     reading = {key: value for key, value in options.given().items() if key in _DATA_OPTIONS}
 
     def load(model: str, checkpoint: Path | None, data: Path) -> Source:

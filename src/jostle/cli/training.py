@@ -11,10 +11,9 @@ import torch
 import torch.distributed as dist
 
 from jostle.cli.exits import print_json
-from jostle.cli.sources import is_from_hub, load_sources
+from jostle.cli.sources import check_hub_flags, load_sources
 from jostle.cli.torchrun import torchrun_group
 from jostle.cli.train_attack import build_attack
-from jostle.errors import InputError
 from jostle.evaluation.fingerprints import fingerprint
 from jostle.execution.progress import Progress
 from jostle.execution.ranks import Ranks
@@ -31,11 +30,7 @@ _USUAL = {"norm": "Linf", "bounds": [0, 1], "layout": "auto"}
 
 
 def run(flags: SimpleNamespace) -> None:
-    if is_from_hub(flags.model) and (flags.mean or flags.std or flags.bounds != [0, 1]):
-        raise InputError(
-            "A hub model normalises its own inputs and takes them in [0, 1]. Leave out --mean, "
-            "--std and --bounds."
-        )
+    check_hub_flags(flags.model, flags.mean, flags.std, flags.bounds)
     flags.attack = build_attack(flags.attack, flags.step, flags.steps)
     recipe = Recipe(**{field.name: getattr(flags, field.name) for field in fields(Recipe)})
     sources = {name: getattr(flags, name) for name in ("model", "checkpoint", "data")}

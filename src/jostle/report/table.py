@@ -20,15 +20,15 @@ def samples_csv(result: Result, data: Samples) -> str:
     columns: dict[str, Iterable[object]] = {
         "index": index,
         "source_index": index if data.origin is None else data.origin.tolist(),
-        "name": _texts([None] * result.count if data.names is None else data.names),
+        "name": spreadsheet_texts([None] * result.count if data.names is None else data.names),
         "label": labels,
-        "class_name": _texts(class_name(data.class_names, label) for label in labels),
+        "class_name": spreadsheet_texts(class_name(data.class_names, label) for label in labels),
         "prediction": result.predictions.tolist(),
         "verdict": result.verdicts,
         "adversarial_prediction": result.adversarial_predictions.tolist(),
         "margin": _numbers(result.margins),
         "distance": _numbers(result.distances),
-        "broken_by": _texts(result.broken_by),
+        "broken_by": spreadsheet_texts(result.broken_by),
     }
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -37,7 +37,7 @@ def samples_csv(result: Result, data: Samples) -> str:
     return text.getvalue()
 
 
-def _texts(values: Iterable[str | None]) -> Iterable[str]:
+def spreadsheet_texts(values: Iterable[str | None]) -> Iterable[str]:
     """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
     for value in values:
         text = printable(value or "")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jostle.report.table import _texts as spreadsheet_texts
+from jostle.report.table import spreadsheet_texts
 from jostle.report.wording import printable
 from jostle.studies.values import Value
 
