@@ -102,4 +102,4 @@ def test_the_study_tunes_both_rules_and_goes_on(workshop, tmp_path, monkeypatch)
     assert (tmp_path / "training-curves.png").exists()
     monkeypatch.delattr(Learner, "learn")
     assert run(*flags, "--data", workshop / "test.npz").stdout == first.stdout
-    assert "Give a test set" in run(*flags, "--data", workshop / "train.npz").stderr
+    assert "other samples than --data" in run(*flags, "--data", workshop / "train.npz").stderr

@@ -218,3 +218,13 @@ def test_augmentation_gives_every_padded_crop(augment, variants):
 def test_the_architectures_keep_their_size(name, parameters):
     assert sum(p.numel() for p in getattr(training, name)().parameters()) == parameters
     assert getattr(training, name)(7, 1)(torch.rand(2, 1, 12, 12)).shape == (2, 7)
+
+
+def test_a_model_whose_outputs_are_nan_is_never_kept_as_the_best(data, tmp_path):
+    class FailsInEval(nn.ReLU):
+        def forward(self, x):
+            return x if self.training or torch.is_grad_enabled() else x * torch.nan
+
+    with pytest.raises(InputError, match="NaN for clean input"):
+        train(network(FailsInEval), data, out=tmp_path, **QUICK)
+    assert not (tmp_path / "best.safetensors").exists()

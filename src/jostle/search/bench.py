@@ -9,7 +9,6 @@ from torch import Tensor
 
 from jostle.data.samples import Samples
 from jostle.engine import Method, Task, in_batches, run_jobs
-from jostle.errors import InputError
 from jostle.models.classifier import Classifier
 from jostle.models.reader import Reader
 from jostle.models.surrogate import View, reader_for
@@ -64,12 +63,7 @@ class Bench:
     def classify(self, samples: Tensor, batch_size: int) -> Iterator[Table]:
         for batch in samples.split(batch_size):
             x, labels = self.fetch(batch)
-            judgement = self.verifier.judge(x, labels)
-            if (faulty := judgement.logits.isnan().any(1)).any():
-                raise InputError(
-                    f"The model's output holds NaN for clean input {int(batch[faulty.cpu()][0])}. "
-                    "Check its weights and preprocessing, or run it in float32."
-                )
+            judgement = self.verifier.judge_clean(x, labels, batch)
             seen = judgement.logits if self.view.output == "plain" else widen(self.reader.logits(x))
             rivals = nearest_rivals(seen, labels, TRACKED_RIVALS)
             own, theirs = seen.gather(1, labels[:, None]), seen.gather(1, rivals)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from jostle.errors import InputError
 from jostle.models.classifier import Classifier
 from jostle.parts.logits import lead, widen
 from jostle.threat import Threat
@@ -40,6 +41,17 @@ class Verifier:
         margins = torch.stack([lead(widen(logits), labels) for logits in draws])
         prediction = tally.argmax(1).where(wrong, labels)
         return Judgement(wrong, prediction, margins.median(0).values, widen(draws).mean(0))
+
+    def judge_clean(self, x: Tensor, labels: Tensor, samples: Tensor) -> Judgement:
+        """Refuses NaN outputs, which would otherwise pass for correct and robust."""
+        judgement = self.judge(x, labels)
+        if (faulty := judgement.logits.isnan().any(1)).any():
+            raise InputError(
+                f"The model's output holds NaN for clean input {int(samples[faulty.cpu()][0])}. "
+                "Check its weights and preprocessing, or run it in float32. In training, lower "
+                "the learning rate."
+            )
+        return judgement
 
     def confirm(
         self, threat: Threat, x: Tensor, candidates: Tensor, labels: Tensor, samples: Tensor

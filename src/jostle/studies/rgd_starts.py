@@ -5,6 +5,7 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 
 from jostle.parts import Uniform, Zero
+from jostle.report.wording import counted
 from jostle.studies.figures import plot_differences
 from jostle.studies.options import MODEL_FLAGS, TUNING_FLAGS
 from jostle.studies.outcome import Outcome
@@ -37,7 +38,7 @@ def run(study: Study) -> Outcome:
         plot_differences(figure.subplots(), names, gaps, "zero against random start (points)")
 
     columns = ["rule", "random α", "random (%)", "zero α", "zero (%)", "zero against random"]
-    title = f"Robust accuracy after {study.steps} steps, by start"
+    title = f"Robust accuracy after {counted(study.steps, 'step')}, by start"
     return Outcome(
         [subject.describe(), tuning_note(tuning), PAIRED_NOTE],
         {"accuracy": Table(title, columns, rows)},

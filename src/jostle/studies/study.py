@@ -77,7 +77,7 @@ class Study:
         options, tested = self.options, self.limited(data)
         wanted = options.tune_limit or len(data)
         if tuning is not None:
-            _require_distinct(options.data, options.tune_data)
+            require_distinct(data, tuning, "--tune-data")
             return tested, limit(tuning, wanted)
         count = min(wanted, len(data) // _MOST_HELD_OUT)
         if not count:
@@ -106,9 +106,11 @@ class Study:
         return subject
 
 
-def _require_distinct(data: Path | None, tuning: Path | None) -> None:
-    if data and tuning and data.expanduser().resolve() == tuning.expanduser().resolve():
+def require_distinct(data: Samples, other: Samples, flag: str) -> None:
+    """Refuse the same set twice, under whatever name, judged by its first and last input."""
+    ends = torch.tensor([0, len(data) - 1])
+    if data.shape == other.shape and data.inputs(ends).equal(other.inputs(ends)):
         raise InputError(
-            "--tune-data must hold other samples than --data. Leave it out, and some of --data "
-            "are held out for the step search."
+            f"{flag} must hold other samples than --data, or the figures would flatter whatever "
+            "was fitted to them. Give separate sets."
         )

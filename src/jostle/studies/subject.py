@@ -165,9 +165,12 @@ class Subject:
         return {name: torch.cat([part[name] for part in found]) for name in (found or [{}])[0]}
 
     def _classify(self, piece: Piece) -> Tensors:
-        batches = zip(piece.x.split(self.batch_size), piece.y.split(self.batch_size), strict=True)
+        batches = zip(
+            *(t.split(self.batch_size) for t in (piece.x, piece.y, piece.index)), strict=True
+        )
         with self.borrowed() as classifier:
-            return {"right": torch.cat([~Verifier(classifier).judge(*b).wrong for b in batches])}
+            judge = Verifier(classifier).judge_clean
+            return {"right": torch.cat([~judge(*batch).wrong for batch in batches])}
 
     def _model_key(self, classifier: Classifier) -> list[object]:
         """The weights, and a number that tells apart models that share them but not their code."""

@@ -21,7 +21,7 @@ from jostle.results.store import Table as Tensors
 from jostle.studies.figures import panels, plot_differences, plot_values
 from jostle.studies.options import DATA_FLAGS
 from jostle.studies.outcome import Outcome
-from jostle.studies.study import Study
+from jostle.studies.study import Study, require_distinct
 from jostle.studies.subject import Subject
 from jostle.studies.tables import Cell, Table
 from jostle.studies.tuning import PAPER_BATCH, PGD, RGD, Rule
@@ -66,15 +66,15 @@ class _Trainer:
         assert options.data is not None
         self._study, self._architecture = study, architecture
         self.train_data = study.load_data(options.train_data)
-        self.test_data = study.limited(study.load_data(options.data))
+        whole_test_set = study.load_data(options.data)
+        require_distinct(whole_test_set, self.train_data, "--train-data")
+        self.test_data = study.limited(whole_test_set)
         usual = "cuda" if torch.cuda.is_available() else "cpu"
         self._device = usable_device(options.device or usual)
         untrained = self._fresh(seed=0)
         self._key = study.subject_of(
             architecture, untrained, self.train_data, self._device
         ).identity
-        if self._key == self._tested(untrained).identity:
-            raise InputError("--data holds the samples of --train-data. Give a test set.")
 
     def arm(self, rule: Rule, steps: int) -> _Arm:
         search = {step: self._trained(rule, step, steps, 0)[1] for step in _STEP_SIZES[rule]}
@@ -93,6 +93,7 @@ class _Trainer:
         assert options.epochs is not None
         attack = rule.preset(step=step, steps=steps)
         recipe = Recipe(attack=attack, eps=options.eps, epochs=options.epochs, seed=seed)
+        recipe = replace(recipe, batch_size=options.batch_size or recipe.batch_size)
         folder = study.cache.path(["training", self._key, recipe])
         label = f"{self._architecture}, {rule.name} at {rule.step_text(step)}, seed {seed}"
         study.progress.begin(label, 1)

@@ -19,13 +19,13 @@ def accuracies(
 ) -> tuple[float, float]:
     """(clean, robust), with the batches shared among the ranks."""
     clean = robust = 0
-    with borrow(model, data.inputs(torch.arange(1))) as classifier:
+    with ranks.together(), borrow(model, data.inputs(torch.arange(1))) as classifier:
         verifier = Verifier(classifier)
         for rows in torch.arange(len(data)).split(batch_size)[ranks.index :: ranks.count]:
             x, y = data.inputs(rows), data.labels[rows]
             attacked = Run(_JUDGE, classifier, threat, x, y, 0, batch_size).untargeted()
             y = y.to(x.device)
-            right = ~verifier.judge(x, y).wrong
+            right = ~verifier.judge_clean(x, y, rows).wrong
             clean += int(right.sum())
             robust += int((right & ~verifier.judge(attacked, y).wrong).sum())
     clean, robust = map(sum, zip(*ranks.gather((clean, robust)), strict=True))

@@ -74,7 +74,7 @@ def measure(
         for rows in torch.arange(len(samples)).split(size):
             x, y = samples.inputs(rows).to(device), samples.labels[rows].to(device)
             for target, verifier in verifiers.items():
-                correct[target][rows] = ~verifier.judge(x, y).wrong.cpu()
+                correct[target][rows] = ~verifier.judge_clean(x, y, rows).wrong.cpu()
             for source, crafter in crafters.items():
                 examples = Run(attack, crafter, threat, x, y, seed, size, int(rows[0])).untargeted()
                 for target, verifier in verifiers.items():
