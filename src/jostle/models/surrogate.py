@@ -19,7 +19,7 @@ class View:
     """How the search reads a model. The verifier always reads it plainly.
 
     The backward pass is the model's "own"; its own with "rounding" taken as the identity; one that
-    ends at the `entry`-th layer that receives something of the input's size, to "skip" what lies
+    ends at the `entry`-th layer that receives something of the input's shape, to "skip" what lies
     before; that of a model "given" by the user; or "none".
     """
 
@@ -74,12 +74,12 @@ def _forward(classifier: Classifier, view: View) -> Callable[[Tensor], Tensor]:
 
 
 class Entries:
-    """Lists the tensors of the input's size that layers receive, and taps one."""
+    """Lists the tensors of the input's shape that layers receive, and taps one."""
 
     def __init__(self, x: Tensor, tapped: int | None = None) -> None:
         self.leaf = x
         self.seen: list[Tensor] = []
-        self._size, self._tapped = x.numel(), tapped
+        self._shapes, self._tapped = (x.shape, x.flatten(1).shape), tapped
 
     def watching(self) -> RemovableHandle:
         return register_module_forward_pre_hook(self._before)
@@ -88,7 +88,7 @@ class Entries:
         entering = args[0] if args else None
         if not isinstance(entering, Tensor) or not entering.is_floating_point():
             return None
-        if entering.numel() != self._size:
+        if entering.shape not in self._shapes:
             return None
         if not any(entering is earlier for earlier in self.seen):
             self.seen.append(entering)
