@@ -20,6 +20,11 @@ def concat(tables: Sequence[Rows]) -> Rows:
     return _zip_tensors(lambda *tensors: torch.cat(tensors), *tables)
 
 
+def choose(rows: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    """`torch.where` for finite values: lerp is exact at 0 and 1, and far faster on a CPU."""
+    return other.lerp(chosen, rows.to(other.dtype))
+
+
 def _zip_tensors(combine: Callable[..., Tensor], *tables: Any) -> Any:
     """Combine matching tensors at any depth. Other fields come from the first table."""
     first = tables[0]

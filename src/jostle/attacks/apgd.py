@@ -12,6 +12,7 @@ from jostle.engine import Probe, Task
 from jostle.errors import InputError, require_count, require_positive
 from jostle.parts.losses import CrossEntropy, Loss
 from jostle.parts.updates import RGD, Iterate, Momentum, Pace, SignPGD
+from jostle.rows import choose
 from jostle.threat import Norm, Region
 
 _DENSE_UPDATE = Momentum(SignPGD(2.0))
@@ -26,8 +27,8 @@ class _Sighting:
 
     def replaced(self, rows: Tensor, other: "_Sighting") -> "_Sighting":
         return _Sighting(
-            other.point.where(rows, self.point),
-            other.gradient.where(rows, self.gradient),
+            choose(rows, other.point, self.point),
+            choose(rows, other.gradient, self.gradient),
             other.loss.where(rows, self.loss),
         )
 
@@ -103,8 +104,8 @@ class APGD(CallableAttack[_Ascent]):
             control, back = state.control.after(seen.loss, best.loss, clock)
         else:
             control, back = state.control.after(best.point, region, clock, self.large_radii)
-        gradient = best.gradient.where(back, seen.gradient)
-        hidden = best.point.where(back, state.now.hidden)
+        gradient = choose(back, best.gradient, seen.gradient)
+        hidden = choose(back, best.point, state.now.hidden)
         now = Iterate(hidden, hidden, state.now.previous)
         return _Ascent(self._move(now, gradient, control, clock, step, region), best, control)
 

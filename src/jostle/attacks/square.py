@@ -10,6 +10,7 @@ from jostle.attacks.common import shortfall
 from jostle.attacks.square_windows import Canvas, Windows, windows_for
 from jostle.engine import Probe, Task
 from jostle.errors import InputError, require_count, require_positive
+from jostle.rows import choose
 from jostle.streams import Streams
 from jostle.threat import Norm, Region
 
@@ -67,8 +68,7 @@ class Square(CallableAttack[_Search]):
         region = task.region
         value = shortfall(probe.logits(state.proposal), task).to(state.shortfall)
         better = value < state.shortfall
-        # At weights 0 and 1 lerp is exact, and on a CPU it is several times as fast as where.
-        point = state.point.lerp(state.proposal, better[:, None].to(state.point.dtype))
+        point = choose(better[:, None], state.proposal, state.point)
 
         windows = windows_for(region.shape, region.norm, self.p_init, point.dtype, point.device)
         stage = windows.stage(step * _SCHEDULE_LENGTH // self.queries if self.rescale else step)

@@ -8,6 +8,7 @@ from torch import Tensor
 from jostle.engine.jobs import Findings, Task
 from jostle.models.reader import Objective, Reader, Reading
 from jostle.parts.logits import lead, widen
+from jostle.rows import choose
 
 
 class Probe:
@@ -65,8 +66,7 @@ class Probe:
         else:
             margin = lead(logits, task.labels)
         better = margin < findings.margin
-        # At weights 0 and 1 lerp is exact, and on a CPU it is several times as fast as where.
-        findings.point = findings.point.lerp(points, better[:, None].to(points.dtype))
+        findings.point = choose(better[:, None], points, findings.point)
         findings.margin = margin.where(better, findings.margin)
         if task.rivals is not None:
             margins = logits.gather(1, task.labels[:, None]) - logits.gather(1, task.rivals)
