@@ -75,12 +75,9 @@ class GradientCare:
 
     def attack_the_blind_spots(self) -> None:
         """The scores of samples without a gradient mean nothing, so all of them get more work."""
-        for kind, samples in self._useless.items():
-            if kind != "missing":
-                attack_within_budget(self._search, moves.restart(30, 0.3), samples)
-                attack_within_budget(
-                    self._search, moves.square("gradient-free search", 500), samples
-                )
+        for samples in self._useless.values():
+            attack_within_budget(self._search, moves.restart(30, 0.3), samples)
+            attack_within_budget(self._search, moves.square("gradient-free search", 500), samples)
 
     def report(self) -> list[Notice]:
         still_open = self._search.ledger.open

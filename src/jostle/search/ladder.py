@@ -98,9 +98,10 @@ def _attack_pairs(
     farthest, changes = None, [torch.zeros(0)]
     while True:
         scores, drops, before = ledger.scores(), ledger.drops(), ledger.least.clone()
-        due = (scores[..., None] <= limits) & _eligible(search, scores)[..., None] & ~tried
+        ranks = scores.argsort(dim=1, stable=True).argsort(1)
+        due = (scores[..., None] <= limits) & _eligible(search, ranks)[..., None] & ~tried
         if len(parts) == 1 and not tried.any():  # the nearest rival often settles a sample alone
-            due &= (_ranks(scores) == 0)[..., None]
+            due &= (ranks == 0)[..., None]
         order = scores[..., None].expand_as(due)[due].argsort(stable=True)
         samples, slots, variants = due.nonzero()[order[: search.affordable(move)]].T
         if not len(samples):
@@ -125,12 +126,8 @@ def _limit(search: Search, reach: Reach, part: float) -> float:
     return max(part * reach.limit, float(ledger.scores()[floor[-1]].min()) if len(floor) else 0.0)
 
 
-def _eligible(search: Search, scores: Tensor) -> Tensor:
+def _eligible(search: Search, ranks: Tensor) -> Tensor:
     ledger = search.ledger
-    eligible = _ranks(scores) < RIVALS
+    eligible = ranks < RIVALS
     eligible[ledger.nearest(math.ceil(NEAR_SHARE * int(ledger.open.sum())))] = True
     return eligible & ledger.open[:, None]
-
-
-def _ranks(scores: Tensor) -> Tensor:
-    return scores.argsort(dim=1, stable=True).argsort(1)
