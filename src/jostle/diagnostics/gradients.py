@@ -1,6 +1,5 @@
 """Checks on whether gradients lead the search to examples, and the cures where they do not."""
 
-import math
 from dataclasses import replace
 
 import torch
@@ -13,15 +12,14 @@ from jostle.diagnostics.outputs import HARMFUL_SHARE
 from jostle.models.surrogate import View
 from jostle.results.notice import Notice
 from jostle.results.store import Table
-from jostle.search import ladder, moves
+from jostle.search import moves, sweeps
 from jostle.search.finishing import attack_within_budget
+from jostle.search.ledger import spread
 from jostle.search.state import Search
 
-_TRIAL = moves.descent("trial of other gradients", 5, softness=0.15)
+_TRIAL = moves.descent("trial of other gradients", 5, softness=0.0)
 _TRIAL_SAMPLES = 16
-_GAIN_TO_SWEEP_AGAIN = 1.2
 _GAIN_TO_SWITCH = 1.05
-_SHARP = 0.15  # times the usual softness
 
 
 class GradientCare:
@@ -40,11 +38,11 @@ class GradientCare:
         if search.bench.view.backward == "none":
             self._useless = {"missing": search.ledger.survivors()}
         elif self._swept:
-            self._useless = _useless_gradients(ladder.sweep(search))
+            self._useless = _useless_gradients(sweeps.sweep(search))
             if self._useless and self.repair(torch.cat(list(self._useless.values()))):
                 self.sweep()
             else:
-                self._sharpen_if_better()
+                sweeps.sweep_again(search)
 
     def repair(self, suspects: Tensor | None = None) -> bool:
         """Switch to another backward pass if one is better. Switches at most once."""
@@ -52,7 +50,7 @@ class GradientCare:
         samples = search.ledger.survivors() if suspects is None else suspects.unique()
         if search.bench.view.backward not in ("own", "none") or not len(samples):
             return False
-        samples = _spread(samples)
+        samples = spread(samples, _TRIAL_SAMPLES)
         own = search.bench.view
         others = [replace(own, backward="rounding")] if self._traits.rounds else []
         others += skips_that_differ(
@@ -66,6 +64,7 @@ class GradientCare:
         if gains[best] <= _GAIN_TO_SWITCH * self._gain(before):
             return False
         search.bench = replace(search.bench, view=best)
+        search.ledger.met_nan.zero_()
         faults = {"missing": samples} if own.backward == "none" else _useless_gradients(before)
         self._cured = [
             notices.bad_gradients(kind, len(hit), len(samples), best.backward, harmful=False)
@@ -75,8 +74,10 @@ class GradientCare:
 
     def attack_the_blind_spots(self) -> None:
         """The scores of samples without a gradient mean nothing, so all of them get more work."""
+        if (met_nan := self._search.ledger.met_nan).any():  # also away from the clean inputs
+            self._useless["nan"] = met_nan.nonzero()[:, 0]
         for samples in self._useless.values():
-            attack_within_budget(self._search, moves.restart(30, 0.3), samples)
+            attack_within_budget(self._search, moves.restart(32, 1.0), samples)
             attack_within_budget(self._search, moves.square("gradient-free search", 500), samples)
 
     def report(self) -> list[Notice]:
@@ -89,32 +90,12 @@ class GradientCare:
             for kind, hit in self._useless.items()
         ]
 
-    def _sharpen_if_better(self) -> None:
-        """Soft ReLUs help where many units can switch, and hurt deep nets at tiny radii."""
-        search, ledger = self._search, self._search.ledger
-        samples, soft = _spread(ledger.survivors()), search.bench
-        if not len(samples) or soft.view.softening < 1:
-            return
-        soft_gain = self._gain({"sample": samples, "margin": ledger.margin[samples]})
-        search.bench = replace(soft, view=replace(soft.view, softening=_SHARP))
-        ratio = self._gain(search.attack(ladder.SWEEP, samples)) / soft_gain
-        if ratio <= _GAIN_TO_SWITCH:
-            search.bench = soft
-        elif ratio > _GAIN_TO_SWEEP_AGAIN and ledger.open.any():
-            ladder.sweep(search)
-
     def _trial(self, view: View, samples: Tensor) -> Table:
         search = self._search
-        return search.try_out(_TRIAL, replace(search.bench, view=view), samples, -torch.inf)
+        return search.try_out(_TRIAL, replace(search.bench, view=view, swings=None), samples, -torch.inf)
 
     def _gain(self, outcome: Table) -> float:
-        clean = self._search.ledger.clean[outcome["sample"], 0]
-        drop = float((clean - outcome["margin"]).nan_to_num(0, 0, 0).sum())
-        return max(drop, 1e-3 * float(clean.abs().sum()), 1e-30)  # less is rounding noise
-
-
-def _spread(samples: Tensor) -> Tensor:
-    return samples[:: max(1, math.ceil(len(samples) / _TRIAL_SAMPLES))]
+        return self._search.ledger.fall(outcome["sample"], outcome["margin"])
 
 
 def _useless_gradients(outcome: Table) -> dict[str, Tensor]:

@@ -10,11 +10,14 @@ from jostle.results.notice import Notice
 from jostle.search import moves
 from jostle.search.state import Search
 
-_PROBE = moves.square("gradient-free probe", 100)
-_PROBE_SHARE = 0.1  # of the search's passes
+_PROBES = (  # each with its share of the search's passes
+    (moves.square("gradient-free probe", 16), 0.02),
+    (moves.square("gradient-free probe", 100), 0.1),
+)
 _LEAST_SAMPLES = 8
 _CLEAR_WIN = 0.05  # of the gradient search's drop in margin
-_UNBOUNDED = moves.descent("unbounded radius", 20, softness=0.3)
+_FAR_BEHIND = 0.5  # likewise
+_UNBOUNDED = moves.descent("unbounded radius", 20, softness=1.0)
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,19 @@ class ProbeScore:
 
 
 def probe_without_gradients(search: Search) -> ProbeScore:
-    """A short random search on the nearest survivors. Sound gradients leave it far behind."""
+    """Random search on the nearest survivors. Sound gradients leave even its start far behind."""
     ledger = search.ledger
-    samples = ledger.nearest(max(_LEAST_SAMPLES, int(_PROBE_SHARE * search.charged / _PROBE.cost)))
-    if not len(samples):
-        return ProbeScore()
-    reached = ledger.margin[samples]
-    bar = reached - _CLEAR_WIN * (ledger.clean[samples, 0] - reached) + ledger.firm[samples]
-    outcome = search.attack(_PROBE, samples)
-    return ProbeScore(int((outcome["broken"] | (outcome["margin"] < bar)).sum()), len(samples))
+    for move, share in _PROBES:
+        samples = ledger.nearest(max(_LEAST_SAMPLES, int(share * search.charged / move.cost)))
+        if not len(samples):
+            return ProbeScore()
+        clean, reached = ledger.clean[samples, 0], ledger.margin[samples]
+        outcome = search.attack(move, samples)
+        bar = reached - _CLEAR_WIN * (clean - reached) + ledger.firm[samples]
+        wins = int((outcome["broken"] | (outcome["margin"] < bar)).sum())
+        if not wins and (outcome["margin"] > clean.lerp(reached, _FAR_BEHIND)).all():
+            break
+    return ProbeScore(wins, len(samples))
 
 
 def probe_without_a_radius(search: Search) -> list[Notice]:

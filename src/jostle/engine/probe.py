@@ -31,7 +31,10 @@ class Probe:
         softness: Tensor | None = None,
     ) -> Reading:
         points = self._storable(points, inside)
-        reading = self._reader.read(self._shaped(points), objective, softness)
+        swings, steepness = self._reader.swings, None
+        if swings is not None and softness is not None:
+            steepness = swings.steepness(softness, self._task.region.radius)
+        reading = self._reader.read(self._shaped(points), objective, steepness)
         self._note(points, reading.logits, inside)
         return self._cleaned(reading)
 

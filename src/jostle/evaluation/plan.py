@@ -9,13 +9,10 @@ from jostle.evaluation.request import Request
 from jostle.results.notice import Notice
 from jostle.results.result import Audit
 from jostle.results.statistics import most_unseen
-from jostle.search import ladder
+from jostle.search import ladder, sweeps
 from jostle.search.finishing import descend_radii, firm_up, run_ensemble, search_without_gradients
 from jostle.search.state import Search, Stopped
 from jostle.streams import Streams
-
-SEARCH_VERSION = 1
-"""Raise it when the rounds change, so that no run is resumed by another search than began it."""
 
 _LEAST_NEAREST_AUDITED = 10
 _FEW_SURVIVORS = 0.05
@@ -67,7 +64,8 @@ class Plan:
 
     def _search_smaller_radius(self, search: Search) -> None:
         if search.bench.view.backward != "none":
-            ladder.sweep(search)
+            sweeps.sweep(search)
+            sweeps.sweep_again(search)
         self._climb(search)
         if self._request.effort == "thorough":
             run_ensemble(search, search.ledger.survivors())
@@ -76,9 +74,7 @@ class Plan:
         quick = self._request.effort == "quick"
         if search.bench.view.backward == "none":
             search_without_gradients(search, _FEW_SURVIVORS if quick else 1.0)
-            return
-        ladder.climb_rungs(search, quick)
-        if not quick and not ladder.restart_until_idle(search):
+        elif not ladder.climb(search, quick):
             self._out_of_budget = True
 
     def _cross_examine(self) -> None:

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from contextlib import ExitStack
+from functools import partial
 
 import torch
 
@@ -16,7 +17,7 @@ from jostle.errors import InputError
 from jostle.evaluation.fingerprints import checked_inputs, data_identity, model_identity
 from jostle.evaluation.plan import Plan
 from jostle.evaluation.request import Request, with_normalization
-from jostle.evaluation.storage import begin_or_resume, open_store
+from jostle.evaluation.storage import begin_or_resume, finished_by_earlier_release, open_store
 from jostle.evaluation.summary import summarize
 from jostle.execution.dispatcher import Dispatcher, Limits
 from jostle.execution.progress import Progress
@@ -44,23 +45,12 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
         batch_size = request.batch_size_for(math.prod(data.shape[1:]), classifier.device)
         dispatcher = Dispatcher(store, classifier.passes, batch_size, ranks, limits, progress)
         with ranks.together():
-            traits = _inspect(classifier, data, dispatcher)
+            traits = dispatcher.fit(partial(_inspect, classifier, data), inspection.SAMPLES)
             if ranks.leads:
                 _admit(classifier, surrogate, data, request, progress)
-        view, early = choose_view(classifier, traits, surrogate is not None)
-        verifier = Verifier(classifier, VOTES if traits.random else 1)
-        classifier.before_pass = dispatcher.tick
-        if traits.batch_dependent:
-            classifier.company = data.inputs(torch.arange(1))
-        bench = Bench(data, request.threat, verifier, view, surrogate)
-        search, clean = open_search(bench, dispatcher, request.seed, traits.resolution)
-        early += judge_clean_pass(classifier, clean)
-        for notice in early:
-            if notice.code == "near-chance" and ranks.leads:
-                _log.warning("jostle: %s", notice)  # now, while there is time to press Ctrl-C
-        plan = Plan(search, traits, request)
-        plan.carry_out()
-        result = summarize(search, clean, plan, request, early)
+        result = finished_by_earlier_release(request, data) or _search(
+            classifier, surrogate, data, request, traits, dispatcher, ranks.leads
+        )
         with ranks.together():
             if request.out is not None and ranks.leads:
                 folder = RunFolder(request.out)
@@ -69,6 +59,31 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
                     result, data, folder.path / "report.html", folder.path / "samples.csv"
                 )
         return result
+
+
+def _search(
+    classifier: Classifier,
+    surrogate: Classifier | None,
+    data: Samples,
+    request: Request,
+    traits: Traits,
+    dispatcher: Dispatcher,
+    logs: bool,
+) -> Result:
+    view, early = choose_view(classifier, traits, surrogate is not None)
+    verifier = Verifier(classifier, VOTES if traits.random else 1)
+    classifier.before_pass = dispatcher.tick
+    if traits.batch_dependent:
+        classifier.company = data.inputs(torch.arange(1))
+    bench = Bench(data, request.threat, verifier, view, surrogate)
+    search, clean = open_search(bench, dispatcher, request.seed, traits.resolution)
+    early += judge_clean_pass(classifier, clean)
+    for notice in early:
+        if notice.code == "near-chance" and logs:
+            _log.warning("jostle: %s", notice)  # now, while there is time to press Ctrl-C
+    plan = Plan(search, traits, request)
+    plan.carry_out()
+    return summarize(search, clean, plan, request, early)
 
 
 def _borrow_models(
@@ -95,14 +110,10 @@ def _borrow_models(
     return classifier, surrogate
 
 
-def _inspect(classifier: Classifier, data: Samples, dispatcher: Dispatcher) -> Traits:
-    while True:
-        rows = min(inspection.SAMPLES, dispatcher.batch_size)
-        x = data.inputs(torch.arange(rows) * len(data) // rows)
-        try:
-            return inspect_model(classifier, x.to(classifier.device))
-        except torch.OutOfMemoryError:
-            dispatcher.shrink_batch(rows)
+def _inspect(classifier: Classifier, data: Samples, batch_size: int) -> Traits:
+    rows = min(inspection.SAMPLES, batch_size)
+    x = data.inputs(torch.arange(rows) * len(data) // rows)
+    return inspect_model(classifier, x.to(classifier.device))
 
 
 def _admit(

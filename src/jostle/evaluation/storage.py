@@ -1,16 +1,18 @@
 """Choose where a run keeps its work, and refuse to mix two runs in one folder."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from jostle.data.samples import Samples, Tensors
 from jostle.errors import InputError
-from jostle.evaluation.plan import SEARCH_VERSION
 from jostle.evaluation.request import Request
 from jostle.execution.ranks import Ranks
 from jostle.results.folder import RunFolder
 from jostle.results.identity import changes
+from jostle.results.result import Result
 from jostle.results.store import DiskStore, MemoryStore, Store, Table, TemporaryStore
+from jostle.search.state import SEARCH_VERSION
 from jostle.threat import Threat
 
 
@@ -58,13 +60,22 @@ def begin_or_resume(request: Request, identity: dict[str, Any]) -> None:
             if not values.equal(old_threat[name])
         ]
     changed += changes(old, identity)
-    if old["search_version"] != SEARCH_VERSION:
-        changed.append("it was begun by a version of jostle with another search")
+    if old["search_version"] > SEARCH_VERSION:
+        changed.append("it was begun by a later release of jostle")
     if changed:
         raise InputError(
             f"{folder.path} holds a different run: {'; '.join(changed)}. Undo that to go on with "
             "it, or choose another folder."
         )
+
+
+def finished_by_earlier_release(request: Request, data: Samples) -> Result | None:
+    """Its result stands as it is. Today's search could not replay those rounds."""
+    folder = request.out and RunFolder(request.out)
+    if not folder or folder.manifest()["search_version"] == SEARCH_VERSION or not folder.has_result:
+        return None
+    result = folder.load_result()
+    return replace(result, _inputs=data.inputs) if result.complete else None
 
 
 def _tensors(threat: Threat) -> Table:

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -22,6 +23,8 @@ from jostle.results.store import EXAMPLES, Store, Table
 _SAVE_EVERY = 10.0  # seconds
 _SEGMENT_BYTES = 32 << 20
 _SPENT = "spent"  # a segment's forward passes, backward passes and seconds
+
+_Found = TypeVar("_Found")
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,11 @@ class Dispatcher:
         order = joined["job"].argsort()
         return {name: column[order] for name, column in joined.items()}
 
+    def left_over(self, but: str) -> Iterator[Table]:
+        """The stored segments that no round has asked for, but those whose keys begin so."""
+        for key in [key for key in self._stored if not key.startswith(but)]:
+            yield from map(self._open, self._stored.pop(key))
+
     def tick(self) -> None:
         """Called before each pass through the model."""
         passes = self._passes.forward + self._passes.backward
@@ -103,7 +111,15 @@ class Dispatcher:
         if time.monotonic() > self._deadline:
             raise _TimeIsUp
 
-    def shrink_batch(self, rows: int) -> None:
+    def fit(self, work: Callable[[int], _Found], rows: int) -> _Found:
+        """Run `work(batch_size)` on up to `rows` rows outside any round, in a size that fits."""
+        while True:
+            try:
+                return work(self.batch_size)
+            except torch.OutOfMemoryError:
+                self._shrink_batch(rows)
+
+    def _shrink_batch(self, rows: int) -> None:
         """Halve the batch size after work on `rows` rows ran out of memory."""
         if min(self.batch_size, rows) == 1:
             raise InputError(
@@ -139,7 +155,7 @@ class Dispatcher:
                     done[table["job"].cpu()] = True
                     yield table
             except torch.OutOfMemoryError:
-                self.shrink_batch(len(jobs))
+                self._shrink_batch(len(jobs))
 
     def _save(self, round_: Round, unsaved: list[Table]) -> str:
         now, passes, booked = time.monotonic(), self._passes, self._booked

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -18,7 +17,7 @@ _RISING = {"log", "exp", "add", "sub", "mul", "div"}  # with one positive number
 _ROUNDINGS = ("RoundBackward", "FloorBackward", "CeilBackward", "TruncBackward")
 
 
-class _Watcher(TorchFunctionMode):
+class Watcher(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -43,7 +42,7 @@ class Squash:
     is_probability: bool
 
 
-class FinalSquash(_Watcher):
+class FinalSquash(Watcher):
     """Follows each squash through the order-keeping operations after it."""
 
     def __init__(self) -> None:
@@ -73,7 +72,7 @@ class FinalSquash(_Watcher):
         return replace(last, before=last.before.reshape(scores.shape).to(scores)) if same else None
 
 
-class StraightThroughRounding(_Watcher):
+class StraightThroughRounding(Watcher):
     """Gives rounding the gradient of the identity."""
 
     def __init__(self) -> None:
@@ -87,40 +86,3 @@ class StraightThroughRounding(_Watcher):
             node.register_hook(lambda _, incoming: incoming)
             self.found = True
         return result
-
-
-class SoftRelu(_Watcher):
-    """Lets gradient through ReLUs that are nearly on, as a softplus would.
-
-    `softness` is the ramp's width for each row, in units of that row's spread in the layer.
-    """
-
-    def __init__(self, softness: Tensor) -> None:
-        super().__init__()
-        self._softness = softness
-
-    def _around(self, name: str, args: Sequence[Any], run: Callable[[], Any]) -> Any:
-        before = args[0]
-        if name not in ("relu", "relu_") or not self._applies_to(before):
-            return run()
-        slope = self._slope(before.detach())  # first, since the ReLU may work in place
-        result = run()
-        if result.grad_fn is not None and result.grad_fn.name().startswith("ReluBackward"):
-            result.grad_fn.register_hook(
-                lambda _, incoming: None if incoming[0] is None else (incoming[0] * slope,)
-            )
-        return result
-
-    def _applies_to(self, before: Tensor) -> bool:
-        by_row = before.ndim > 1 and len(before) == len(self._softness)
-        return by_row and before.requires_grad and before.numel() > len(before)
-
-    def _slope(self, before: Tensor) -> Tensor:
-        axes, wide = tuple(range(1, before.ndim)), torch.promote_types(before.dtype, torch.float32)
-        size = torch.linalg.vector_norm(before, dim=axes, keepdim=True, dtype=wide)
-        mean = before.mean(axes, keepdim=True, dtype=wide)
-        spread = (size.square() / before[0].numel() - mean.square()).clamp_min(0).sqrt()
-        width = spread * self._softness.to(spread).view_as(spread)
-        # The cut keeps subnormal numbers, which are slow, out of the backward pass.
-        ramp = (before / width.clamp_min(1e-30)).clamp_(-12, 20).sigmoid_()
-        return ramp.to(before.dtype)

@@ -1,20 +1,23 @@
 """Read logits and input gradients from a model."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from jostle.models.classifier import Passes
-from jostle.models.intercept import SoftRelu
+from jostle.models.softening import SoftRelus, Swings
 
 Objective = Callable[[Tensor], Tensor]
 """Logits to one value per row."""
 
 Trace = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 """Inputs to (logits, the output to differentiate, the tensor to differentiate by)."""
+
+Watching = AbstractContextManager[Any]
 
 
 @dataclass(frozen=True)
@@ -29,21 +32,24 @@ class Reader:
     """The search's view of a model, which may differ from the verifier's in helpful ways.
 
     `trace` replaces the backward pass. With several `draws`, a random model is averaged.
+    Without `swings`, no ReLU is softened.
     """
 
     forward: Callable[[Tensor], Tensor]
     passes: Passes
     trace: Trace | None = None
     draws: int = 1
-    softening: float = 1.0
+    swings: Swings | None = None
 
     def logits(self, x: Tensor) -> Tensor:
         with torch.no_grad():
             return _mean([self.forward(x) for _ in range(self.draws)])
 
-    def read(self, x: Tensor, objective: Objective, softness: Tensor | None = None) -> Reading:
+    def read(self, x: Tensor, objective: Objective, steepness: Tensor | None = None) -> Reading:
         """Logits, objective and gradient. A missing gradient reads as zero."""
-        readings = [next(self.read_each(x, [objective], softness)) for _ in range(self.draws)]
+        readings = [
+            next(self.read_each(x, [objective], self._relus(steepness))) for _ in range(self.draws)
+        ]
         return Reading(
             _mean([reading.logits for reading in readings]),
             _mean([reading.value for reading in readings]),
@@ -51,12 +57,10 @@ class Reader:
         )
 
     def read_each(
-        self, x: Tensor, objectives: Sequence[Objective], softness: Tensor | None = None
+        self, x: Tensor, objectives: Sequence[Objective], watcher: Watching | None = None
     ) -> Iterator[Reading]:
         """One forward pass, then one backward pass for each objective."""
-        relus = nullcontext() if softness is None else SoftRelu(softness * self.softening)
-        with torch.enable_grad(), relus:
-            logits, output, source = (self.trace or self._trace_plainly)(x.detach())
+        logits, output, source = self.traced(x, watcher)
         # The loss sees the model's own logits, also where another output is differentiated.
         scores = logits.detach().clone().requires_grad_()
         for remaining, objective in zip(range(len(objectives), 0, -1), objectives, strict=True):
@@ -67,6 +71,16 @@ class Reader:
             gradient = self._pull_back(weights, output, source, keep_graph=remaining > 1)
             gradient = torch.zeros_like(x) if gradient is None else gradient.to(x).reshape(x.shape)
             yield Reading(logits.detach(), value.detach(), gradient)
+
+    def traced(self, x: Tensor, watcher: Watching | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """The forward half of a read."""
+        with torch.enable_grad(), watcher or nullcontext():
+            return (self.trace or self._trace_plainly)(x.detach())
+
+    def _relus(self, steepness: Tensor | None) -> SoftRelus | None:
+        if self.swings is None or steepness is None:
+            return None
+        return SoftRelus(self.swings, steepness)
 
     def _trace_plainly(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits = self.forward(x.requires_grad_())

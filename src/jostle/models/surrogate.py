@@ -12,6 +12,7 @@ from torch.utils.hooks import RemovableHandle
 from jostle.models.classifier import Classifier
 from jostle.models.intercept import StraightThroughRounding
 from jostle.models.reader import Reader, Trace
+from jostle.models.softening import Swings
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,14 @@ class View:
     backward: Literal["own", "rounding", "skip", "given", "none"] = "own"
     entry: int = 0
     draws: int = 1
-    softening: float = 1.0
-    """A factor on the softness that attacks ask for."""
 
 
-def reader_for(classifier: Classifier, view: View, surrogate: Classifier | None = None) -> Reader:
+def reader_for(
+    classifier: Classifier,
+    view: View,
+    surrogate: Classifier | None = None,
+    swings: Swings | None = None,
+) -> Reader:
     forward = _forward(classifier, view)
 
     def rounding(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,7 +61,7 @@ def reader_for(classifier: Classifier, view: View, surrogate: Classifier | None 
         return logits, logits, x
 
     traces: dict[str, Trace] = {"rounding": rounding, "skip": skip, "given": given, "none": none}
-    return Reader(forward, classifier.passes, traces.get(view.backward), view.draws, view.softening)
+    return Reader(forward, classifier.passes, traces.get(view.backward), view.draws, swings)
 
 
 def _forward(classifier: Classifier, view: View) -> Callable[[Tensor], Tensor]:

@@ -31,6 +31,10 @@ class RunFolder:
     def begun(self) -> bool:
         return self._manifest.exists()
 
+    @property
+    def has_result(self) -> bool:
+        return self._result.exists()
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         if self.path.is_file() or (not self.begun and self._holds_other_files()):
@@ -84,7 +88,7 @@ class RunFolder:
 
     def load_result(self) -> Result:
         self.manifest()
-        if not self._result.exists():
+        if not self.has_result:
             raise InputError(
                 f"The run in {self.path} was interrupted before it had a result. Repeat the "
                 "command that began it, and it will go on."

@@ -11,6 +11,7 @@ from jostle.data.samples import Samples
 from jostle.engine import Method, Task, in_batches, run_jobs
 from jostle.models.classifier import Classifier
 from jostle.models.reader import Reader
+from jostle.models.softening import Swings
 from jostle.models.surrogate import View, reader_for
 from jostle.parts.logits import lead, nearest_rivals, widen
 from jostle.results.store import EXAMPLES, Table
@@ -44,6 +45,7 @@ class Bench:
     verifier: Verifier
     view: View
     surrogate: Classifier | None = None
+    swings: Swings | None = None
 
     @property
     def classifier(self) -> Classifier:
@@ -51,7 +53,7 @@ class Bench:
 
     @property
     def reader(self) -> Reader:
-        return reader_for(self.classifier, self.view, self.surrogate)
+        return reader_for(self.classifier, self.view, self.surrogate, self.swings)
 
     def at(self, eps: float) -> "Bench":
         return replace(self, threat=self.threat.at(eps))

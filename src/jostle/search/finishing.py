@@ -9,7 +9,7 @@ from jostle.search import moves
 from jostle.search.moves import Move
 from jostle.search.state import Search
 
-_FIRMING = moves.rung(20, softness=0.05)
+_FIRMING = moves.rung(16, softness=0.3)
 _GRADIENT_FREE = ((100, 1.0), (1000, 0.4), (5000, 0.08))  # queries, share of the survivors
 
 

@@ -1,5 +1,6 @@
 """A few numbers per sample: all that the search remembers."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -68,11 +69,13 @@ class Ledger:
     """Correctly classified, and not broken so far."""
     unconfirmed: Tensor
     """The search saw a firm example that the verifier rejected."""
+    met_nan: Tensor
+    """The search read a gradient that was not finite."""
 
     @classmethod
     def begin(cls, rivals: Tensor, margins: Tensor, firm: Tensor, correct: Tensor) -> Self:
         nearest, none = margins[:, 0].clone(), torch.zeros_like(correct)
-        return cls(rivals, margins, margins.clone(), nearest, firm, correct, none)
+        return cls(rivals, margins, margins.clone(), nearest, firm, correct, none, none.clone())
 
     def restarted(self, open_samples: Tensor) -> Self:
         """A ledger for another radius, where nothing has been seen yet."""
@@ -91,6 +94,16 @@ class Ledger:
         moved = drop[self.open & (drop > 0)]
         return drop.clamp_min(moved.median() if len(moved) else torch.finfo(drop.dtype).tiny)
 
+    def stalled(self, share: float) -> Tensor:
+        """Marks the survivors whose drop is under `share` of the median."""
+        return self.open & ((self.clean - self.least).amax(1) < share * self.drops().min())
+
+    def fall(self, samples: Tensor, margins: Tensor) -> float:
+        """How far `margins` lie below the clean ones of `samples`, in sum. Never quite 0."""
+        clean = self.clean[samples, 0]
+        fall = float((clean - margins).nan_to_num(0, 0, 0).sum())
+        return max(fall, 1e-3 * float(clean.abs().sum()), 1e-30)  # less is rounding noise
+
     def scores(self) -> Tensor:
         """Each pair's least margin over its sample's drop: 0 is breaking, ∞ is closed."""
         scores = (self.least.clamp_min(0) / self.drops()[:, None]).nan_to_num()
@@ -101,9 +114,20 @@ class Ledger:
         order = self.scores().amin(1).argsort(stable=True)
         return order[: min(count, int(self.open.sum()))]
 
+    def near_an_untracked_class(self, limit: float) -> Tensor:
+        """The survivors that came closest to a class outside their rivals, within a score."""
+        near = (self.margin < self.least.amin(1)) & (self.margin <= limit * self.drops())
+        return (self.open & near).nonzero()[:, 0]
+
     def note(self, samples: Tensor, outcome: Table) -> None:
         rows = samples[:, None].expand_as(outcome["rival_margins"])
         self.least.scatter_reduce_(0, rows, outcome["rival_margins"].to(self.least), "amin")
         self.margin.scatter_reduce_(0, samples, outcome["margin"].to(self.margin), "amin")
         seemed_firm = outcome["margin"] < self.firm[samples]
         self.unconfirmed[samples[seemed_firm & ~outcome["broken"]]] = True
+        self.met_nan[samples[outcome["nan_gradients"] > 0]] = True
+
+
+def spread(samples: Tensor, most: int) -> Tensor:
+    """At even intervals, since data often comes sorted by class."""
+    return samples[:: max(1, math.ceil(len(samples) / most))]

@@ -20,14 +20,17 @@ class Move:
     cost: int
 
 
+_LONG_STEPS = ScaleFreeRGD(step=6.0)
+
+
 def descent(name: str, steps: int, softness: float) -> Move:
     """Untargeted, from the clean input."""
-    return _annealed(name, Annealed(loss=TMIFPE(), steps=steps, softness=(softness,)))
+    return _annealed(name, Annealed(loss=TMIFPE(), update=_LONG_STEPS, steps=steps, softness=(softness,)))
 
 
 def rung(steps: int, softness: float) -> Move:
     """Against one rival, from the clean input."""
-    attack = Annealed(loss=RivalMargin(), steps=steps, softness=(softness,))
+    attack = Annealed(loss=RivalMargin(), update=_LONG_STEPS, steps=steps, softness=(softness,))
     return _annealed(f"{steps} steps per rival", attack)
 
 
@@ -54,7 +57,7 @@ def ensemble(norm: Norm) -> list[tuple[Move, int]]:
     length = 2 * 103  # with large radii, each of three phases reads one point more
     apgd_ce = Move("APGD-CE", APGD(loss=CrossEntropy(), large_radii=sparse), length)
     return [
-        (restart(100, 0.2), 3),
+        (restart(100, 0.5), 3),
         *[(apgd_ce, 0)] * (5 if sparse else 1),
         (Move("APGD-T", APGD(loss=DLR(), large_radii=sparse), length), 5 if sparse else 9),
         (Move("FAB-T", FAB(), 3 * 100 + 1), 9),

@@ -25,6 +25,7 @@ def open_search(
     ledger = Ledger.begin(clean["rivals"], clean["rival_margins"], firm, correct.clone())
     search = Search(bench, ledger, Course(dispatcher, Proofs.none(count), seed, correct))
     search.note_progress("clean pass")
+    search.take_over()
     return search, clean
 
 

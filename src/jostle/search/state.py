@@ -16,9 +16,14 @@ from jostle.search.ledger import Ledger, Proofs
 from jostle.search.moves import Move
 from jostle.streams import Streams
 
+SEARCH_VERSION = 2
+"""Raise it when the rounds change, so that no search takes another's outcomes for its own."""
+
 BUDGET_PER_SAMPLE = 1000
 """Passes per correct sample up to which the search escalates: a tenth of AutoAttack's."""
 LEAST_BUDGET = 50_000
+
+_OWN_ROUNDS = f"search{SEARCH_VERSION}-"
 
 
 class Stopped(Exception):
@@ -87,6 +92,11 @@ class Search:
         self.course.proofs.thin[outcome["sample"][rows]] = False
         self._finish("shrinking", outcome)
 
+    def take_over(self) -> None:
+        """Keep the examples that an earlier release's search left in the run folder."""
+        for outcome in self.course.dispatcher.left_over(but=_OWN_ROUNDS):
+            self._close(outcome, "an earlier search")
+
     def at(self, eps: float, open_samples: Tensor) -> "Search":
         """A fresh search of some samples at a smaller radius."""
         bench, ledger = self.bench.at(eps), self.ledger.restarted(open_samples)
@@ -125,7 +135,7 @@ class Search:
     def _run(self, stage: str, bench: Bench, jobs: Jobs, cost: int, work: Any) -> Table:
         digest = hashlib.sha256(f"{stage}{self.suffix}{bench.view}".encode())
         digest.update(jobs.streams.keys.numpy().tobytes())
-        key = f"{self.course.rounds:04d}-{digest.hexdigest()[:12]}"
+        key = f"{_OWN_ROUNDS}{self.course.rounds:04d}-{digest.hexdigest()[:12]}"
         round_ = Round(stage + self.suffix, key, len(jobs.samples), cost, work)
         outcome = self.course.dispatcher.run(round_)
         if not len(outcome["job"]):
@@ -144,7 +154,8 @@ class Search:
         rows, samples = rows[better], samples[better]
         proofs.accept(samples, outcome, rows, stage)
         ledger.open[samples] = False
-        proofs.thin[samples] = outcome["margin"][rows] >= ledger.firm[samples]
+        margins = outcome.get("margin", outcome["checked_margin"])  # shrinking has only the second
+        proofs.thin[samples] = margins[rows] >= ledger.firm[samples]
 
     def _finish(self, stage: str, outcome: Table) -> Table:
         self.note_progress(stage)

@@ -1,0 +1,106 @@
+"""A backward pass in which ReLUs that an attack could switch let some gradient through."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.models.intercept import Watcher
+
+_LAYER_SHARE = 0.2  # of a unit's squared swing, since a few samples say little about one unit
+_WIDEST = 2.0  # times the measured radius: activations stop growing with it
+_STEEPEST = 1e15  # its square is finite in float32
+
+
+@dataclass(frozen=True)
+class Swings:
+    """How far an attack of size `radius` moves the input of each unit of each ReLU."""
+
+    inverses: tuple[Tensor, ...]
+    radius: float
+    softening: float = 1.0
+    """A factor on the softness that attacks ask for."""
+
+    def steepness(self, softness: Tensor, radius: Tensor) -> Tensor:
+        """For each row, one over the ramp's width in swings."""
+        width = self.softening * softness * (radius.mean(1) / self.radius).clamp_max(_WIDEST)
+        return width.reciprocal().clamp_max(_STEEPEST)
+
+
+class _Relus(Watcher):
+    """Numbers the ReLUs that gradient flows through and that have one row for each sample."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self._rows, self._count = rows, 0
+
+    def _around(self, name: str, args: Sequence[Any], run: Callable[[], Any]) -> Any:
+        before = args[0]
+        if name not in ("relu", "relu_") or not before.requires_grad:
+            return run()
+        if before.ndim < 2 or len(before) != self._rows:
+            return run()
+        self._count += 1
+        return self._around_relu(self._count - 1, before, run)
+
+    def _around_relu(self, number: int, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
+        raise NotImplementedError
+
+
+class SoftRelus(_Relus):
+    """Gives each ReLU the slope of a sigmoid. The model's values stay as they are."""
+
+    def __init__(self, swings: Swings, steepness: Tensor) -> None:
+        super().__init__(len(steepness))
+        self._inverses, self._steepness = swings.inverses, steepness
+
+    def _around_relu(self, number: int, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
+        inverses = self._inverses
+        if number >= len(inverses) or inverses[number].shape != before.shape[1:]:
+            return run()  # the model took another path than when it was measured
+        by_row = self._steepness.to(inverses[number]).view(-1, *[1] * (before.ndim - 1))
+        ramp = (before.detach() * inverses[number]).mul_(by_row)
+        # The cut keeps subnormal numbers, which are slow, out of the backward pass.
+        slope = ramp.clamp_(-12, 20).sigmoid_().to(before.dtype)
+        result = run()  # last, since it may work in place
+        if result.grad_fn is not None and result.grad_fn.name().startswith("ReluBackward"):
+            result.grad_fn.register_hook(
+                lambda _, incoming: None if incoming[0] is None else (incoming[0] * slope,)
+            )
+        return result
+
+
+class ReluInputs(_Relus):
+    """Copies what each ReLU receives."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__(rows)
+        self.seen: list[Tensor] = []
+
+    def _around_relu(self, number: int, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
+        wide = torch.promote_types(before.dtype, torch.float32)
+        self.seen.append(before.detach().to(wide, copy=True))
+        return run()
+
+
+def squared_moves(clean: ReluInputs, attacked: ReluInputs) -> list[Tensor]:
+    """For each unit, the sum over the samples. The list ends where the two paths part."""
+    sums = []
+    for before, after in zip(clean.seen, attacked.seen, strict=False):
+        if before.shape != after.shape:
+            break
+        sums.append(after.sub_(before).nan_to_num_(0, 0, 0).square_().sum(0))
+    return sums
+
+
+def swings_from(batches: Sequence[list[Tensor]], samples: int, radius: float) -> Swings | None:
+    """From the `squared_moves` of several batches. None for a model without ReLUs."""
+    inverses = []
+    for sums in zip(*batches, strict=False):
+        if len({part.shape for part in sums}) > 1:
+            break
+        squares = torch.stack(sums).sum(0) / samples
+        inverses.append(squares.lerp(squares.mean(), _LAYER_SHARE).rsqrt_().clamp_max_(_STEEPEST))
+    return Swings(tuple(inverses), radius) if inverses and radius else None
