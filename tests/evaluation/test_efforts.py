@@ -3,7 +3,7 @@ import torch
 
 import jostle
 from jostle.results.statistics import most_unseen
-from jostle.search import ladder, moves, state
+from jostle.search import ladder, moves, state, sweeps
 from tests.checks import assert_backed, codes
 
 
@@ -41,7 +41,8 @@ def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits, short_square, monk
     model, x, y = digits
     data = x[:60], y[:60]
     full = jostle.evaluate(model, data, eps=0.15)
-    monkeypatch.setattr(ladder, "SWEEP", moves.Move("sweep", jostle.attacks.pgd(steps=1), 3))
+    for name in ("FIRST", "SECOND"):
+        monkeypatch.setattr(sweeps, name, moves.Move("sweep", jostle.attacks.pgd(steps=1), 3))
     monkeypatch.setattr(ladder, "RUNGS", [])
     weak = jostle.evaluate(model, data, eps=0.15, effort="quick")
     audited = jostle.evaluate(model, data, eps=0.15, effort="quick", audit=1)

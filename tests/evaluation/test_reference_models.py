@@ -38,5 +38,6 @@ def test_at_most_one_survivor_more_than_autoattack(name):
 def test_wrappers_do_not_raise_the_figure(name):
     model, data, threat = case("cifar10_cnn_adv", 200)
     result = jostle.evaluate(CURABLE[name][0](model), data, **threat)
-    assert abs(result.survivors.sum() - sum(autoattack_survivors("cifar10_cnn_adv")[:200])) <= 2
+    assert result.survivors.sum() <= sum(autoattack_survivors("cifar10_cnn_adv")[:200])
+    assert_backed(result, CURABLE[name][0](model), *data, **threat)
     assert result.reliable

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from jostle.attacks.composed import Attack
+from jostle.devices import send, surely
 from jostle.engine import Probe, Task
+from jostle.rows import choose
 from jostle.threat import Norm
 
 _SMOOTHED_SHARE = 0.75  # of the steps; the rest converge on the true gradient
@@ -27,12 +29,13 @@ class Annealed(Attack):
 
     def _gradient(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Tensor:
         heat = (1 - step / (_SMOOTHED_SHARE * self.steps)).clamp_min(0)
-        if self.noise:
+        if self.noise and not surely(heat, torch.logical_not):
             region = task.region
-            shake = task.streams.fork(step + 2).normal(region.width)
+            shake = task.streams.fork(step + 2).uniform(region.width).sub_(0.5).mul_(12**0.5)
             if region.norm is not Norm.LINF:
                 shake = region.norm.unit(shake)
-            point = region.project(point.addcmul(shake, self.noise * heat[:, None] * region.radius))
+            shaken = point.addcmul(shake, self.noise * heat[:, None] * region.radius)
+            point = choose(heat[:, None] > 0, region.project(shaken), point)
         variants = torch.zeros_like(step) if task.variants is None else task.variants
-        softness = heat.new_tensor(self.softness)[variants] * heat
+        softness = send(torch.tensor(self.softness), heat.device)[variants] * heat
         return probe.gradient(point, self._objective(task), softness=softness).gradient

@@ -7,14 +7,18 @@ import torch
 from torch import Tensor
 
 from jostle.data.samples import Tensors, read_classes
-from jostle.engine import Method, Task, run_jobs
+from jostle.devices import send
+from jostle.engine import Method, Task, in_batches, run_jobs
 from jostle.engine.loop import State
 from jostle.errors import InputError, require_count
 from jostle.models.classifier import Classifier, Model, borrow
 from jostle.models.reader import Reader
+from jostle.models.shortcuts import suits_channels_last
 from jostle.parts.logits import nearest_rivals
 from jostle.streams import Streams
 from jostle.threat import Region, Threat
+
+_READS_WORTH_A_TRIAL = 500
 
 
 class CallableAttack(Method[State]):
@@ -81,9 +85,12 @@ class Run:
         first: int = 0,
     ) -> None:
         self._attack, self._threat, self._seed, self._batch_size = attack, threat, seed, batch_size
-        self._reader = Reader(classifier, classifier.passes)
         self._home, self._device = x.device, classifier.device
         self._x, self._labels = x.to(self._device), labels.to(self._device)
+        worth_a_trial = batch_size > 1 and len(x) * attack._length() >= _READS_WORTH_A_TRIAL
+        if worth_a_trial and suits_channels_last(classifier, self._x):
+            classifier = classifier.with_layout(torch.channels_last)
+        self._reader = Reader(classifier, classifier.passes)
         self._first = first
         self._latest: tuple[Tensor, Region] | None = None
 
@@ -101,9 +108,11 @@ class Run:
         best = self._x.clone()
         margins = torch.full((len(best),), torch.inf, dtype=torch.float64, device=self._device)
         for number, targets in enumerate(aims):
-            open_rows = margins >= (0 if self._attack._stops_early() else -torch.inf)
+            rows = torch.arange(len(best))
+            if number and self._attack._stops_early():
+                rows = rows[margins.cpu() >= 0]
             aim = None if targets is None else targets.to(self._device)
-            self._improve(best, margins, open_rows.nonzero()[:, 0], aim, must_reach_target, number)
+            self._improve(best, margins, rows, aim, must_reach_target, number)
         return best.to(self._home)
 
     def _improve(
@@ -118,29 +127,36 @@ class Run:
         attack, keeps_last = self._attack, self._attack._keeps_last()
 
         def load(jobs: Tensor) -> Task:
-            chosen = rows[jobs]
+            region, chosen = self._region(rows[jobs]), send(rows[jobs], self._device)
             return Task(
-                self._region(chosen),
+                region,
                 self._labels[chosen],
                 Streams.of(self._seed, self._first + chosen).fork(number),
                 None if targets is None else targets[chosen],
                 must_reach_target,
                 enough=torch.zeros_like(chosen) if attack._stops_early() else None,
+                keeps_best=not keeps_last,
             )
 
         jobs = run_jobs(attack, len(rows), load, self._reader, self._batch_size, not keeps_last)
-        for findings in jobs:
-            better = findings.margin <= margins[rows[findings.job]]
-            chosen = rows[findings.job[better]]
-            points = (findings.last_point if keeps_last else findings.point)[better]
-            snapped = self._region(chosen).snap(points)
-            best[chosen] = snapped.to(best.dtype).view(-1, *best.shape[1:])
-            margins[chosen] = findings.margin[better].double()
+        for findings in in_batches(jobs, self._batch_size):
+            chosen = rows[findings.job]
+            place = send(chosen, self._device)
+            points = self._region(chosen).snap(
+                findings.last_point if keeps_last else findings.point
+            )
+            points, margin = points.to(best.dtype), findings.margin.double()
+            if number:
+                worse = margin > margins[place]
+                points = best[place].flatten(1).where(worse[:, None], points)
+                margin = margins[place].where(worse, margin)
+            best[place], margins[place] = points.view(-1, *best.shape[1:]), margin
 
     def _region(self, rows: Tensor) -> Region:
         """Kept, since rows mostly leave as they entered, and rounding the bounds is costly."""
         if self._latest is None or not self._latest[0].equal(rows):
-            self._latest = rows, self._threat.around(self._x[rows], self._first + rows)
+            x = self._x.index_select(0, send(rows, self._device))
+            self._latest = rows, self._threat.around(x, self._first + rows)
         return self._latest[1]
 
 

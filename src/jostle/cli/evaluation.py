@@ -85,6 +85,8 @@ def _request(flags: SimpleNamespace, loaded: Loaded, sources: dict[str, Any]) ->
         seed=flags.seed,
         batch_size=flags.batch_size,
         device=loaded.device,
+        compile=flags.compile,
+        half=flags.half,
         out=flags.out,
         time_limit=flags.time,
         max_passes=flags.max_passes,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from jostle.devices import send
 from jostle.errors import InputError
 
 
@@ -45,7 +46,7 @@ class Tensors(Samples):
         self.labels = read_classes("labels", y, len(self._x))
 
     def inputs(self, index: Tensor) -> Tensor:
-        return self._x[index.to(self._x.device)]
+        return self._x.index_select(0, send(index, self._x.device))
 
 
 def read_inputs(x: Any) -> Tensor:

@@ -92,7 +92,9 @@ class GradientCare:
 
     def _trial(self, view: View, samples: Tensor) -> Table:
         search = self._search
-        return search.try_out(_TRIAL, replace(search.bench, view=view, swings=None), samples, -torch.inf)
+        return search.try_out(
+            _TRIAL, replace(search.bench, view=view, swings=None), samples, -torch.inf
+        )
 
     def _gain(self, outcome: Table) -> float:
         return self._search.ledger.fall(outcome["sample"], outcome["margin"])

@@ -20,6 +20,14 @@ def training_mode() -> Notice:
     )
 
 
+def plain_path(shortcut: str, reason: str) -> Notice:
+    return Notice(
+        f"The search did without the option {shortcut} ({reason}). That costs time at most: leave "
+        "the option out for this model to save its trial.",
+        "plain-path",
+    )
+
+
 def batch_dependent() -> Notice:
     return Notice(
         "The output for one input depends on the others in its batch, even in eval mode, so the "

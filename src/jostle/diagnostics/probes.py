@@ -16,7 +16,7 @@ _PROBES = (  # each with its share of the search's passes
 )
 _LEAST_SAMPLES = 8
 _CLEAR_WIN = 0.05  # of the gradient search's drop in margin
-_FAR_BEHIND = 0.5  # likewise
+_FAR_BEHIND, _BEHIND = 0.5, 0.8  # likewise: on average, and on any one sample
 _UNBOUNDED = moves.descent("unbounded radius", 20, softness=1.0)
 
 
@@ -41,7 +41,8 @@ def probe_without_gradients(search: Search) -> ProbeScore:
         outcome = search.attack(move, samples)
         bar = reached - _CLEAR_WIN * (clean - reached) + ledger.firm[samples]
         wins = int((outcome["broken"] | (outcome["margin"] < bar)).sum())
-        if not wins and (outcome["margin"] > clean.lerp(reached, _FAR_BEHIND)).all():
+        shares = (clean - outcome["margin"]) / (clean - reached)
+        if not wins and shares.mean() < _FAR_BEHIND and shares.max() < _BEHIND:
             break
     return ProbeScore(wins, len(samples))
 

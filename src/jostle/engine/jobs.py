@@ -24,6 +24,8 @@ class Task:
     """Classes whose least margins are wanted."""
     variants: Tensor | None = None
     """For an attack that has several forms, the one that each job runs. By default the first."""
+    keeps_best: bool = True
+    """Otherwise only the last point is wanted, and nothing on the way is noted."""
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Findings:
     """The best that each job has seen inside its region. A margin below zero is a success."""
 
     job: Tensor
+    """On the host."""
     point: Tensor
     margin: Tensor
     rival_margins: Tensor
@@ -39,6 +42,9 @@ class Findings:
     """How many gradients were read. The next two count those of no use."""
     zero_gradients: Tensor
     nan_gradients: Tensor
+
+    def __len__(self) -> int:
+        return len(self.job)
 
     @classmethod
     def blank(cls, job: Tensor, task: Task) -> Self:

@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from jostle.engine.jobs import Findings, Task
+from jostle.engine.lookout import Lookout
 from jostle.engine.probe import Probe
 from jostle.models.reader import Reader
-from jostle.rows import concat, take
+from jostle.rows import Pool, Rows, concat, take
 
 State = TypeVar("State")
 
@@ -37,13 +38,16 @@ class Method(ABC, Generic[State]):
 
 @dataclass
 class _Batch:
+    """The host counts the steps too, in `age`, so that it knows who is done without asking."""
+
     task: Task
     findings: Findings
     step: Tensor
+    age: Tensor
     state: Any
 
     def __len__(self) -> int:
-        return len(self.step)
+        return len(self.age)
 
 
 def run_jobs(
@@ -54,77 +58,76 @@ def run_jobs(
     batch_size: int,
     read_last: bool = True,
 ) -> Iterator[Findings]:
-    """Run jobs 0 to `count` − 1, which `load` builds on demand. Findings come in any order."""
-    closing: list[_Batch] = []  # finished but for one forward pass, which waits for a full batch
-    for finished in _step_all(method, count, load, reader, batch_size):
-        last = method._unread(finished.state)
-        if last is not None:
-            finished.findings.last_point, finished.state = last, None
-        if last is None or not read_last:
-            yield finished.findings
-            continue
-        succeeded, rest = _split(finished, _succeeded(finished))
-        if succeeded:
-            yield succeeded.findings
-        if rest:
-            closing.append(rest)
-        if sum(map(len, closing)) >= batch_size:
-            waiting = concat(closing)
-            yield _read_last(take(waiting, slice(batch_size)), reader)
-            closing = [take(waiting, slice(batch_size, None))] if len(waiting) > batch_size else []
-    if closing:
-        yield _read_last(concat(closing), reader)
+    """Run jobs 0 to `count` − 1, which `load` builds on demand and in order.
+
+    Findings come in any order. The host never waits for the device.
+    """
+    lookout, unread = Lookout(count), Pool[_Batch](batch_size)
+    for finished, has_last in _step_all(method, count, load, reader, batch_size, lookout):
+        succeeded = lookout.has_seen(finished.findings.job) | (not (has_last and read_last))
+        if succeeded.any():
+            yield _rows(finished.findings, succeeded)
+        if not succeeded.all():
+            yield from (
+                _read_last(full, reader) for full in unread.add(_rows(finished, ~succeeded))
+            )
+    yield from (_read_last(rest, reader) for rest in unread.rest())
 
 
 def in_batches(found: Iterator[Findings], size: int) -> Iterator[Findings]:
     """Jobs finish in dribs and drabs, and checking them is faster in fuller batches."""
-    waiting: list[Findings] = []
+    pool = Pool[Findings](size)
     for findings in found:
-        waiting.append(findings)
-        if sum(len(part.job) for part in waiting) >= size:
-            ready = concat(waiting)
-            yield take(ready, slice(size))
-            waiting = [take(ready, slice(size, None))]
-    if any(len(part.job) for part in waiting):
-        yield concat(waiting)
+        yield from pool.add(findings)
+    yield from pool.rest()
 
 
 def _step_all(
-    method: Method[Any], count: int, load: Callable[[Tensor], Task], reader: Reader, size: int
-) -> Iterator[_Batch]:
+    method: Method[Any],
+    count: int,
+    load: Callable[[Tensor], Task],
+    reader: Reader,
+    size: int,
+    lookout: Lookout,
+) -> Iterator[tuple[_Batch, bool]]:
+    """The jobs that end, without their state, and whether their last point is still unread."""
     batch: _Batch | None = None
     started = 0
     while batch or started < count:
         room = min(size - len(batch or ()), count - started)
         if room:
-            jobs = torch.arange(started, started + room)
-            fresh = _begin(method, jobs, load(jobs))
-            batch = concat([batch, fresh]) if batch else fresh
+            batch = _joined_by(batch, method, torch.arange(started, started + room), load)
             started += room
         assert batch is not None
-        probe = Probe(reader, batch.task, batch.findings)
-        batch.state = method._step(batch.task, batch.state, batch.step, probe)
-        batch.step = batch.step + 1
-        finished, batch = _split(batch, (batch.step >= method._length()) | _succeeded(batch))
-        if finished:
-            yield finished
+        _step(method, batch, reader, lookout)
+        done = (batch.age >= method._length()) | lookout.has_seen(batch.findings.job)
+        if done.any():
+            last = method._unread(batch.state)
+            findings = batch.findings if last is None else replace(batch.findings, last_point=last)
+            finished = _rows(replace(batch, findings=findings, state=None), done)
+            batch = None if done.all() else _rows(batch, ~done)
+            yield finished, last is not None
 
 
-def _begin(method: Method[Any], jobs: Tensor, task: Task) -> _Batch:
-    findings = Findings.blank(jobs.to(task.labels.device), task)
-    return _Batch(task, findings, torch.zeros_like(task.labels), method._begin(task))
+def _joined_by(
+    batch: _Batch | None, method: Method[Any], jobs: Tensor, load: Callable[[Tensor], Task]
+) -> _Batch:
+    task = load(jobs)
+    step, age = torch.zeros_like(task.labels), torch.zeros_like(jobs)
+    fresh = _Batch(task, Findings.blank(jobs, task), step, age, method._begin(task))
+    return concat([batch, fresh]) if batch else fresh
 
 
-def _succeeded(batch: _Batch) -> Tensor:
-    enough = batch.task.enough
-    return batch.findings.margin < (-torch.inf if enough is None else enough)
+def _step(method: Method[Any], batch: _Batch, reader: Reader, lookout: Lookout) -> None:
+    task, findings = batch.task, batch.findings
+    batch.state = method._step(task, batch.state, batch.step, Probe(reader, task, findings))
+    batch.step, batch.age = batch.step + 1, batch.age + 1
+    if task.enough is not None:
+        lookout.post(findings.job, findings.margin < task.enough)
 
 
-def _split(batch: _Batch, chosen: Tensor) -> tuple[_Batch | None, _Batch | None]:
-    count = int(chosen.sum())
-    if count in (0, len(batch)):
-        return (batch, None) if count else (None, batch)
-    return take(batch, chosen.nonzero()[:, 0]), take(batch, (~chosen).nonzero()[:, 0])
+def _rows(table: Rows, chosen: Tensor) -> Rows:
+    return table if chosen.all() else take(table, chosen.nonzero()[:, 0])
 
 
 def _read_last(batch: _Batch, reader: Reader) -> Findings:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from jostle.devices import surely
 from jostle.engine.jobs import Findings, Task
 from jostle.models.reader import Objective, Reader, Reading
 from jostle.parts.logits import lead, widen
@@ -16,6 +17,8 @@ class Probe:
 
     def __init__(self, reader: Reader, task: Task, findings: Findings) -> None:
         self._reader, self._task, self._findings = reader, task, findings
+        # A job may run on for a few steps after its success. What it sees then does not count.
+        self._running = None if task.enough is None else ~(findings.margin < task.enough)
 
     def logits(self, points: Tensor, inside: Tensor | None = None) -> Tensor:
         points = self._storable(points, inside)
@@ -32,7 +35,7 @@ class Probe:
     ) -> Reading:
         points = self._storable(points, inside)
         swings, steepness = self._reader.swings, None
-        if swings is not None and softness is not None:
+        if swings and softness is not None and not surely(softness, torch.logical_not):
             steepness = swings.steepness(softness, self._task.region.radius)
         reading = self._reader.read(self._shaped(points), objective, steepness)
         self._note(points, reading.logits, inside)
@@ -61,7 +64,11 @@ class Probe:
 
     def _note(self, points: Tensor, logits: Tensor, inside: Tensor | None) -> None:
         task, findings = self._task, self._findings
+        if not task.keeps_best:
+            return
         logits = widen(logits).to(points.dtype)
+        if self._running is not None:
+            inside = self._running if inside is None else inside & self._running
         if inside is not None:
             logits = logits.where(inside[:, None], torch.nan)  # NaN never counts as better
         if task.must_reach_target and task.targets is not None:
@@ -80,10 +87,12 @@ class Probe:
         region, findings = self._task.region, self._findings
         gradient = reading.gradient.flatten(1)
         peak = gradient.abs().amax(1)
-        findings.gradients = findings.gradients + 1
-        findings.zero_gradients = findings.zero_gradients + (peak == 0)
-        findings.nan_gradients = findings.nan_gradients + ~peak.isfinite()
-        gradient = gradient.nan_to_num(0, 0, 0)
+        counted = True if self._running is None else self._running
+        findings.gradients = findings.gradients + counted
+        findings.zero_gradients = findings.zero_gradients + ((peak == 0) & counted)
+        findings.nan_gradients = findings.nan_gradients + (~peak.isfinite() & counted)
+        if not surely(peak, torch.isfinite):
+            gradient = gradient.nan_to_num(0, 0, 0)
         if region.masked:
             gradient = gradient.where(region.low < region.high, 0)
         return Reading(reading.logits, reading.value, gradient)

@@ -35,6 +35,8 @@ def evaluate(
     seed: int = 0,
     batch_size: int | None = None,
     device: str | torch.device | None = None,
+    compile: bool = False,
+    half: bool = False,
     out: str | Path | None = None,
     time_limit: float | None = None,
     max_passes: int | None = None,
@@ -63,6 +65,9 @@ def evaluate(
         seed: Decides every random choice of the search.
         batch_size: By default chosen from the inputs' size. Halved when memory runs out.
         device: Where inputs are sent. By default where the model's weights are.
+        compile: Try `torch.compile` for the search's gradients. It can take minutes to start.
+        half: Try float16 for the search's first stages. Either is kept only if it agrees with the
+            model and is faster, and every example is still checked on the model as it is.
         out: A folder for the run. The same call goes on from whatever it already holds.
         time_limit: Seconds after which to stop with a partial result.
         max_passes: Passes after which to stop with a partial result.
@@ -89,6 +94,8 @@ def evaluate(
             seed=seed,
             batch_size=batch_size,
             device=device,
+            compile=compile,
+            half=half,
             out=None if out is None else Path(out),
             time_limit=time_limit,
             max_passes=max_passes,

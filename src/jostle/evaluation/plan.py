@@ -1,5 +1,7 @@
 """The order of the work at each effort: search, check, escalate, audit."""
 
+from itertools import starmap
+
 from jostle.diagnostics import notices
 from jostle.diagnostics.gradients import GradientCare
 from jostle.diagnostics.inspection import Traits
@@ -42,6 +44,7 @@ class Plan:
 
     def warnings(self) -> list[Notice]:
         ledger, found = self._search.ledger, [*self._care.report(), *self._found]
+        found += starmap(notices.plain_path, self._search.bench.shortcuts.given_up.items())
         if self._out_of_budget and self._request.effort != "thorough":
             found.append(notices.still_finding())
         if count := int((ledger.unconfirmed & ledger.open).sum()):

@@ -14,9 +14,9 @@ from jostle.threat import Threat
 
 EFFORTS = ("quick", "default", "thorough")
 
-_BATCH_VALUES = 2_500_000  # 256 CIFAR images, or 16 of ImageNet's size
-_LARGEST_BATCH = 256
-_ACCELERATOR_FACTOR = 4
+_BATCH_VALUES = 1_250_000  # 8 images of ImageNet's size. More only overflows a CPU's caches
+_LARGEST_BATCH = 128
+_ACCELERATOR_FACTOR = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +33,8 @@ class Request:
     seed: int = 0
     batch_size: int | None = None
     device: str | torch.device | None = None
+    compile: bool = False
+    half: bool = False
     out: Path | None = None
     time_limit: float | None = None
     max_passes: int | None = None

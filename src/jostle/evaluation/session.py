@@ -23,6 +23,7 @@ from jostle.execution.dispatcher import Dispatcher, Limits
 from jostle.execution.progress import Progress
 from jostle.execution.ranks import Ranks
 from jostle.models.classifier import Classifier, Model, borrow
+from jostle.models.shortcuts import Shortcuts, suits_channels_last
 from jostle.report.files import write_reports
 from jostle.results.folder import RunFolder
 from jostle.results.result import Result
@@ -75,7 +76,11 @@ def _search(
     classifier.before_pass = dispatcher.tick
     if traits.batch_dependent:
         classifier.company = data.inputs(torch.arange(1))
-    bench = Bench(data, request.threat, verifier, view, surrogate)
+    shortcuts = Shortcuts(
+        channels_last=dispatcher.fit(partial(_suits_channels_last, classifier, data), 2),
+        wanted=[name for name in ("half", "compile") if getattr(request, name)],
+    )
+    bench = Bench(data, request.threat, verifier, view, surrogate, shortcuts=shortcuts)
     search, clean = open_search(bench, dispatcher, request.seed, traits.resolution)
     early += judge_clean_pass(classifier, clean)
     for notice in early:
@@ -114,6 +119,11 @@ def _inspect(classifier: Classifier, data: Samples, batch_size: int) -> Traits:
     rows = min(inspection.SAMPLES, batch_size)
     x = data.inputs(torch.arange(rows) * len(data) // rows)
     return inspect_model(classifier, x.to(classifier.device))
+
+
+def _suits_channels_last(classifier: Classifier, data: Samples, batch_size: int) -> bool:
+    x = data.inputs(torch.tensor([0, len(data) - 1])).to(classifier.device)
+    return batch_size > 1 and suits_channels_last(classifier, x)
 
 
 def _admit(

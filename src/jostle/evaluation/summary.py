@@ -76,6 +76,7 @@ def _settings(search: Search, request: Request) -> dict[str, Any]:
         "time_limit": request.time_limit and float(request.time_limit),
         "max_passes": request.max_passes and int(request.max_passes),
         "device": str(bench.classifier.device),
+        "shortcuts": bench.shortcuts.names(),
         "input_shape": list(bench.data.shape[1:]),
         "classes": bench.classifier.classes,
         "selection": bench.data.selection,

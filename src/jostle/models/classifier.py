@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -47,6 +48,19 @@ class Classifier:
         self.squash: str | None = None
         """The name of the saturating function that the model ends in, if any."""
         self.binary_head: Literal["logit", "probability"] | None = None
+        self._layout = torch.preserve_format
+
+    def with_layout(self, layout: torch.memory_format) -> Self:
+        """A twin that hands the model its inputs in `layout`, and counts in the same passes."""
+        twin = copy(self)
+        twin._layout = layout
+        return twin
+
+    def through(self, stand_in: Model) -> Self:
+        """A twin that calls `stand_in` for the model."""
+        twin = copy(self)
+        twin.model = stand_in
+        return twin
 
     def __call__(self, x: Tensor) -> Tensor:
         """The scores that decide the model's prediction."""
@@ -67,7 +81,7 @@ class Classifier:
             return self.scores(torch.cat([x, self.company.to(x)]))[:1]
         self.before_pass()
         # The copy protects the search from models that change their input in place.
-        output = self.model(x.to(self.device, self.dtype, copy=True))
+        output = self.model(x.to(self.device, self.dtype, copy=True, memory_format=self._layout))
         self.passes.forward += len(x)
         return scores_in(output, len(x)).to(x.device)
 

@@ -40,6 +40,8 @@ class Reader:
     trace: Trace | None = None
     draws: int = 1
     swings: Swings | None = None
+    soft_forward: Callable[[Tensor, Tensor | None], Tensor] | None = None
+    """For `read`, a faster forward pass that takes the steepness and softens its own ReLUs."""
 
     def logits(self, x: Tensor) -> Tensor:
         with torch.no_grad():
@@ -47,8 +49,11 @@ class Reader:
 
     def read(self, x: Tensor, objective: Objective, steepness: Tensor | None = None) -> Reading:
         """Logits, objective and gradient. A missing gradient reads as zero."""
+        if (soft_forward := self.soft_forward) is not None:
+            fast = Reader(lambda x: soft_forward(x, steepness), self.passes)
+            return fast.read(x, objective)
         readings = [
-            next(self.read_each(x, [objective], self._relus(steepness))) for _ in range(self.draws)
+            next(self.read_each(x, [objective], self.relus(steepness))) for _ in range(self.draws)
         ]
         return Reading(
             _mean([reading.logits for reading in readings]),
@@ -77,10 +82,10 @@ class Reader:
         with torch.enable_grad(), watcher or nullcontext():
             return (self.trace or self._trace_plainly)(x.detach())
 
-    def _relus(self, steepness: Tensor | None) -> SoftRelus | None:
+    def relus(self, steepness: Tensor | None) -> Watching:
         if self.swings is None or steepness is None:
-            return None
-        return SoftRelus(self.swings, steepness)
+            return nullcontext()
+        return SoftRelus(self.swings.inverses, steepness)
 
     def _trace_plainly(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits = self.forward(x.requires_grad_())

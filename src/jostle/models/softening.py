@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from jostle.devices import surely
 from jostle.models.intercept import Watcher
 
 _LAYER_SHARE = 0.2  # of a unit's squared swing, since a few samples say little about one unit
 _WIDEST = 2.0  # times the measured radius: activations stop growing with it
-_STEEPEST = 1e15  # its square is finite in float32
+STEEPEST = 1e15  # its square is finite in float32
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Swings:
     def steepness(self, softness: Tensor, radius: Tensor) -> Tensor:
         """For each row, one over the ramp's width in swings."""
         width = self.softening * softness * (radius.mean(1) / self.radius).clamp_max(_WIDEST)
-        return width.reciprocal().clamp_max(_STEEPEST)
+        return width.reciprocal().clamp_max(STEEPEST)
 
 
 class _Relus(Watcher):
@@ -52,24 +54,43 @@ class _Relus(Watcher):
 class SoftRelus(_Relus):
     """Gives each ReLU the slope of a sigmoid. The model's values stay as they are."""
 
-    def __init__(self, swings: Swings, steepness: Tensor) -> None:
+    def __init__(self, inverses: Sequence[Tensor], steepness: Tensor) -> None:
         super().__init__(len(steepness))
-        self._inverses, self._steepness = swings.inverses, steepness
+        self._inverses = inverses
+        alike = not torch.compiler.is_compiling() and surely(steepness, lambda row: row == row[0])
+        self._steepness = steepness[:1] if alike else steepness  # one row saves a multiplication
 
     def _around_relu(self, number: int, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
-        inverses = self._inverses
-        if number >= len(inverses) or inverses[number].shape != before.shape[1:]:
+        if number >= len(self._inverses) or self._inverses[number].shape != before.shape[1:]:
             return run()  # the model took another path than when it was measured
-        by_row = self._steepness.to(inverses[number]).view(-1, *[1] * (before.ndim - 1))
-        ramp = (before.detach() * inverses[number]).mul_(by_row)
+        inverse = self._inverses[number]
+        by_row = self._steepness.to(inverse).view(-1, *[1] * inverse.ndim)
         # The cut keeps subnormal numbers, which are slow, out of the backward pass.
-        slope = ramp.clamp_(-12, 20).sigmoid_().to(before.dtype)
-        result = run()  # last, since it may work in place
+        ramp = (before.detach() * (inverse * by_row)).clamp_min_(-12)
+        return self._with_slope(ramp.sigmoid_().to(before.dtype), before, run)
+
+    def _with_slope(self, slope: Tensor, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
+        result = run()
         if result.grad_fn is not None and result.grad_fn.name().startswith("ReluBackward"):
             result.grad_fn.register_hook(
                 lambda _, incoming: None if incoming[0] is None else (incoming[0] * slope,)
             )
         return result
+
+
+class TraceableSoftRelus(SoftRelus):
+    """The same as a formula, since a compiler cannot follow hooks."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = super().__torch_function__(func, types, args, kwargs)
+        name = getattr(func, "__name__", "")
+        in_place = name == "relu_" or (name == "relu" and (kwargs or {}).get("inplace"))
+        return args[0].copy_(result) if in_place and result is not args[0] else result
+
+    def _with_slope(self, slope: Tensor, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
+        return before.detach().clamp_min(0) + (before - before.detach()) * slope
 
 
 class ReluInputs(_Relus):
@@ -91,7 +112,8 @@ def squared_moves(clean: ReluInputs, attacked: ReluInputs) -> list[Tensor]:
     for before, after in zip(clean.seen, attacked.seen, strict=False):
         if before.shape != after.shape:
             break
-        sums.append(after.sub_(before).nan_to_num_(0, 0, 0).square_().sum(0))
+        squares = after.sub_(before).nan_to_num_(0, 0, 0).square_()
+        sums.append(torch.empty_like(squares[0]).copy_(squares.sum(0)))  # in the layer's layout
     return sums
 
 
@@ -101,6 +123,6 @@ def swings_from(batches: Sequence[list[Tensor]], samples: int, radius: float) ->
     for sums in zip(*batches, strict=False):
         if len({part.shape for part in sums}) > 1:
             break
-        squares = torch.stack(sums).sum(0) / samples
-        inverses.append(squares.lerp(squares.mean(), _LAYER_SHARE).rsqrt_().clamp_max_(_STEEPEST))
+        squares = reduce(torch.add, sums) / samples
+        inverses.append(squares.lerp(squares.mean(), _LAYER_SHARE).rsqrt_().clamp_max_(STEEPEST))
     return Swings(tuple(inverses), radius) if inverses and radius else None

@@ -112,10 +112,11 @@ class ScaleFreeRGD(Rule):
         if region.norm is Norm.LINF:
             roots = gradient.abs().sqrt_()
             mean = roots.mean(1, keepdim=True).clamp_min(torch.finfo(roots.dtype).tiny)
-            direction = roots.copysign_(gradient).div_(mean)
+            direction = roots.div_(mean).mul_(gradient.sign())
         else:
-            blocked = torch.where(gradient > 0, now.point >= region.high, now.point <= region.low)
-            direction = Norm.L2.unit(gradient.masked_fill(blocked, 0))
+            can_rise, can_fall = (region.high - now.point).sign_(), (now.point - region.low).sign_()
+            free = gradient.relu().mul_(can_rise).addcmul_(gradient.clamp_max(0), can_fall)
+            direction = Norm.L2.unit(free)
         return now.point.lerp(now.hidden, 0.5).addcmul_(direction, step * region.radius)
 
     def _settle(self, hidden: Tensor, now: Iterate, region: Region) -> Iterate:

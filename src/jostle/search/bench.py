@@ -1,22 +1,26 @@
 """The work that needs images: classify, attack and shrink. Each turns jobs into tables."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from jostle.data.samples import Samples
+from jostle.devices import send
 from jostle.engine import Method, Task, in_batches, run_jobs
 from jostle.models.classifier import Classifier
 from jostle.models.reader import Reader
+from jostle.models.shortcuts import Shortcuts
 from jostle.models.softening import Swings
 from jostle.models.surrogate import View, reader_for
 from jostle.parts.logits import lead, nearest_rivals, widen
 from jostle.results.store import EXAMPLES, Table
 from jostle.rows import take
+from jostle.search.feed import Feed
 from jostle.search.ledger import TRACKED_RIVALS
+from jostle.search.moves import Move
 from jostle.search.verifier import Verifier
 from jostle.streams import Streams
 from jostle.threat import Threat
@@ -46,6 +50,7 @@ class Bench:
     view: View
     surrogate: Classifier | None = None
     swings: Swings | None = None
+    shortcuts: Shortcuts = field(default_factory=Shortcuts)
 
     @property
     def classifier(self) -> Classifier:
@@ -53,14 +58,20 @@ class Bench:
 
     @property
     def reader(self) -> Reader:
-        return reader_for(self.classifier, self.view, self.surrogate, self.swings)
+        classifier = self.shortcuts.laid_out(self.classifier)
+        return reader_for(classifier, self.view, self.surrogate, self.swings)
+
+    def fast_reader(self, half: bool, batch_size: int) -> Reader:
+        if self.view != View() or not (half or self.shortcuts.compiled):
+            return self.reader
+        return self.shortcuts.hastened(self.reader, self.classifier, half, batch_size)
 
     def at(self, eps: float) -> "Bench":
         return replace(self, threat=self.threat.at(eps))
 
     def fetch(self, samples: Tensor) -> tuple[Tensor, Tensor]:
         device = self.classifier.device
-        return self.data.inputs(samples).to(device), self.data.labels[samples].to(device)
+        return send(self.data.inputs(samples), device), send(self.data.labels[samples], device)
 
     def classify(self, samples: Tensor, batch_size: int) -> Iterator[Table]:
         for batch in samples.split(batch_size):
@@ -86,25 +97,51 @@ class Bench:
                 "size": torch.maximum(own, theirs[:, :1]).abs()[:, 0],
             }
 
-    def attack(
-        self, method: Method[Any], jobs: Jobs, chosen: Tensor, batch_size: int
+    def attack(self, move: Move, jobs: Jobs, chosen: Tensor, batch_size: int) -> Iterator[Table]:
+        """A job on which half precision casts any doubt is run again at the model's own."""
+        if move.coarse and self.shortcuts.half:
+            doubtful = [chosen[:0]]
+            for table in self._attack(move.method, jobs, chosen, batch_size, half=True):
+                sound, rest = self._sift(table)
+                doubtful.append(rest)
+                yield sound
+            chosen = torch.cat(doubtful)
+        yield from self._attack(move.method, jobs, chosen, batch_size, half=False)
+
+    def _sift(self, in_half: Table) -> tuple[Table, Tensor]:
+        """The outcomes that stand, and the other jobs."""
+        table = {name: column.cpu() for name, column in in_half.items()}
+        overflowed, broken = table["nan_gradients"] > 0, table["broken"]
+        if overflowed.any():
+            self.shortcuts.give_up("half", "it overflows")
+        doubtful = ~broken & (overflowed | (table["zero_gradients"] > 0) | (table["margin"] <= 0))
+        table["margin"] = table["checked_margin"].to(table["margin"]).where(broken, table["margin"])
+        table["nan_gradients"] = torch.zeros_like(table["nan_gradients"])  # no fault of the model
+        sound = {name: column[~doubtful] for name, column in table.items() if name != EXAMPLES}
+        return sound | {EXAMPLES: table[EXAMPLES]}, table["job"][doubtful]
+
+    def _attack(
+        self, method: Method[Any], jobs: Jobs, chosen: Tensor, batch_size: int, half: bool
     ) -> Iterator[Table]:
+        device = self.classifier.device
+        feed = Feed(self.fetch, jobs.samples[chosen], batch_size)
+
         def load(positions: Tensor) -> Task:
-            batch = take(jobs, chosen[positions])
-            x, labels = self.fetch(batch.samples)
+            batch, (x, labels) = take(jobs, chosen[positions]), feed.next(len(positions))
             return Task(
                 self.threat.around(x, batch.samples),
                 labels,
-                Streams(batch.streams.keys.to(x.device)),
-                None if batch.targets is None else batch.targets.to(labels),
-                enough=batch.enough.to(x.device),
-                rivals=batch.rivals.to(labels),
-                variants=batch.variants.to(labels),
+                Streams(send(batch.streams.keys, device)),
+                None if batch.targets is None else send(batch.targets.long(), device),
+                enough=send(batch.enough, device),
+                rivals=send(batch.rivals.long(), device),
+                variants=send(batch.variants, device),
             )
 
-        found = run_jobs(method, len(chosen), load, self.reader, batch_size)
+        found = run_jobs(method, len(chosen), load, self.fast_reader(half, batch_size), batch_size)
         for findings in in_batches(found, batch_size):
-            job = chosen[findings.job.cpu()]
+            feed.read_ahead()  # while the device catches up: the check below waits for it
+            job = chosen[findings.job]
             # A tie can be a success too: the verifier decides.
             hopeful = (findings.margin <= 0).cpu() & jobs.count
             yield self._check(jobs.samples[job], findings.point, hopeful) | {

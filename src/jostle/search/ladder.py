@@ -1,4 +1,4 @@
-"""The default search: after the sweep, ever more work on ever fewer of the pairs that came close."""
+"""The default search: after the sweep, ever more work on the ever fewer pairs that are close."""
 
 from dataclasses import replace
 from itertools import cycle
@@ -12,7 +12,7 @@ from jostle.threat import Norm
 RUNGS = [
     (moves.rung(1, softness=0.8), Reach(1.1, 0.25, 16, past_broken=1.2)),
     (moves.rung(5, softness=0.5), Reach(0.2, 0.12, 12, past_gain=3.5)),
-    (moves.rung(16, softness=0.5), Reach(0.04, 0.04, 6, past_gain=4.0)),
+    (moves.rung(16, softness=0.5), Reach(0.04, 0.04, 6, past_gain=3.5)),
 ]
 QUICK_RUNGS = 2
 L1_RUNG = (moves.sparse_rung(8), Reach(0.25, 0.12, 12))
@@ -20,8 +20,8 @@ UNTRACKED_RUNG = (moves.descent("16 untargeted steps", 16, softness=0.5), 0.2)
 
 # Which softness suits a sample cannot be told beforehand, so restarts come in several variants.
 SHORT_RESTART = moves.restart(32, 0.6, 0.15, 2.0)
-SHORT_REACH = Reach(0.03, 0.03, 4, past_broken=1.5, parts=(1.0, 0.4, 0.15))
-SHORT_PAST_GAIN = 2.5
+SHORT_REACH = Reach(0.03, 0.03, 4, past_broken=1.2, parts=(1.0, 0.35, 0.15))
+SHORT_PAST_GAIN = 2.0
 LONG_RESTARTS = (moves.restart(64, 0.5, 1.2, 0.2, 4.0), moves.restart(64, 0.6, 0.0, 8.0, 2.0))
 LONG_REACH = Reach(0.006, past_broken=1.0, parts=(1.0, 0.6, 0.4, 0.25))
 USUAL_SCATTER = 0.0017
@@ -45,17 +45,17 @@ def climb(search: Search, quick: bool = False) -> bool:
 def _restart_until_idle(search: Search, last_rung: Lessons) -> bool:
     limit = max(SHORT_REACH.limit, SHORT_PAST_GAIN * last_rung.gain)
     lessons = attack_pairs(search, SHORT_RESTART, replace(SHORT_REACH, limit=limit))
-    reach, idle = replace(LONG_REACH, limit=max(LONG_REACH.limit, _worth_another(lessons))), 0
+    idle, owed = 0, 1 + lessons.broke  # rounds that run however alike the restarts end
     for move in cycle(LONG_RESTARTS):
-        if not search.ledger.open.any():
+        limit = max(_worth_another(lessons), LONG_REACH.limit if owed > 0 else 0.0)
+        if idle == IDLE_ROUNDS or limit < LONG_REACH.limit or not search.ledger.open.any():
             break
         if not search.affordable(move):
             return idle > 0
-        lessons = attack_pairs(search, move, reach)
-        idle = 0 if lessons.broke else idle + 1
-        reach = replace(reach, limit=_worth_another(lessons), count=2 * lessons.broke)
-        if idle == IDLE_ROUNDS or (idle and reach.limit < LONG_REACH.limit):
-            break
+        lessons = attack_pairs(
+            search, move, replace(LONG_REACH, limit=limit, count=int(lessons.broke))
+        )
+        idle, owed = (0, 2) if lessons.broke else (idle + 1, owed - 1)
     return True
 
 

@@ -90,13 +90,13 @@ class Ledger:
         It is floored at the median, because a sample whose gradient died on the way has a tiny
         drop and would look safe.
         """
-        drop = (self.clean - self.least).amax(1)
-        moved = drop[self.open & (drop > 0)]
-        return drop.clamp_min(moved.median() if len(moved) else torch.finfo(drop.dtype).tiny)
+        drops, median = self._own_drops()
+        return drops.clamp_min(median)
 
     def stalled(self, share: float) -> Tensor:
         """Marks the survivors whose drop is under `share` of the median."""
-        return self.open & ((self.clean - self.least).amax(1) < share * self.drops().min())
+        drops, median = self._own_drops()
+        return self.open & (drops < share * median)
 
     def fall(self, samples: Tensor, margins: Tensor) -> float:
         """How far `margins` lie below the clean ones of `samples`, in sum. Never quite 0."""
@@ -126,6 +126,11 @@ class Ledger:
         seemed_firm = outcome["margin"] < self.firm[samples]
         self.unconfirmed[samples[seemed_firm & ~outcome["broken"]]] = True
         self.met_nan[samples[outcome["nan_gradients"] > 0]] = True
+
+    def _own_drops(self) -> tuple[Tensor, float]:
+        drops = (self.clean - self.least).amax(1)
+        moved = drops[self.open & (drops > 0)]
+        return drops, float(moved.median()) if len(moved) else torch.finfo(drops.dtype).tiny
 
 
 def spread(samples: Tensor, most: int) -> Tensor:

@@ -10,6 +10,9 @@ from jostle.parts import DLR, TMIFPE, Corner, CrossEntropy, ScaleFreeRGD
 from jostle.parts.losses import RivalMargin
 from jostle.threat import Norm
 
+_LONG_STEPS = ScaleFreeRGD(step=6.0)
+_MOST_COARSE_STEPS = 5
+
 
 @dataclass(frozen=True)
 class Move:
@@ -18,14 +21,15 @@ class Move:
     name: str
     method: Method[Any]
     cost: int
-
-
-_LONG_STEPS = ScaleFreeRGD(step=6.0)
+    coarse: bool = False
+    """It only sorts out what is far from breaking, so half precision is good enough."""
 
 
 def descent(name: str, steps: int, softness: float) -> Move:
     """Untargeted, from the clean input."""
-    return _annealed(name, Annealed(loss=TMIFPE(), update=_LONG_STEPS, steps=steps, softness=(softness,)))
+    return _annealed(
+        name, Annealed(loss=TMIFPE(), update=_LONG_STEPS, steps=steps, softness=(softness,))
+    )
 
 
 def rung(steps: int, softness: float) -> Move:
@@ -66,4 +70,4 @@ def ensemble(norm: Norm) -> list[tuple[Move, int]]:
 
 
 def _annealed(name: str, attack: Annealed) -> Move:
-    return Move(name, attack, 2 * attack.steps + 1)
+    return Move(name, attack, 2 * attack.steps + 1, coarse=attack.steps <= _MOST_COARSE_STEPS)

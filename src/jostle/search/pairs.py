@@ -75,6 +75,8 @@ def attack_pairs(search: Search, move: Move, reach: Reach, nearest_first: bool =
         gains = torch.cat([gains, (after - before).abs() / drops[samples]])
         farthest = _farthest_broken(samples, scores[samples, slots], outcome["broken"])
         wider = max(reach.past_broken * farthest, reach.past_gain * _nine_in_ten(gains))
+        if len(parts) > 1 and wider <= limits[0]:  # long jobs: stragglers wait for the next stage
+            break
         limits = limits.maximum(wider * parts)
     shortfalls = (ends - ledger.least[..., None]) / ledger.drops()[:, None, None]
     scatter = _nine_in_ten(shortfalls[tried & ledger.open[:, None, None]])

@@ -112,7 +112,7 @@ class Search:
         self.charged += len(jobs.samples) * move.cost
         reads = bench.view.draws * (2 if bench.view.backward == "given" else 1)
         cost = move.cost * reads + bench.verifier.votes
-        return self._run(move.name, bench, jobs, cost, partial(bench.attack, move.method, jobs))
+        return self._run(move.name, bench, jobs, cost, partial(bench.attack, move, jobs))
 
     def _jobs(
         self, samples: Tensor, targets: Tensor | None = None, variants: Tensor | None = None

@@ -8,6 +8,7 @@ from torch import Tensor
 from jostle.results.store import Table
 from jostle.search import calibration, moves
 from jostle.search.ledger import spread
+from jostle.search.speed import try_shortcuts
 from jostle.search.state import Search
 
 FIRST = moves.descent("sweep", 1, softness=0.8)
@@ -22,10 +23,13 @@ _NEAR = 0.3  # a score
 
 
 def sweep(search: Search) -> Table:
-    samples = search.ledger.survivors()
+    samples, dispatcher = search.ledger.survivors(), search.course.dispatcher
     measured = spread(samples, calibration.SAMPLES)
-    measure = partial(calibration.measure_swings, search.bench, measured)
-    search.bench = replace(search.bench, swings=search.course.dispatcher.fit(measure, len(measured)))
+    swings = dispatcher.fit(
+        partial(calibration.measure_swings, search.bench, measured), len(measured)
+    )
+    search.bench = replace(search.bench, swings=swings)
+    dispatcher.fit(partial(try_shortcuts, search.bench, measured), dispatcher.batch_size)
     return search.attack(FIRST, samples)
 
 

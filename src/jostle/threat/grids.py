@@ -42,12 +42,13 @@ class Floats(Grid):
 
     def round_toward(self, limits: Tensor, direction: int) -> Tensor:
         rounded = limits.to(self._dtype)
-        stepped = rounded.nextafter(rounded.new_tensor(direction * torch.inf))
-        if self._dtype == torch.float64:
-            return stepped  # the limits themselves were rounded, in an unknown direction
-        return torch.where(
-            rounded < limits if direction > 0 else rounded > limits, stepped, rounded
-        )
+        if self._dtype == torch.float64:  # the limits were rounded too, in an unknown direction
+            return rounded.nextafter(torch.full_like(rounded, direction * torch.inf))
+        # Counting in the bits steps away from zero, and is many times faster than nextafter.
+        bits = rounded.view(torch.int32 if self._dtype.itemsize == 4 else torch.int16)
+        outside = (limits - rounded.double()).mul_(direction).sign_().relu_().to(bits.dtype)
+        signs = (bits >> (8 * self._dtype.itemsize - 1)).bitwise_or_(1)
+        return bits.addcmul(outside, signs, value=direction).view(self._dtype)
 
     def excess(self, radius: Tensor) -> float:
         return 0.0

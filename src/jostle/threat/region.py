@@ -83,4 +83,4 @@ class Region:
         return snapped
 
     def _clamp(self, points: Tensor) -> Tensor:
-        return torch.maximum(points, self.low).clamp_max_(self.high)
+        return points.clamp(self.low, self.high)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from jostle.devices import send, surely
 from jostle.errors import InputError
 from jostle.threat.arguments import check_radius, per_sample, read_bounds, read_mask
 from jostle.threat.grids import EightBit, Floats, Grid
@@ -83,10 +84,13 @@ class Threat:
             eps = eps * (1 - SLACK)
         # In float32, x + eps often rounds to a value outside the ball: round inward.
         low, high = grid.round_toward(low, 1).to(center), grid.round_toward(high, -1).to(center)
-        free = low <= high
-        if self.mask is not None:
-            free = free & _rows_of(self.mask, samples, x.device)
-        low, high = low.where(free, center), high.where(free, center)
+        if self.mask is None and surely((high - low).amin(), lambda room: room >= 0):
+            low, high = low.expand_as(center).contiguous(), high.expand_as(center).contiguous()
+        else:
+            free = low <= high
+            if self.mask is not None:
+                free = free & _rows_of(self.mask, samples, x.device)
+            low, high = low.where(free, center), high.where(free, center)
         radius, shape, masked = eps.to(center), x.shape[1:], self.mask is not None
         return Region(center, radius, low, high, self.norm, self.bounds, shape, grid, masked)
 
@@ -116,7 +120,7 @@ class Threat:
 
 def _rows_of(table: Tensor, samples: Tensor, device: torch.device) -> Tensor:
     rows = table if len(table) == 1 else table[samples.cpu()]
-    return rows.to(device).expand(len(samples), -1)
+    return send(rows, device).expand(len(samples), -1)
 
 
 def _cure_for_range(least: float, most: float) -> str:

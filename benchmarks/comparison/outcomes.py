@@ -1,0 +1,130 @@
+"""Measure one method from outside, and keep the outcomes in a folder."""
+
+import json
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.case import Case
+from benchmarks.comparison.methods import Method
+from jostle.report.wording import radius
+from jostle.results.files import write_json
+
+
+@dataclass(frozen=True)
+class Outcome:
+    method: str
+    seed: int
+    start: int
+    survivors: str
+    """A 1 for each survivor and a 0 for each other sample."""
+    forward: int
+    backward: int
+    seconds: float | None = None
+    threads: int | None = None
+    history: list[tuple[int, float]] = field(default_factory=list)
+
+    @property
+    def passes(self) -> int:
+        return self.forward + self.backward
+
+    @property
+    def count(self) -> int:
+        return len(self.survivors)
+
+    @property
+    def standing(self) -> set[int]:
+        return {self.start + index for index, flag in enumerate(self.survivors) if flag == "1"}
+
+    def __str__(self) -> str:
+        left = f"{len(self.standing)} of {self.count} left"
+        return (
+            f"{self.method}, seed {self.seed}: {left}, {self.passes:,} passes, {self.seconds:.1f} s"
+        )
+
+
+class Metered(nn.Module):
+    """Counts passes in the same way for every tool."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.forwards, self.backwards = model, 0, 0
+        self.eval()
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits = self.model(x)
+        self.forwards += len(x)
+        if logits.requires_grad:
+            logits.register_hook(self._count_backward)
+        return logits
+
+    def _count_backward(self, gradient: Tensor) -> None:
+        self.backwards += len(gradient)
+
+
+def measure(name: str, method: Method, case: Case, seed: int) -> Outcome:
+    metered = Metered(case.model)
+    began = time.perf_counter()
+    examples, history = method(metered, case, seed)
+    examples.sum().item()  # waits for the device
+    seconds = time.perf_counter() - began
+    flags = "".join(str(int(flag)) for flag in case.survivors(examples))
+    passes = metered.forwards, metered.backwards
+    return Outcome(
+        name, seed, case.start, flags, *passes, seconds, torch.get_num_threads(), history
+    )
+
+
+def recorded(path: Path) -> Outcome:
+    """From a JSON object with the keys start, survivors, forward and backward."""
+    record = json.loads(path.read_bytes())
+    keys = ("start", "survivors", "forward", "backward")
+    return Outcome("autoattack", 0, *(record[key] for key in keys))
+
+
+class Folder:
+    """One file for each model, so that several can be measured at once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+
+    def models(self) -> dict[str, tuple[str, list[Outcome]]]:
+        """By name: what the model is, and its outcomes."""
+        stored = {
+            path.stem: json.loads(path.read_bytes()) for path in sorted(self.path.glob("*.json"))
+        }
+        return {
+            name: (entry["about"], [Outcome(**outcome) for outcome in entry["outcomes"]])
+            for name, entry in stored.items()
+        }
+
+    def holds(self, name: str, case: Case, method: str, seed: int) -> bool:
+        wanted = (method, seed, case.start, len(case.y))
+        return any(_key(old) == wanted and old.seconds for old in self._outcomes(name, case))
+
+    def add(self, name: str, case: Case, outcome: Outcome) -> None:
+        """A run that was timed here outranks a record."""
+        outcomes = {_key(old): old for old in self._outcomes(name, case)}
+        if outcome.seconds or _key(outcome) not in outcomes:
+            outcomes[_key(outcome)] = outcome
+        entry = {"about": _about(case), "outcomes": [asdict(each) for each in outcomes.values()]}
+        write_json(self.path / f"{name}.json", entry)
+
+    def _outcomes(self, name: str, case: Case) -> list[Outcome]:
+        about, outcomes = self.models().get(name, (_about(case), []))
+        if about != _about(case):
+            raise SystemExit(f"{self.path} holds {name} as {about}. Give another --name or --out.")
+        return outcomes
+
+
+def _key(outcome: Outcome) -> tuple[str, int, int, int]:
+    return outcome.method, outcome.seed, outcome.start, outcome.count
+
+
+def _about(case: Case) -> str:
+    size = sum(weight.numel() for weight in case.model.parameters())
+    return f"{size / 1e6:.2f} M parameters, {case.norm} {radius(case.eps)}, {case.x.device.type}"
