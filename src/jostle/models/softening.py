@@ -42,7 +42,7 @@ class _Relus(Watcher):
         before = args[0]
         if name not in ("relu", "relu_") or not before.requires_grad:
             return run()
-        if before.ndim < 2 or len(before) != self._rows:
+        if before.ndim < 2 or before.shape[0] != self._rows:
             return run()
         self._count += 1
         return self._around_relu(self._count - 1, before, run)
@@ -58,7 +58,7 @@ class SoftRelus(_Relus):
         super().__init__(len(steepness))
         self._inverses = inverses
         alike = not torch.compiler.is_compiling() and surely(steepness, lambda row: row == row[0])
-        self._steepness = steepness[:1] if alike else steepness  # one row saves a multiplication
+        self._steepness = steepness[:1] if alike else steepness  # one row is cheaper to apply
 
     def _around_relu(self, number: int, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
         if number >= len(self._inverses) or self._inverses[number].shape != before.shape[1:]:

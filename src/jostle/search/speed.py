@@ -15,7 +15,7 @@ from jostle.search.bench import Bench
 
 _LEAST_GAIN = 1.05
 _HOPELESS = 5.0  # times as slow on two rows: a full batch could take minutes
-_TIMINGS = 4  # the fastest counts, since a CUDA graph takes three calls to settle
+_TIMINGS = {"cpu": 2, "cuda": 4}  # the fastest counts. A CUDA graph takes three calls to settle
 
 
 def try_shortcuts(bench: Bench, samples: Tensor, batch_size: int) -> None:
@@ -57,7 +57,7 @@ def _fault(bench: Bench, trial: Shortcuts, samples: Tensor, batch_size: int) -> 
 
 def seconds_to_read(reader: Reader, x: Tensor, steepness: Tensor) -> float:
     times = []
-    for _ in range(_TIMINGS):
+    for _ in range(_TIMINGS.get(x.device.type, 2)):
         began = time.perf_counter()
         trial_read(reader, x, steepness).gradient.sum().item()  # waits for the device
         times.append(time.perf_counter() - began)

@@ -1,0 +1,35 @@
+"""What jostle costs beyond the model's own passes, on any model.
+
+    python -m benchmarks.overhead share pgd --model nets.py:load --data test.npz --eps 8/255
+
+share   the part of the wall time that the same passes take on the bare model
+pgd     100 steps of PGD beside torchattacks and foolbox, which you must install
+memory  the peak beside that of one bare forward and backward pass
+reads   one gradient, read in each of the ways that might be faster
+"""
+
+import argparse
+import logging
+
+from benchmarks.case import add_case_arguments
+from benchmarks.costs import peak_memory, pgd_peers, reads, share
+
+PARTS = {"share": share, "pgd": pgd_peers, "memory": peak_memory, "reads": reads}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    add_case_arguments(parser, count=1000)
+    parser.add_argument("--batch-size", default=128, type=int)
+    parser.add_argument("--repeats", default=3, type=int, help="the fastest counts")
+    args = parser.parse_args()
+    logging.disable()
+    for part in args.parts:
+        PARTS[part].run(args)
+
+
+if __name__ == "__main__":
+    main()
