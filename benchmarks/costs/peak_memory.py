@@ -20,10 +20,8 @@ def run(args: argparse.Namespace) -> None:
         (bare_peak, bare_rise), (peak, rise) = (
             pool.apply(_measure, (args, bare)) for bare in (True, False)
         )
-    print(
-        f"peak: {peak >> 20} MB against {bare_peak >> 20} MB ({peak / bare_peak:.2f}×); above the "
-        f"loaded model and data: {rise >> 20} MB against {bare_rise >> 20} MB ({rise / bare_rise:.2f}×)"
-    )
+    for name, ours, bare in (("peak", peak, bare_peak), ("above model and data", rise, bare_rise)):
+        print(f"{name}: {ours >> 20} MB against {bare >> 20} MB ({ours / max(1, bare):.2f}×)")
 
 
 def _measure(args: argparse.Namespace, bare: bool) -> tuple[int, int]:

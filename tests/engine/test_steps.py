@@ -1,42 +1,119 @@
+from dataclasses import fields, replace
+
 import pytest
 import torch
+from torch import nn
 
 from jostle import Attack, parts
+from jostle.attacks import APGD, FAB, Square
 from jostle.attacks.annealed import Annealed
-from jostle.engine import Findings, Probe, Task
+from jostle.engine import Task, loop, run_jobs
+from jostle.engine.lookout import Lookout
 from jostle.models.classifier import Passes
 from jostle.models.reader import Reader
+from jostle.models.softening import Swings
+from jostle.rows import concat, take
+from jostle.search.feed import Feed
 from jostle.streams import Streams
 from jostle.threat import Threat
 
+ATTACKS = [
+    Attack(steps=6),
+    Annealed(start=parts.Corner(), softness=(0.2,), noise=1.0, steps=6),
+    Attack(update=parts.Momentum(parts.SignPGD()), start=parts.Uniform(), steps=6),
+    APGD(steps=6),
+    FAB(steps=6),
+    Square(queries=6),
+]
+
+
+def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16):
+    """The findings in the order of the jobs, and the passes that they took."""
+    threat = Threat.build(x.shape, eps, norm)
+    reader = Reader(model, Passes(), swings=Swings((torch.ones(64, device=x.device),), eps))
+
+    def load(jobs):
+        rows = jobs.to(x.device)
+        return Task(
+            threat.around(x[rows], jobs),
+            y[rows],
+            Streams.of(0, rows),
+            targets=(y[rows] + 1) % 10,
+            enough=torch.zeros(len(jobs), device=x.device),
+            rivals=(y[rows, None] + 1) % 10,
+        )
+
+    found = concat(list(run_jobs(attack, len(x), load, reader, batch_size)))
+    return take(found, found.job.argsort()), reader.passes
+
 
 @pytest.mark.parametrize("norm", ["Linf", "L2", "L1"])
-@pytest.mark.parametrize(
-    "attack",
-    [
-        Attack(),
-        Annealed(start=parts.Corner(), softness=(0.2,), noise=1.0),
-        Attack(update=parts.Momentum(parts.SignPGD()), start=parts.Uniform()),
-    ],
-)
-def test_a_step_keeps_to_its_device_and_never_waits_for_it(attack, norm):
+@pytest.mark.parametrize("attack", ATTACKS, ids=lambda attack: type(attack).__name__)
+def test_a_round_keeps_to_its_device_and_never_waits_for_it(attack, norm):
     """Meta tensors have no values, so reading one on the host raises."""
-    x, rows = torch.empty(4, 6, device="meta"), torch.arange(4, device="meta")
-    model = torch.nn.Sequential(torch.nn.Linear(6, 6), torch.nn.ReLU()).to("meta")
-    region = Threat.build(x.shape, 0.1, norm).around(x, rows)
-    task = Task(region, rows, Streams.of(0, rows), rivals=rows[:, None])
-    findings = Findings.blank(rows, task)
-    probe = Probe(Reader(model, Passes()), task, findings)
-    state = attack._step(task, attack._begin(task), rows, probe)
-    assert state.point.is_meta
-    assert findings.margin.shape == (4,)
+    with torch.device("meta"):
+        x, y = torch.empty(3, 1, 8, 8), torch.empty(3, dtype=torch.int64)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
+    short = replace(attack, **{"queries" if isinstance(attack, Square) else "steps": 2})
+    found, _ = found_by(short, model, x, y, norm, batch_size=2)
+    assert found.point.is_meta
+    assert found.job.tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("in_place", [False, True])
-def test_soft_relus_change_the_gradient_and_not_the_output(in_place):
-    x = torch.tensor([[-1.0, -0.2, 0.2, 1.0]]).repeat(2, 1)
-    reader = Reader(lambda x: torch.nn.functional.relu(x * 1, inplace=in_place), Passes())
-    reading = reader.read(x, lambda logits: logits.sum(1), softness=torch.tensor([0.5, 0.0]))
-    assert reading.logits.equal(x.relu())
-    expected = torch.stack([(x[0] / (0.5 * x[0].std(correction=0))).sigmoid(), (x[1] > 0).float()])
-    torch.testing.assert_close(reading.gradient, expected, atol=1e-5, rtol=0)
+class Late(Lookout):
+    """Like a GPU that is two steps behind the host."""
+
+    def __init__(self, count):
+        super().__init__(count)
+        self.posted = []
+
+    def post(self, jobs, succeeded):
+        self.posted.append((jobs, succeeded))
+        if len(self.posted) > 2:
+            super().post(*self.posted.pop(0))
+
+
+@pytest.mark.parametrize("attack", ATTACKS, ids=lambda attack: type(attack).__name__)
+def test_late_news_of_a_success_changes_no_finding(digits, attack, monkeypatch):
+    model, x, y = digits
+    job = attack, lambda x: model(x.float()).double(), x[:40].double(), y[:40]
+    prompt, _ = found_by(*job, batch_size=1)
+    monkeypatch.setattr(loop, "Lookout", Late)
+    late, _ = found_by(*job, batch_size=1)
+    assert 0 < (prompt.margin < 0).sum() < 40
+    for name in {field.name for field in fields(prompt)} - {"last_point"}:
+        assert getattr(late, name).equal(getattr(prompt, name)), name
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_round_of_the_search_never_synchronises_a_gpu(digits):
+    model, x, y = digits
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)).cuda()
+    x, y, threat = x.cuda(), y.cuda(), Threat.build(x.shape, 0.1)
+    rows = torch.arange(len(x))
+    task = Task(threat.around(x, rows), y, Streams.of(0, rows.cuda()), enough=y * 0.0)
+    reader = Reader(model, Passes(), swings=Swings((torch.ones(64).cuda(),), 0.1))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = list(run_jobs(ATTACKS[1], len(x), lambda jobs: take(task, jobs), reader, 64))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert concat(found).job.sort().values.equal(rows)
+
+
+def test_a_feed_reads_each_sample_once_and_one_batch_ahead_at_most():
+    asked = []
+
+    def fetch(samples):
+        asked.extend(samples.tolist())
+        return samples.float(), -samples
+
+    samples = torch.tensor([7, 7, 3, 9, 1, 0, 4, 8, 2, 5, 6])
+    feed, given = Feed(fetch, samples, ahead=4), []
+    for count in (4, 1, 3, 1, 2):
+        x, labels = feed.next(count)
+        assert labels.equal(-x.long())
+        given += x.long().tolist()
+        feed.read_ahead()
+        assert len(asked) == min(len(samples), len(given) + 4)
+    assert given == asked == samples.tolist()

@@ -13,9 +13,9 @@ from jostle.results.result import CAVEAT, Audit
 from tests.report.runs import HOSTILE, SHOWN, evaluate, samples, usual
 
 
-def summary(result, eps_text=None, width=100):
+def summary(result, width=100):
     file = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
-    print_summary(result, Console(file=file, width=width), eps_text)
+    print_summary(result, Console(file=file, width=width))
     file.seek(0)
     return " ".join(file.read().split())
 
@@ -42,7 +42,6 @@ def test_a_narrow_terminal_cuts_nothing_off():
 def test_the_threat_is_given_in_full():
     result = evaluate(samples(5), eps=torch.full((5,), 0.1), bounds=(-1, torch.inf), mask=1)
     assert "eps per sample or feature, inputs in [-1, inf], masked" in summary(result)
-    assert "eps 1.5686e-2" in summary(usual(), eps_text="1.5686e-2")
 
 
 def test_a_partial_run_is_loud():

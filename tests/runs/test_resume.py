@@ -195,17 +195,56 @@ def test_verify_finds_a_forged_example(job, finished, tmp_path, forge):
         jostle.verify(folder, nudged(job[0]), job[1])
 
 
-def test_a_run_of_format_1_opens_whole():
-    """The folder was written by the first release. Never regenerate it."""
-    folder = Path(__file__).parent / "format_1"
-    tensors = load_file(folder.with_suffix(".safetensors"))
+@pytest.fixture
+def first_release(tmp_path):
+    """A copy of a folder that the first release wrote, and its call. Never regenerate it."""
+    original = Path(__file__).parent / "format_1"
+    tensors = load_file(original.with_suffix(".safetensors"))
     model = linear_case(classes=3, shape=(4,))[0]
     model[1].load_state_dict({"weight": tensors["weight"], "bias": tensors["bias"]})
+    folder = shutil.copytree(original, tmp_path / "run")
+    settings = json.loads((folder / "manifest.json").read_text())["settings"]
+    options = {name: settings[name] for name in ("eps", "norm", "radii", "effort", "audit", "seed")}
+    options["mask"] = load_file(folder / "threat.safetensors")["mask"]
+    return folder, (model, (tensors["x"], tensors["y"])), options
+
+
+def test_a_run_of_format_1_opens_whole(first_release):
+    folder, job, _ = first_release
     result = jostle.load_result(folder)
     assert result.to_dict() == json.loads((folder / "result.json").read_text())
-    outcome = jostle.verify(folder, model, (tensors["x"], tensors["y"]))
+    outcome = jostle.verify(folder, *job)
     assert outcome.checked == result.verdicts.count("broken") > 0
     assert not outcome.failed
+
+
+def test_a_run_that_an_earlier_search_finished_stands(first_release):
+    folder, job, options = first_release
+    stored, before = jostle.load_result(folder).to_dict(), segments(folder)
+    again = jostle.evaluate(*job, out=folder, **options)
+    assert again.to_dict() == stored == jostle.load_result(folder).to_dict()
+    assert segments(folder) == before
+    assert_backed(again, job[0], *job[1], options["eps"])
+
+
+def test_a_run_that_an_earlier_search_began_keeps_its_examples(first_release):
+    folder, job, options = first_release
+    stored, before = jostle.load_result(folder), segments(folder)
+    (folder / "result.safetensors").unlink()
+    result = jostle.evaluate(*job, out=folder, **options)
+    assert (result.verdicts, result.curve) == (stored.verdicts, stored.curve)
+    assert set(result.broken_by) == {None, "an earlier search"}
+    assert result.forward_passes > stored.forward_passes
+    assert before.items() <= segments(folder).items()
+    assert not jostle.verify(folder, *job).failed
+
+
+def test_a_run_of_a_later_search_is_refused(first_release):
+    folder, job, options = first_release
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"search_version": 99}))
+    with pytest.raises(jostle.InputError, match="later release"):
+        jostle.evaluate(*job, out=folder, **options)
 
 
 def test_a_newer_format_is_refused(finished, tmp_path):

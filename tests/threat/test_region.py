@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from jostle import InputError
 from jostle.threat import Threat
+from jostle.threat.grids import Floats
 from tests.checks import distances
 
 ROWS = torch.arange(6)
@@ -26,6 +27,19 @@ def test_no_grey_level_leaves_the_ball():
         assert distances(x, limit) <= eps
         further = limit.nextafter(torch.tensor(outward))
         assert (((further.double() - x.double()).abs() > eps) | (limit == end)).all()
+
+
+@given(
+    limit=st.floats(allow_nan=False) | st.floats(-2, 2) | st.floats(-1e-44, 1e-44),
+    dtype=st.sampled_from([torch.float16, torch.bfloat16, torch.float32]),
+    direction=st.sampled_from([-1, 1]),
+)
+@settings(max_examples=500)
+def test_limits_round_to_the_nearest_number_inside(limit, dtype, direction):
+    rounded = Floats(dtype).round_toward(torch.tensor([limit], dtype=torch.float64), direction)
+    further = rounded.nextafter(torch.tensor(-direction * torch.inf, dtype=dtype))
+    assert direction * float(rounded) >= direction * limit
+    assert direction * float(further) < direction * limit or further == rounded
 
 
 @given(

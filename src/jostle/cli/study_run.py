@@ -1,6 +1,7 @@
 """The work of `jostle study`, once its flags are read."""
 
 import sys
+import warnings
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -41,7 +42,9 @@ def run(name: str, options: Options, out: Path, quiet: bool) -> None:
         return load_data(data, bounds=bounds, **reading)
 
     cache = Cache(out)
-    with cache.claimed(), redirect_stdout(sys.stderr):
+    with cache.claimed(), redirect_stdout(sys.stderr), warnings.catch_warnings():
+        # AutoAttack warns in Python's way, and a line of jostle's source would tell a user nothing.
+        warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
         with Progress(not quiet) as progress:
             outcome = definition.run(Study(options, cache, progress, load, load_alone))
         page = write_outcome(name, outcome, out)

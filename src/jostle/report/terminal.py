@@ -12,13 +12,12 @@ from jostle.report.wording import counted, percent, printable, span
 from jostle.results.result import CAVEAT, VERDICTS, Result
 
 
-def print_summary(result: Result, console: Console, eps_text: str | None = None) -> None:
-    """`eps_text` is the radius as the user wrote it."""
+def print_summary(result: Result, console: Console) -> None:
     tally = {verdict: result.verdicts.count(verdict) for verdict in VERDICTS}
     facts: dict[str, RenderableType] = {
         "Clean accuracy": Text(percent(result.clean_accuracy)),
         "Robust accuracy": _figure(result.robust_accuracy, result.interval, result.count),
-        "Threat": Text(wording.threat(result.settings, eps_text)),
+        "Threat": Text(wording.threat(result.settings)),
     }
     if selection := result.settings["selection"]:
         facts["Samples"] = Text(selection)

@@ -49,9 +49,9 @@ def distance(size: float, settings: Mapping[str, Any]) -> str:
     return f"{size * 255:.3g}/255" if in_levels else f"{size:.3g}"
 
 
-def threat(settings: Mapping[str, Any], eps_text: str | None = None) -> str:
+def threat(settings: Mapping[str, Any]) -> str:
     eps = settings["eps"]
-    parts = [settings["norm"], f"eps {eps_text or (eps if isinstance(eps, str) else radius(eps))}"]
+    parts = [settings["norm"], f"eps {eps if isinstance(eps, str) else radius(eps)}"]
     if (box := bounds(settings)) != (0, 1):
         parts.append(f"inputs in [{box[0]:g}, {box[1]:g}]")
     if settings["mask"]:

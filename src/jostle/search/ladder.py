@@ -1,5 +1,6 @@
 """The default search: after the sweep, ever more work on the ever fewer pairs that are close."""
 
+import math
 from dataclasses import replace
 from itertools import cycle
 
@@ -10,7 +11,7 @@ from jostle.search.state import Search
 from jostle.threat import Norm
 
 RUNGS = [
-    (moves.rung(1, softness=0.8), Reach(1.1, 0.25, 16, past_broken=1.2)),
+    (moves.rung(1, softness=0.8), Reach(1.3, 0.25, 16, past_broken=1.5, past_gain=4.5)),
     (moves.rung(5, softness=0.5), Reach(0.2, 0.12, 12, past_gain=3.5)),
     (moves.rung(16, softness=0.5), Reach(0.04, 0.04, 6, past_gain=3.5)),
 ]
@@ -47,7 +48,8 @@ def _restart_until_idle(search: Search, last_rung: Lessons) -> bool:
     lessons = attack_pairs(search, SHORT_RESTART, replace(SHORT_REACH, limit=limit))
     idle, owed = 0, 1 + lessons.broke  # rounds that run however alike the restarts end
     for move in cycle(LONG_RESTARTS):
-        limit = max(_worth_another(lessons), LONG_REACH.limit if owed > 0 else 0.0)
+        worth = min(_worth_another(lessons), limit if idle else math.inf)  # only success widens
+        limit = max(worth, LONG_REACH.limit if owed > 0 else 0.0)
         if idle == IDLE_ROUNDS or limit < LONG_REACH.limit or not search.ledger.open.any():
             break
         if not search.affordable(move):

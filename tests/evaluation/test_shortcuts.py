@@ -1,0 +1,154 @@
+"""Faster reads never change what counts as broken, and give way where they do not work."""
+
+import copy
+from functools import partial
+from itertools import cycle
+
+import pytest
+import torch
+from torch import nn
+
+import jostle
+from jostle.attacks import pgd
+from jostle.search import speed
+from tests.checks import assert_backed, codes
+
+EPS = 0.12
+
+
+@pytest.fixture(scope="module")
+def plain(digits):
+    model, x, y = digits
+    return jostle.evaluate(model, (x, y), eps=EPS)
+
+
+@pytest.fixture
+def always_faster(monkeypatch):
+    times = cycle([2.0, 1.0])
+    monkeypatch.setattr(speed, "seconds_to_read", lambda *_: next(times))
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """The batch size of each compiled graph. Generating machine code would take minutes."""
+    sizes = []
+
+    def backend(graph, inputs):
+        sizes.append(next(len(t) for t in inputs if t.shape[1:] == (1, 8, 8)))
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    return sizes
+
+
+def why_plain(result):
+    return " ".join(warning for warning in result.warnings if warning.code == "plain-path")
+
+
+def assert_as_good(result, plain, model, digits):
+    assert abs(result.survivors.sum() - plain.survivors.sum()) <= 1
+    assert codes(result) <= {"plain-path"}
+    assert_backed(result, model, *digits[1:], EPS)
+
+
+@pytest.mark.parametrize("options", [["half"], ["compile"], ["compile", "half"]], ids="+".join)
+def test_a_shortcut_is_used_and_keeps_the_verdicts(digits, plain, always_faster, graphs, options):
+    model, x, y = digits
+    result = jostle.evaluate(model, (x, y), eps=EPS, **dict.fromkeys(options, True))
+    assert result.settings["shortcuts"] == options
+    assert not why_plain(result)
+    assert_as_good(result, plain, model, digits)
+    assert bool(graphs) == ("compile" in options)
+    assert set(graphs) <= {8, 32, 128}
+    assert len(graphs) <= 3 * len(options)
+
+
+def test_a_shortcut_that_is_slower_is_dropped(digits, plain, monkeypatch):
+    model, x, y = digits
+    times = cycle([1.0, 1.5])
+    monkeypatch.setattr(speed, "seconds_to_read", lambda *_: next(times))
+    result = jostle.evaluate(model, (x, y), eps=EPS, half=True)
+    assert "half (it takes 1.50 times as long" in why_plain(result)
+    assert (result.settings["shortcuts"], result.verdicts) == ([], plain.verdicts)
+
+
+@pytest.mark.parametrize("rows", [range(1000), range(33)], ids=["at once", "on small batches"])
+def test_a_model_that_will_not_compile_says_so(digits, plain, always_faster, graphs, rows):
+    model, x, y = digits
+
+    def branching(x):
+        if len(x) <= rows[-1] and x.sum() < 0:
+            raise AssertionError
+        return model(x)
+
+    result = jostle.evaluate(branching, (x, y), eps=EPS, compile=True)
+    assert "compile (" in why_plain(result)
+    assert result.settings["shortcuts"] == []
+    assert_as_good(result, plain, model, digits)
+
+
+@pytest.mark.parametrize("when", ["always", "once attacked"])
+def test_a_model_that_overflows_says_so(digits, plain, always_faster, when):
+    model, x, y = digits
+
+    def overflowing(x):
+        off_grid = ((x * 255 - (x * 255).round()).abs().flatten(1).amax(1) > 0.01).detach()
+        scale = (1 + 2.0**20 * (off_grid | (when == "always"))).view(-1, 1)
+        hidden = model[1](x.flatten(1)).relu().float() * scale
+        return nn.functional.linear(hidden, model[3].weight) / scale + model[3].bias
+
+    result = jostle.evaluate(overflowing, (x, y), eps=EPS, half=True)
+    assert "half (it overflows)" in why_plain(result)
+    assert_as_good(result, plain, overflowing, digits)
+
+
+def test_a_model_that_needs_another_backward_pass_takes_no_shortcut(digits, always_faster):
+    model, x, y = digits
+    result = jostle.evaluate(lambda x: model(x).softmax(1), (x, y), eps=EPS, half=True)
+    assert "special care" in why_plain(result)
+
+
+class Convolved(nn.Module):
+    def __init__(self, flatten):
+        super().__init__()
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            self.convolution, self.head = nn.Conv2d(3, 4, 3), nn.Linear(64, 5)
+        self.flatten, self.layouts = flatten, set()
+
+    def forward(self, x):
+        self.layouts.add((x.is_contiguous(), len(x) > 2, x.requires_grad))
+        return self.head(self.flatten(self.convolution(x).relu()))
+
+
+@pytest.mark.parametrize(
+    ("flatten", "used"),
+    [
+        (lambda h: h.flatten(1), True),
+        (lambda h: h.view(len(h), -1), False),
+        (lambda h: h.as_strided((len(h), 64), (64, 1)), False),
+    ],
+    ids=["any layout", "fails", "misreads"],
+)
+def test_channels_last_is_used_only_where_it_gives_the_same(flatten, used):
+    model = Convolved(flatten).eval()
+    x = torch.rand(60, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+    y = model(x).argmax(1)
+    result = jostle.evaluate(model, (x, y), eps=0.02)
+    assert result.settings["shortcuts"] == ["channels-last"] * used
+    assert_backed(result, model, x, y, 0.02)
+    expected = pgd(steps=10)(model, x, y, eps=0.02, batch_size=1)
+    model.layouts.clear()
+    found = pgd(steps=10)(model, x, y, eps=0.02)
+    assert ((False, True, True) in model.layouts) == used
+    assert found.is_contiguous()
+    assert (found == expected).float().mean() > 0.99
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_graphs_and_half_precision_keep_the_verdicts(digits, plain, always_faster):
+    model, x, y = digits
+    on_gpu = copy.deepcopy(model).cuda()
+    result = jostle.evaluate(on_gpu, (x, y), eps=EPS, compile=True, half=True)
+    assert result.settings["shortcuts"] == ["compile", "half"]
+    assert_as_good(result, plain, model, digits)
