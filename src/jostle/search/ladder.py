@@ -17,7 +17,7 @@ RUNGS = [
 ]
 QUICK_RUNGS = 2
 L1_RUNG = (moves.sparse_rung(8), Reach(0.25, 0.12, 12))
-UNTRACKED_RUNG = (moves.descent("16 untargeted steps", 16, softness=0.5), 0.2)
+UNTRACKED_RUNG = (moves.descent("16-step untargeted rung", 16, softness=0.5), 0.2)
 
 # Which softness suits a sample cannot be told beforehand, so restarts come in several variants.
 SHORT_RESTART = moves.restart(32, 0.6, 0.15, 2.0)

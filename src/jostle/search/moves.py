@@ -35,13 +35,13 @@ def descent(name: str, steps: int, softness: float) -> Move:
 def rung(steps: int, softness: float) -> Move:
     """Against one rival, from the clean input."""
     attack = Annealed(loss=RivalMargin(), update=_LONG_STEPS, steps=steps, softness=(softness,))
-    return _annealed(f"{steps} steps per rival", attack)
+    return _annealed(f"{steps}-step rung", attack)
 
 
 def sparse_rung(steps: int) -> Move:
     """Under L1 the best point is nearly a vertex, which only very long steps reach."""
     attack = Annealed(loss=RivalMargin(), update=ScaleFreeRGD(step=64.0), steps=steps)
-    return _annealed(f"{steps} long steps per rival", attack)
+    return _annealed(f"{steps}-step sparse rung", attack)
 
 
 def restart(steps: int, *softness: float) -> Move:
