@@ -20,13 +20,14 @@ L1_RUNG = (moves.sparse_rung(8), Reach(0.25, 0.12, 12))
 UNTRACKED_RUNG = (moves.descent("16-step untargeted rung", 16, softness=0.5), 0.2)
 
 # Which softness suits a sample cannot be told beforehand, so restarts come in several variants.
-SHORT_RESTART = moves.restart(32, 0.6, 0.15, 2.0)
-SHORT_REACH = Reach(0.03, 0.03, 4, past_broken=1.2, parts=(1.0, 0.35, 0.15))
+# One is hard, since all rungs lean towards the basins that soft ReLUs lead to.
+SHORT_RESTART = moves.restart(32, 0.6, 0.0, 2.0)
+SHORT_REACH = Reach(0.03, 0.03, 4, past_broken=1.2, parts=(1.0, 0.7, 0.15))
 SHORT_PAST_GAIN = 2.0
 LONG_RESTARTS = (moves.restart(64, 0.5, 1.2, 0.2, 4.0), moves.restart(64, 0.6, 0.0, 8.0, 2.0))
 LONG_REACH = Reach(0.006, past_broken=1.0, parts=(1.0, 0.6, 0.4, 0.25))
-USUAL_SCATTER = 0.0017
-MOST_PAST_SCATTER = 6.0
+USUAL_SCATTER = 0.002
+MOST_PAST_SCATTER = (2.0, 6.0)  # before and after a restart has broken a sample
 IDLE_ROUNDS = 3
 
 
@@ -46,9 +47,10 @@ def climb(search: Search, quick: bool = False) -> bool:
 def _restart_until_idle(search: Search, last_rung: Lessons) -> bool:
     limit = max(SHORT_REACH.limit, SHORT_PAST_GAIN * last_rung.gain)
     lessons = attack_pairs(search, SHORT_RESTART, replace(SHORT_REACH, limit=limit))
-    idle, owed = 0, 1 + lessons.broke  # rounds that run however alike the restarts end
+    paid = lessons.broke
+    idle, owed = 0, 1 + paid  # rounds that run however alike the restarts end
     for move in cycle(LONG_RESTARTS):
-        worth = min(_worth_another(lessons), limit if idle else math.inf)  # only success widens
+        worth = min(_worth_another(lessons, paid), limit if idle else math.inf)
         limit = max(worth, LONG_REACH.limit if owed > 0 else 0.0)
         if idle == IDLE_ROUNDS or limit < LONG_REACH.limit or not search.ledger.open.any():
             break
@@ -57,14 +59,14 @@ def _restart_until_idle(search: Search, last_rung: Lessons) -> bool:
         lessons = attack_pairs(
             search, move, replace(LONG_REACH, limit=limit, count=int(lessons.broke))
         )
-        idle, owed = (0, 2) if lessons.broke else (idle + 1, owed - 1)
+        idle, owed, paid = (0, 2, True) if lessons.broke else (idle + 1, owed - 1, paid)
     return True
 
 
-def _worth_another(restarts: Lessons) -> float:
+def _worth_another(restarts: Lessons, paid: bool) -> float:
     """The score up to which another restart may pay.
 
     Where restarts all end alike, it is tiny. Where they scatter, there are many basins, and a pair
     that is several scatters away may have a deep one.
     """
-    return restarts.scatter * min(MOST_PAST_SCATTER, restarts.scatter / USUAL_SCATTER)
+    return restarts.scatter * min(MOST_PAST_SCATTER[paid], restarts.scatter / USUAL_SCATTER)
