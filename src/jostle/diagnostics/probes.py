@@ -4,19 +4,19 @@ import math
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from jostle.diagnostics import notices
 from jostle.results.notice import Notice
 from jostle.search import moves
+from jostle.search.moves import Move
 from jostle.search.state import Search
 
-_PROBES = (  # each with its share of the search's passes
-    (moves.square("gradient-free probe", 16), 0.02),
-    (moves.square("gradient-free probe", 100), 0.1),
-)
+_SHORT_PROBE = moves.square("gradient-free probe", 16), 0.02  # of the search's passes
+_LONG_PROBE = moves.square("gradient-free probe", 100), 0.1
 _LEAST_SAMPLES = 8
 _CLEAR_WIN = 0.05  # of the gradient search's drop in margin
-_FAR_BEHIND, _BEHIND = 0.5, 0.8  # likewise: on average, and on any one sample
+_FAR_BEHIND, _BEHIND = 0.5, 0.7  # likewise: on average, and on any one sample
 _UNBOUNDED = moves.descent("unbounded radius", 20, softness=1.0)
 
 
@@ -32,19 +32,32 @@ class ProbeScore:
 
 def probe_without_gradients(search: Search) -> ProbeScore:
     """Random search on the nearest survivors. Sound gradients leave even its start far behind."""
+    samples = _nearest(search, *_SHORT_PROBE)
+    if not len(samples):
+        return ProbeScore()
+    won, shares = _race(search, _SHORT_PROBE[0], samples)
+    if won.any() or not shares.mean() < _FAR_BEHIND:
+        again = _nearest(search, *_LONG_PROBE)
+    else:
+        again = samples[~(shares < _BEHIND)]
+    winners = samples[won]
+    if len(again):
+        winners = torch.cat([winners, again[_race(search, _LONG_PROBE[0], again)[0]]])
+    return ProbeScore(len(winners.unique()), len(torch.cat([samples, again]).unique()))
+
+
+def _nearest(search: Search, move: Move, share: float) -> Tensor:
+    return search.ledger.nearest(max(_LEAST_SAMPLES, int(share * search.charged / move.cost)))
+
+
+def _race(search: Search, move: Move, samples: Tensor) -> tuple[Tensor, Tensor]:
+    """Where `move` beats the search so far, and what share of its drop in margin it reaches."""
     ledger = search.ledger
-    for move, share in _PROBES:
-        samples = ledger.nearest(max(_LEAST_SAMPLES, int(share * search.charged / move.cost)))
-        if not len(samples):
-            return ProbeScore()
-        clean, reached = ledger.clean[samples, 0], ledger.margin[samples]
-        outcome = search.attack(move, samples)
-        bar = reached - _CLEAR_WIN * (clean - reached) + ledger.firm[samples]
-        wins = int((outcome["broken"] | (outcome["margin"] < bar)).sum())
-        shares = (clean - outcome["margin"]) / (clean - reached)
-        if not wins and shares.mean() < _FAR_BEHIND and shares.max() < _BEHIND:
-            break
-    return ProbeScore(wins, len(samples))
+    clean, reached = ledger.clean[samples, 0], ledger.margin[samples]
+    outcome = search.attack(move, samples)
+    bar = reached - _CLEAR_WIN * (clean - reached) + ledger.firm[samples]
+    won = outcome["broken"] | (outcome["margin"] < bar)
+    return won, (clean - outcome["margin"]) / (clean - reached)
 
 
 def probe_without_a_radius(search: Search) -> list[Notice]:

@@ -22,7 +22,7 @@ UNTRACKED_RUNG = (moves.descent("16-step untargeted rung", 16, softness=0.5), 0.
 # Which softness suits a sample cannot be told beforehand, so restarts come in several variants.
 # One is hard, since all rungs lean towards the basins that soft ReLUs lead to.
 SHORT_RESTART = moves.restart(32, 0.6, 0.0, 2.0)
-SHORT_REACH = Reach(0.03, 0.03, 4, past_broken=1.2, parts=(1.0, 0.7, 0.15))
+SHORT_REACH = Reach(0.03, 0.02, 4, past_broken=1.2, parts=(1.0, 0.7, 0.15))
 SHORT_PAST_GAIN = 2.0
 LONG_RESTARTS = (moves.restart(64, 0.5, 1.2, 0.2, 4.0), moves.restart(64, 0.6, 0.0, 8.0, 2.0))
 LONG_REACH = Reach(0.006, past_broken=1.0, parts=(1.0, 0.6, 0.4, 0.25))
