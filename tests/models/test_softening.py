@@ -36,6 +36,14 @@ def test_soft_relus_change_the_gradient_and_not_the_output(watcher, relu, softne
     torch.testing.assert_close(reading.gradient, expected, atol=1e-5, rtol=0)
 
 
+def test_a_hard_row_has_the_true_gradient_whatever_its_company():
+    x = torch.tensor([[-1e-6, 0.0, 1e-6, -5.0]]).repeat(2, 1)
+    swings = Swings((torch.ones(4),), radius=1.0)
+    steepness = swings.steepness(torch.tensor([0.0, 0.5]), radius=torch.ones(2, 1))
+    reading = Reader(torch.relu, Passes(), swings=swings).read(x, lambda z: z.sum(1), steepness)
+    assert reading.gradient[0].tolist() == [0, 0, 1, 0]
+
+
 def test_a_relu_that_was_not_measured_keeps_its_own_gradient():
     x = torch.tensor([[-0.1, 0.1]])
     reader = Reader(lambda x: x.relu().relu(), Passes(), swings=Swings((torch.ones(3),), 1.0))

@@ -239,6 +239,15 @@ def test_a_run_that_an_earlier_search_began_keeps_its_examples(first_release):
     assert not jostle.verify(folder, *job).failed
 
 
+def test_a_lost_segment_of_an_earlier_search_is_made_up_for(first_release):
+    folder, job, options = first_release
+    stored = jostle.load_result(folder)
+    lost = stored._examples.segments[stored._examples.segment.max()]
+    (folder / "segments" / f"{lost}.safetensors").unlink()
+    assert jostle.evaluate(*job, out=folder, **options).verdicts == stored.verdicts
+    assert not jostle.verify(folder, *job).failed
+
+
 def test_a_run_of_a_later_search_is_refused(first_release):
     folder, job, options = first_release
     manifest = json.loads((folder / "manifest.json").read_text())

@@ -75,7 +75,8 @@ def finished_by_earlier_release(request: Request, data: Samples) -> Result | Non
     if not folder or folder.manifest()["search_version"] == SEARCH_VERSION or not folder.has_result:
         return None
     result = folder.load_result()
-    return replace(result, _inputs=data.inputs) if result.complete else None
+    whole = result.complete and set(result._examples.segments) <= set(folder.store.names())
+    return replace(result, _inputs=data.inputs) if whole else None
 
 
 def _tensors(threat: Threat) -> Table:

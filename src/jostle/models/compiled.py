@@ -49,7 +49,7 @@ def _softly(model: Model, x: Tensor, inverses: tuple[Tensor, ...], steepness: Te
 
 
 def _padded(rows: Tensor, size: int) -> Tensor:
-    """Always a copy with the same strides, since other strides would be compiled anew."""
-    return torch.cat(
-        [rows, rows[-1:].detach().expand(size - len(rows), *rows.shape[1:])]
-    ).contiguous()
+    """Always a copy in a standard layout, since other strides would be compiled anew."""
+    last = rows.ndim == 4 and not rows.is_contiguous()
+    padded = torch.cat([rows, rows[-1:].detach().expand(size - len(rows), *rows.shape[1:])])
+    return padded.contiguous(memory_format=torch.channels_last if last else torch.contiguous_format)

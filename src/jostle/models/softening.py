@@ -14,6 +14,7 @@ from jostle.models.intercept import Watcher
 _LAYER_SHARE = 0.2  # of a unit's squared swing, since a few samples say little about one unit
 _WIDEST = 2.0  # times the measured radius: activations stop growing with it
 STEEPEST = 1e15  # its square is finite in float32
+_FLOOR, _OFF = -12.0, -1000.0  # inputs of the sigmoid
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,19 @@ class SoftRelus(_Relus):
         super().__init__(len(steepness))
         self._inverses = inverses
         alike = not torch.compiler.is_compiling() and surely(steepness, lambda row: row == row[0])
-        self._steepness = steepness[:1] if alike else steepness  # one row is cheaper to apply
+        steepness = steepness[:1] if alike else steepness  # one row is cheaper to apply
+        # The floor keeps subnormal numbers, which are slow, out of the backward pass. Hard rows
+        # get exactly the ReLU's slope, as they do in a batch where nothing is soft.
+        hard = steepness >= STEEPEST
+        floor = torch.full_like(steepness, _FLOOR).masked_fill(hard, -torch.inf)
+        self._by_row = torch.stack([steepness, hard * _OFF, floor])
 
     def _around_relu(self, number: int, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
         if number >= len(self._inverses) or self._inverses[number].shape != before.shape[1:]:
             return run()  # the model took another path than when it was measured
         inverse = self._inverses[number]
-        by_row = self._steepness.to(inverse).view(-1, *[1] * inverse.ndim)
-        # The cut keeps subnormal numbers, which are slow, out of the backward pass.
-        ramp = (before.detach() * (inverse * by_row)).clamp_min_(-12)
+        steepness, shift, floor = self._by_row.to(inverse).view(3, -1, *[1] * inverse.ndim)
+        ramp = torch.addcmul(shift, before.detach(), inverse * steepness).clamp_min_(floor)
         return self._with_slope(ramp.sigmoid_().to(before.dtype), before, run)
 
     def _with_slope(self, slope: Tensor, before: Tensor, run: Callable[[], Tensor]) -> Tensor:
