@@ -12,13 +12,13 @@ from jostle.cli.sources import load_sources
 
 def add_case_arguments(parser: argparse.ArgumentParser, count: int) -> None:
     parser.add_argument("--model", required=True, help="as for jostle evaluate")
-    parser.add_argument("--checkpoint")
+    parser.add_argument("--checkpoint", help="weights to load into the model")
     parser.add_argument("--data", required=True, help="likewise")
-    parser.add_argument("--eps", required=True, type=Fraction)
+    parser.add_argument("--eps", required=True, type=Fraction, help="such as 8/255")
     parser.add_argument("--norm", default="Linf", choices=["Linf", "L2", "L1"])
     parser.add_argument("--start", default=0, type=int, help="the first sample")
     parser.add_argument("--count", default=count, type=int, help="how many samples")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", help="such as cuda")
 
 
 @dataclass(frozen=True)

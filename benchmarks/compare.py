@@ -3,7 +3,7 @@
     python -m benchmarks.compare --model nets.py:load --data test.npz --eps 8/255 --out bench
 
 Each run adds to the folder, and rewrites its tables and its plot for all the models there. Methods
-that are already in it are not run again.
+that are already in it are not run again, so use a new folder after changing jostle or the data.
 """
 
 import argparse
@@ -20,13 +20,13 @@ def read_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add_case_arguments(parser, count=1000)
-    parser.add_argument("--out", required=True, type=Path)
+    parser.add_argument("--out", required=True, type=Path, help="the folder")
     parser.add_argument("--name", help="the model's heading: by default what follows the colon")
     parser.add_argument(
         "--methods", default=methods.USUAL, nargs="*", choices=methods.METHODS, metavar="METHOD",
         help=f"any of {', '.join(methods.METHODS)}",
     )  # fmt: skip
-    parser.add_argument("--seeds", default=[0], nargs="+", type=int)
+    parser.add_argument("--seeds", default=[0], nargs="+", type=int, help="a run for each")
     parser.add_argument("--record", type=Path, help="an earlier AutoAttack result, as JSON")
     return parser.parse_args()
 

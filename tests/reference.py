@@ -29,6 +29,9 @@ def case(name, count):
     return zoo().model(name), zoo().data(info["data"], count), threat
 
 
+def autoattack_record(name):
+    return json.loads((SHARED / "autoattack" / f"{name}.json").read_text())
+
+
 def autoattack_survivors(name):
-    record = json.loads((SHARED / "autoattack" / f"{name}.json").read_text())
-    return [flag == "1" for flag in record["survivors"]]
+    return [flag == "1" for flag in autoattack_record(name)["survivors"]]

@@ -2,6 +2,7 @@
 
 import json
 import time
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -111,18 +112,27 @@ class Folder:
         outcomes = {_key(old): old for old in self._outcomes(name, case)}
         if outcome.seconds or _key(outcome) not in outcomes:
             outcomes[_key(outcome)] = outcome
-        entry = {"about": _about(case), "outcomes": [asdict(each) for each in outcomes.values()]}
+        entry = {"about": _about(case), "weights": _checksum(case)}
+        entry["outcomes"] = [asdict(each) for each in outcomes.values()]
         write_json(self.path / f"{name}.json", entry)
 
     def _outcomes(self, name: str, case: Case) -> list[Outcome]:
-        about, outcomes = self.models().get(name, (_about(case), []))
-        if about != _about(case):
-            raise SystemExit(f"{self.path} holds {name} as {about}. Give another --name or --out.")
-        return outcomes
+        path = self.path / f"{name}.json"
+        if not path.exists():
+            return []
+        entry = json.loads(path.read_bytes())
+        if (entry["about"], entry["weights"]) != (_about(case), _checksum(case)):
+            raise SystemExit(f"{path} is of another model or threat. Give another --name or --out.")
+        return [Outcome(**outcome) for outcome in entry["outcomes"]]
 
 
 def _key(outcome: Outcome) -> tuple[str, int, int, int]:
     return outcome.method, outcome.seed, outcome.start, outcome.count
+
+
+def _checksum(case: Case) -> int:
+    weights = nn.utils.parameters_to_vector(case.model.parameters())
+    return zlib.crc32(weights.detach().float().cpu().numpy())
 
 
 def _about(case: Case) -> str:

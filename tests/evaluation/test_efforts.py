@@ -3,7 +3,7 @@ import torch
 
 import jostle
 from jostle.results.statistics import most_unseen
-from jostle.search import ladder, moves, state, sweeps
+from jostle.search import ladder, moves, pairs, state, sweeps
 from tests.checks import assert_backed, codes
 
 
@@ -50,6 +50,16 @@ def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits, short_square, monk
     assert audited.audit.audited == weak.survivors.sum()
     assert audited.audit.broken == weak.survivors.sum() - full.survivors.sum() > 0
     assert audited.audit.bound == 0
+
+
+def test_a_round_that_the_budget_cut_short_is_not_taken_for_idle(digits, monkeypatch):
+    def attack_pairs(search, move, reach, **_):
+        cut_short = move in ladder.LONG_RESTARTS
+        return pairs.Lessons(broke=not cut_short, cut_short=cut_short, gain=0, scatter=0)
+
+    monkeypatch.setattr(ladder, "attack_pairs", attack_pairs)
+    model, x, y = digits
+    assert "still-finding" in codes(jostle.evaluate(model, (x[:20], y[:20]), eps=0.02))
 
 
 def test_a_search_that_runs_out_of_budget_says_so(digits, monkeypatch):

@@ -1,37 +1,54 @@
 """Verdicts on real models, against AutoAttack's recorded ones."""
 
+from functools import cache
+from statistics import geometric_mean
+
 import pytest
-import torch
 
 import jostle
 from benchmarks.masking import CURABLE
 from tests.checks import assert_backed
-from tests.reference import autoattack_survivors, case, needs_shared
+from tests.reference import autoattack_record, autoattack_survivors, case, needs_shared
 
 pytestmark = needs_shared
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "cifar10_cnn_adv",
-        "cifar10_resnet2b",
-        "cifar10_resnet4b",
-        "cifar10_certified",
-        "cifar10_certified_l2",
-        "cifar100_resnet",
-        "mnist_cnn_adv",
-        "mnist_distilled",
-        "mnist_trades",
-    ],
-)
-def test_at_most_one_survivor_more_than_autoattack(name):
-    theirs = torch.tensor(autoattack_survivors(name))
+CIFAR = [
+    "cifar10_cnn_adv",
+    "cifar10_resnet2b",
+    "cifar10_resnet4b",
+    "cifar10_certified",
+    "cifar10_certified_l2",
+    "cifar100_resnet",
+]
+MNIST = ["mnist_cnn_adv", "mnist_distilled", "mnist_trades"]
+
+
+@cache
+def beside_autoattack(name):
+    """How many more survivors jostle leaves, and how many times fewer passes it takes."""
+    theirs, record = autoattack_survivors(name), autoattack_record(name)
     model, (x, y), threat = case(name, len(theirs))
     result = jostle.evaluate(model, (x, y), **threat)
-    assert result.survivors.sum() <= theirs.sum() + 1
     assert result.reliable
     assert_backed(result, model, x, y, **threat)
+    passes = result.forward_passes + result.backward_passes
+    return int(result.survivors.sum()) - sum(theirs), (
+        record["forward"] + record["backward"]
+    ) / passes
+
+
+@pytest.mark.parametrize("name", CIFAR + MNIST)
+def test_at_most_one_survivor_more_than_autoattack_for_far_less_work(name):
+    more, ratio = beside_autoattack(name)
+    assert more <= 1
+    assert ratio >= (100 if name in CIFAR else 10)
+
+
+def test_the_headline():
+    more, ratios = zip(*map(beside_autoattack, CIFAR), strict=True)
+    assert sum(more) < 0
+    assert geometric_mean(ratios) >= 300
 
 
 @pytest.mark.parametrize("name", ["softmax", "logits x 1000", "rounding", "no_grad step"])

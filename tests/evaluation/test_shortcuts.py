@@ -102,9 +102,29 @@ def test_a_model_that_overflows_says_so(digits, plain, always_faster, when):
     assert_as_good(result, plain, overflowing, digits)
 
 
-def test_a_model_that_needs_another_backward_pass_takes_no_shortcut(digits, always_faster):
+def test_a_backward_pass_that_will_not_compile_says_so(digits, plain, always_faster, monkeypatch):
+    def fail(_):
+        raise RuntimeError("no kernel")
+
+    def run(*inputs, graph):
+        (logits,) = graph(*inputs)
+        if len(logits) < 128:
+            logits.register_hook(fail)
+        return (logits,)
+
+    backend = lambda graph, _: partial(run, graph=graph)  # noqa: E731
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     model, x, y = digits
-    result = jostle.evaluate(lambda x: model(x).softmax(1), (x, y), eps=EPS, half=True)
+    result = jostle.evaluate(model, (x, y), eps=EPS, compile=True)
+    assert "no kernel" in why_plain(result)
+    assert_as_good(result, plain, model, digits)
+
+
+@pytest.mark.parametrize("ending", [partial(torch.softmax, dim=1), torch.Tensor.detach])
+def test_a_model_that_needs_special_care_takes_no_shortcut(digits, always_faster, ending):
+    model, x, y = digits
+    data = x[:10], y[:10]
+    result = jostle.evaluate(lambda x: ending(model(x)), data, eps=EPS, half=True, effort="quick")
     assert "special care" in why_plain(result)
 
 
@@ -125,10 +145,10 @@ class Convolved(nn.Module):
     ("flatten", "used"),
     [
         (lambda h: h.flatten(1), True),
-        (lambda h: h.view(len(h), -1), False),
+        (lambda h: h.flatten(1) + 0.005 * h.as_strided((len(h), 64), (64, 1)), False),
         (lambda h: h.as_strided((len(h), 64), (64, 1)), False),
     ],
-    ids=["any layout", "fails", "misreads"],
+    ids=["any layout", "misreads slightly", "misreads"],
 )
 def test_channels_last_is_used_only_where_it_gives_the_same(flatten, used):
     model = Convolved(flatten).eval()
@@ -142,6 +162,19 @@ def test_channels_last_is_used_only_where_it_gives_the_same(flatten, used):
     found = pgd(steps=10)(model, x, y, eps=0.02)
     assert ((False, True, True) in model.layouts) == used
     assert found.is_contiguous()
+    assert (found == expected).float().mean() > 0.99
+
+
+@pytest.mark.parametrize("least_rows", [1, 9], ids=["always", "on a branch"])
+def test_a_model_that_fails_on_channels_last_gets_the_usual_layout(least_rows):
+    plain = Convolved(lambda h: h.flatten(1)).eval()
+    model = Convolved(lambda h: h.view(len(h), -1) if len(h) >= least_rows else h.flatten(1)).eval()
+    x = torch.rand(60, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+    data = x, model(x).argmax(1)
+    result = jostle.evaluate(model, data, eps=0.02)
+    assert result.settings["shortcuts"] == ["channels-last"] * (least_rows > 1)
+    assert result.verdicts == jostle.evaluate(plain, data, eps=0.02).verdicts
+    found, expected = (pgd(steps=10)(net, *data, eps=0.02) for net in (model, plain))
     assert (found == expected).float().mean() > 0.99
 
 

@@ -69,7 +69,7 @@ def test_the_attack_goes_on_after_its_first_success(case, attack):
     models, x, y = case
     seen = []
     models["c"].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    measure(models, (x, y), eps=EPS, sources=["a"], attack=attack)
+    measure(models, (x, y), eps=EPS, sources=["a"], attack=attack, batch_size=len(x))
     torch.testing.assert_close(seen[-1], worst_case(x, y, models["a"]))
 
 

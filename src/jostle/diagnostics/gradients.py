@@ -15,9 +15,10 @@ from jostle.results.store import Table
 from jostle.search import moves, sweeps
 from jostle.search.finishing import attack_within_budget
 from jostle.search.ledger import spread
+from jostle.search.speed import drop_unusable_shortcuts
 from jostle.search.state import Search
 
-_TRIAL = moves.descent("trial of other gradients", 5, softness=0.0)
+_TRIAL = replace(moves.descent("trial of other gradients", 5, softness=0.0), coarse=False)
 _TRIAL_SAMPLES = 16
 _GAIN_TO_SWITCH = 1.05
 
@@ -34,6 +35,7 @@ class GradientCare:
     def sweep(self) -> None:
         search = self._search
         self.repair()
+        drop_unusable_shortcuts(search.bench)
         self._swept = int(search.ledger.open.sum())
         if search.bench.view.backward == "none":
             self._useless = {"missing": search.ledger.survivors()}

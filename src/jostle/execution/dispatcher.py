@@ -50,8 +50,8 @@ class Limits:
     passes: float = math.inf
 
 
-class _TimeIsUp(Exception):
-    pass
+class _TimeIsUp(BaseException):
+    """Like an interrupt, it must pass through whatever catches a model's faults."""
 
 
 class Dispatcher:

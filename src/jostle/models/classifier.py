@@ -80,8 +80,7 @@ class Classifier:
         if len(x) == 1 and self.company is not None:
             return self.scores(torch.cat([x, self.company.to(x)]))[:1]
         self.before_pass()
-        # The copy protects the search from models that change their input in place.
-        output = self.model(x.to(self.device, self.dtype, copy=True, memory_format=self._layout))
+        output = self._output(x)
         self.passes.forward += len(x)
         return scores_in(output, len(x)).to(x.device)
 
@@ -92,6 +91,16 @@ class Classifier:
                 f"The {name} run from {least} to {most}, but the model has {self.classes} classes. "
                 f"Number them from 0 to {self.classes - 1}, in the order of the model's outputs."
             )
+
+    def _output(self, x: Tensor) -> Any:
+        # The copy protects the search from models that change their input in place.
+        try:
+            return self.model(x.to(self.device, self.dtype, copy=True, memory_format=self._layout))
+        except RuntimeError as error:
+            if self._layout == torch.preserve_format or isinstance(error, torch.OutOfMemoryError):
+                raise
+        # A branch that the layout's trial did not take may need the usual one.
+        return self.model(x.to(self.device, self.dtype, copy=True))
 
     def _meet(self, x: Tensor) -> None:
         try:

@@ -40,8 +40,7 @@ class Reader:
     trace: Trace | None = None
     draws: int = 1
     swings: Swings | None = None
-    soft_forward: Callable[[Tensor, Tensor | None], Tensor] | None = None
-    """For `read`, a faster forward pass that takes the steepness and softens its own ReLUs."""
+    faster_read: Callable[[Tensor, Objective, Tensor | None], Reading] | None = None
 
     def logits(self, x: Tensor) -> Tensor:
         with torch.no_grad():
@@ -49,11 +48,10 @@ class Reader:
 
     def read(self, x: Tensor, objective: Objective, steepness: Tensor | None = None) -> Reading:
         """Logits, objective and gradient. A missing gradient reads as zero."""
-        if (soft_forward := self.soft_forward) is not None:
-            fast = Reader(lambda x: soft_forward(x, steepness), self.passes)
-            return fast.read(x, objective)
+        if self.faster_read is not None:
+            return self.faster_read(x, objective, steepness)
         readings = [
-            next(self.read_each(x, [objective], self.relus(steepness))) for _ in range(self.draws)
+            next(self.read_each(x, [objective], self._relus(steepness))) for _ in range(self.draws)
         ]
         return Reading(
             _mean([reading.logits for reading in readings]),
@@ -82,7 +80,7 @@ class Reader:
         with torch.enable_grad(), watcher or nullcontext():
             return (self.trace or self._trace_plainly)(x.detach())
 
-    def relus(self, steepness: Tensor | None) -> Watching:
+    def _relus(self, steepness: Tensor | None) -> Watching:
         if self.swings is None or steepness is None:
             return nullcontext()
         return SoftRelus(self.swings.inverses, steepness)

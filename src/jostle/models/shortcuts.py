@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +10,10 @@ from torch import Tensor, nn
 from jostle.models.classifier import Classifier, Model
 from jostle.models.compiled import Compiled
 from jostle.models.outputs import scores_in
-from jostle.models.reader import Reader, Reading
+from jostle.models.reader import Objective, Reader, Reading
 from jostle.parts.logits import widen
 
-_LOGIT_TOLERANCE = 0.02  # of their range
-_LEAST_COSINE = 0.95
+_LAYOUT_TOLERANCE = 1e-4  # rounding alone
 
 
 @dataclass
@@ -47,21 +45,20 @@ class Shortcuts:
         model = _InHalf(classifier.model) if half else classifier.model
         classifier = self.laid_out(classifier)
 
-        def soft_forward(x: Tensor, steepness: Tensor | None) -> Tensor:
-            def run(x: Tensor) -> Any:
-                if self.compiled is not None:
-                    try:
-                        return self.compiled(model, x, plain.swings, steepness, most)
-                    except torch.OutOfMemoryError:
-                        raise
-                    except Exception as error:  # a fault of the model's own recurs below
-                        self.give_up("compile", _first_line(error))
-                with plain.relus(steepness):
-                    return model(x)
+        def read(x: Tensor, objective: Objective, steepness: Tensor | None) -> Reading:
+            if self.compiled is not None:
+                run = partial(
+                    self.compiled, model, swings=plain.swings, steepness=steepness, most=most
+                )
+                try:
+                    return Reader(classifier.through(run), plain.passes).read(x, objective)
+                except torch.OutOfMemoryError:
+                    raise
+                except Exception as error:  # a fault of the model's own recurs below
+                    self.give_up("compile", _first_line(error))
+            return replace(plain, forward=classifier.through(model)).read(x, objective, steepness)
 
-            return classifier.through(run)(x)
-
-        return replace(plain, soft_forward=soft_forward)
+        return replace(plain, faster_read=read)
 
 
 def suits_channels_last(classifier: Classifier, x: Tensor) -> bool:
@@ -70,16 +67,23 @@ def suits_channels_last(classifier: Classifier, x: Tensor) -> bool:
     if not (x.is_cpu and x.ndim == 4 and any(isinstance(part, nn.Conv2d) for part in parts)):
         return False
     pair = x[[0, -1]]  # a single row has every layout at once
-    ways = (classifier, classifier.with_layout(torch.channels_last))
-    return not fault_of(*(partial(trial_read, Reader(way, way.passes), pair) for way in ways))
+    model = classifier.model  # not `with_layout`, whose retry would hide a failure
+    ways = (
+        classifier,
+        classifier.through(lambda x: model(x.contiguous(memory_format=torch.channels_last))),
+    )
+    usual, last = (partial(trial_read, Reader(way, way.passes), pair) for way in ways)
+    return not fault_of(usual, last, _LAYOUT_TOLERANCE)
 
 
 def trial_read(reader: Reader, x: Tensor, steepness: Tensor | None = None) -> Reading:
     return reader.read(x, lambda logits: widen(logits)[:, 1] - widen(logits)[:, 0], steepness)
 
 
-def fault_of(plainly: Callable[[], Reading], otherwise: Callable[[], Reading]) -> str | None:
-    """What is wrong with another way to read a model, if anything."""
+def fault_of(
+    plainly: Callable[[], Reading], otherwise: Callable[[], Reading], tolerance: float
+) -> str | None:
+    """What is wrong with another way to read a model. `tolerance` is of the logits' range."""
     try:
         expected, found = plainly(), otherwise()
     except torch.OutOfMemoryError:
@@ -89,12 +93,10 @@ def fault_of(plainly: Callable[[], Reading], otherwise: Callable[[], Reading]) -
     if found.logits.isnan().any() or not found.gradient.isfinite().all():
         return "it overflows"
     logits = widen(expected.logits)
-    if (widen(found.logits) - logits).abs().max() > _LOGIT_TOLERANCE * (
-        logits.max() - logits.min()
-    ):
+    if (widen(found.logits) - logits).abs().max() > tolerance * (logits.max() - logits.min()):
         return "it changes the logits"
     first, second = (reading.gradient.flatten().double() for reading in (expected, found))
-    if first.dot(second) > _LEAST_COSINE * first.norm() * second.norm():
+    if first.dot(second) > (1 - 2.5 * tolerance) * first.norm() * second.norm():
         return None
     return "it changes the gradients"
 

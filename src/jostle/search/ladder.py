@@ -59,6 +59,8 @@ def _restart_until_idle(search: Search, last_rung: Lessons) -> bool:
         lessons = attack_pairs(
             search, move, replace(LONG_REACH, limit=limit, count=int(lessons.broke))
         )
+        if lessons.cut_short:
+            return idle > 0 and not lessons.broke
         idle, owed, paid = (0, 2, True) if lessons.broke else (idle + 1, owed - 1, paid)
     return True
 

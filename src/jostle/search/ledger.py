@@ -128,7 +128,7 @@ class Ledger:
         self.met_nan[samples[outcome["nan_gradients"] > 0]] = True
 
     def _own_drops(self) -> tuple[Tensor, float]:
-        drops = (self.clean - self.least).amax(1)
+        drops = (self.clean - self.least).amax(1).maximum(self.clean[:, 0] - self.margin)
         moved = drops[self.open & (drops > 0)]
         return drops, float(moved.median()) if len(moved) else torch.finfo(drops.dtype).tiny
 

@@ -42,6 +42,8 @@ class Lessons:
     """What a stage showed about the model. The figures are scores that nine jobs in ten keep to."""
 
     broke: bool
+    cut_short: bool
+    """By the budget."""
     gain: float
     """How far a job ended from its pair's earlier best."""
     scatter: float
@@ -57,7 +59,7 @@ def attack_pairs(search: Search, move: Move, reach: Reach, nearest_first: bool =
     limits = _first_limits(ledger, reach)
     tried = torch.zeros(*ledger.least.shape, len(parts), dtype=torch.bool)
     ends = torch.zeros(tried.shape, dtype=parts.dtype)
-    survivors, gains = int(ledger.open.sum()), parts.new_zeros(0)
+    survivors, gains, cut_short = int(ledger.open.sum()), parts.new_zeros(0), False
     while True:
         scores, drops = ledger.scores(), ledger.drops()
         ranks = scores.argsort(dim=1, stable=True).argsort(1)
@@ -65,6 +67,7 @@ def attack_pairs(search: Search, move: Move, reach: Reach, nearest_first: bool =
         if nearest_first and not tried.any():
             due &= (ranks == 0)[..., None]
         order = scores[..., None].expand_as(due)[due].argsort(stable=True)
+        cut_short |= len(order) > search.affordable(move)
         samples, slots, variants = due.nonzero()[order[: search.affordable(move)]].T
         if not len(samples):
             break
@@ -80,7 +83,7 @@ def attack_pairs(search: Search, move: Move, reach: Reach, nearest_first: bool =
         limits = limits.maximum(wider * parts)
     shortfalls = (ends - ledger.least[..., None]) / ledger.drops()[:, None, None]
     scatter = _nine_in_ten(shortfalls[tried & ledger.open[:, None, None]])
-    return Lessons(int(ledger.open.sum()) < survivors, _nine_in_ten(gains), scatter)
+    return Lessons(int(ledger.open.sum()) < survivors, cut_short, _nine_in_ten(gains), scatter)
 
 
 def _first_limits(ledger: Ledger, reach: Reach) -> Tensor:

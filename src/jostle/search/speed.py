@@ -13,9 +13,18 @@ from jostle.models.shortcuts import Shortcuts, fault_of, trial_read
 from jostle.models.surrogate import View
 from jostle.search.bench import Bench
 
+_TOLERANCE, _HALF_TOLERANCE = 0.005, 0.02  # the first allows for TF32
 _LEAST_GAIN = 1.05
 _HOPELESS = 5.0  # times as slow on two rows: a full batch could take minutes
 _TIMINGS = {"cpu": 2, "cuda": 4}  # the fastest counts. A CUDA graph takes three calls to settle
+
+
+def drop_unusable_shortcuts(bench: Bench) -> None:
+    shortcuts = bench.shortcuts
+    if bench.view != View() or bench.classifier.company is not None:
+        for name in sorted({*shortcuts.wanted, *shortcuts.names()} - {"channels-last"}):
+            shortcuts.give_up(name, "the model's outputs or gradients need special care")
+        shortcuts.wanted.clear()
 
 
 def try_shortcuts(bench: Bench, samples: Tensor, batch_size: int) -> None:
@@ -35,8 +44,6 @@ def try_shortcuts(bench: Bench, samples: Tensor, batch_size: int) -> None:
 
 
 def _fault(bench: Bench, trial: Shortcuts, samples: Tensor, batch_size: int) -> str | None:
-    if bench.view != View() or bench.classifier.company is not None:
-        return "the model's outputs or gradients need special care"
     x = bench.fetch(samples[torch.arange(batch_size) % len(samples)])[0]
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     readers = [
@@ -46,7 +53,10 @@ def _fault(bench: Bench, trial: Shortcuts, samples: Tensor, batch_size: int) -> 
     bars = [(2, 1 / _HOPELESS)] if trial.half and not trial.compiled else []
     for rows, least_gain in [*bars, (batch_size, _LEAST_GAIN)]:
         steepness = torch.ones(len(x[:rows]), dtype=x.dtype, device=x.device)
-        fault = fault_of(*(partial(trial_read, reader, x[:rows], steepness) for reader in readers))
+        plainly, otherwise = (
+            partial(trial_read, reader, x[:rows], steepness) for reader in readers
+        )
+        fault = fault_of(plainly, otherwise, _HALF_TOLERANCE if trial.half else _TOLERANCE)
         if fault := fault or trial.given_up.get("compile"):
             return fault
         before, after = (seconds_to_read(reader, x[:rows], steepness) for reader in readers)

@@ -37,11 +37,6 @@ class Region:
     def width(self) -> int:
         return self.center.shape[1]
 
-    def box(self) -> tuple[Tensor, Tensor]:
-        """The limits of each coordinate without the ball. Masked coordinates stay fixed."""
-        fixed = self.low == self.high
-        return self.low.where(fixed, self.bounds[0]), self.high.where(fixed, self.bounds[1])
-
     def clip(self, points: Tensor) -> Tensor:
         """Shrink into the ball, then cut to the box, as the published attacks do."""
         if self.norm is not Norm.L2:

@@ -1,0 +1,41 @@
+"""Samples that look safe to the first steps, on models whose true verdicts are known."""
+
+import pytest
+import torch
+
+import jostle
+
+EPS = 0.1
+
+
+def evaluate(model, x):
+    return jostle.evaluate(model, (x, torch.zeros(len(x), dtype=torch.int64)), eps=EPS)
+
+
+@pytest.mark.parametrize("score", [1.1, 1.25])
+def test_a_far_rival_with_a_steep_slope_is_found(score):
+    """Each sample has a near rival that it withstands. Only the last falls, to the far one."""
+    x = torch.full((100, 3), 0.5)
+    x[-1, 2] = 0.0
+
+    def model(x):
+        steep = 1.01 * score * (x[:, 1] - 0.5) - score * EPS - 50 * (x[:, 2] - EPS).relu()
+        # The way towards the near rival cancels it, so that only a step of its own shows it.
+        steep = steep - 1.01 * score * (x[:, 0] - 0.5).relu()
+        return torch.stack([0 * x[:, 0], x[:, 0] - 0.5 - 1.05 * EPS, steep], 1)
+
+    assert evaluate(model, x).broken_by == (None,) * 99 + ("1-step rung",)
+
+
+def test_a_class_outside_the_tracked_rivals_is_followed():
+    """It ranks last at the clean input, and the way to it takes more steps than the sweeps have."""
+    x = torch.full((20, 16), 0.5)
+    goal = 0.5 + EPS * torch.tensor([1.0] * 14 + [0.3, -0.4])
+    reach = (x[0] - goal).abs().sum()
+
+    def model(x):
+        last = 0.012 - (x - goal).abs().sum(1, keepdim=True) / reach
+        return torch.cat([0 * last, 0 * last.expand(-1, 24) - 0.98, last], 1)
+
+    result = evaluate(model, x)
+    assert set(result.broken_by) == {"16-step untargeted rung"}
