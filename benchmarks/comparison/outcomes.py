@@ -2,7 +2,6 @@
 
 import json
 import time
-import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.case import Case
 from benchmarks.comparison.methods import Method
+from jostle.evaluation.fingerprints import fingerprint
 from jostle.report.wording import radius
 from jostle.results.files import write_json
 
@@ -112,7 +112,7 @@ class Folder:
         outcomes = {_key(old): old for old in self._outcomes(name, case)}
         if outcome.seconds or _key(outcome) not in outcomes:
             outcomes[_key(outcome)] = outcome
-        entry = {"about": _about(case), "weights": _checksum(case)}
+        entry = {"about": _about(case), "weights": _weights(case)}
         entry["outcomes"] = [asdict(each) for each in outcomes.values()]
         write_json(self.path / f"{name}.json", entry)
 
@@ -121,7 +121,7 @@ class Folder:
         if not path.exists():
             return []
         entry = json.loads(path.read_bytes())
-        if (entry["about"], entry["weights"]) != (_about(case), _checksum(case)):
+        if (entry["about"], entry["weights"]) != (_about(case), _weights(case)):
             raise SystemExit(f"{path} is of another model or threat. Give another --name or --out.")
         return [Outcome(**outcome) for outcome in entry["outcomes"]]
 
@@ -130,9 +130,8 @@ def _key(outcome: Outcome) -> tuple[str, int, int, int]:
     return outcome.method, outcome.seed, outcome.start, outcome.count
 
 
-def _checksum(case: Case) -> int:
-    weights = nn.utils.parameters_to_vector(case.model.parameters())
-    return zlib.crc32(weights.detach().float().cpu().numpy())
+def _weights(case: Case) -> str:
+    return fingerprint(case.model.state_dict().values())
 
 
 def _about(case: Case) -> str:

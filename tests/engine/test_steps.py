@@ -28,7 +28,7 @@ ATTACKS = [
 
 
 def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16):
-    """The findings in the order of the jobs, and the passes that they took."""
+    """The findings in the order of the jobs."""
     threat = Threat.build(x.shape, eps, norm)
     reader = Reader(model, Passes(), swings=Swings((torch.ones(64, device=x.device),), eps))
 
@@ -44,7 +44,7 @@ def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16):
         )
 
     found = concat(list(run_jobs(attack, len(x), load, reader, batch_size)))
-    return take(found, found.job.argsort()), reader.passes
+    return take(found, found.job.argsort())
 
 
 @pytest.mark.parametrize("norm", ["Linf", "L2", "L1"])
@@ -55,7 +55,7 @@ def test_a_round_keeps_to_its_device_and_never_waits_for_it(attack, norm):
         x, y = torch.empty(3, 1, 8, 8), torch.empty(3, dtype=torch.int64)
         model = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
     short = replace(attack, **{"queries" if isinstance(attack, Square) else "steps": 2})
-    found, _ = found_by(short, model, x, y, norm, batch_size=2)
+    found = found_by(short, model, x, y, norm, batch_size=2)
     assert found.point.is_meta
     assert found.job.tolist() == [0, 1, 2]
 
@@ -77,9 +77,9 @@ class Late(Lookout):
 def test_late_news_of_a_success_changes_no_finding(digits, attack, monkeypatch):
     model, x, y = digits
     job = attack, lambda x: model(x.float()).double(), x[:40].double(), y[:40]
-    prompt, _ = found_by(*job, batch_size=1)
+    prompt = found_by(*job, batch_size=1)
     monkeypatch.setattr(loop, "Lookout", Late)
-    late, _ = found_by(*job, batch_size=1)
+    late = found_by(*job, batch_size=1)
     assert 0 < (prompt.margin < 0).sum() < 40
     for name in {field.name for field in fields(prompt)} - {"last_point"}:
         assert getattr(late, name).equal(getattr(prompt, name)), name

@@ -138,7 +138,7 @@ class Run:
                 keeps_best=not keeps_last,
             )
 
-        jobs = run_jobs(attack, len(rows), load, self._reader, self._batch_size, not keeps_last)
+        jobs = run_jobs(attack, len(rows), load, self._reader, self._batch_size)
         for findings in in_batches(jobs, self._batch_size):
             chosen = rows[findings.job]
             place = send(chosen, self._device)

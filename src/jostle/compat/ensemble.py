@@ -64,7 +64,7 @@ class Ensemble:
             # Named, not numbered: an attack draws the same alone as in the ensemble.
             job = f"{stage.name}/{repeats}/{index}"
             for findings in self._search(stage, run, job, rows, progress):
-                samples = rows[findings.job.cpu()]
+                samples = rows[findings.job]
                 last = index == len(stage.runs) - 1
                 self._judge(stage, len(earlier), last, samples, findings, progress)
                 progress.runs_done[samples] = done

@@ -56,7 +56,6 @@ def run_jobs(
     load: Callable[[Tensor], Task],
     reader: Reader,
     batch_size: int,
-    read_last: bool = True,
 ) -> Iterator[Findings]:
     """Run jobs 0 to `count` − 1, which `load` builds on demand and in order.
 
@@ -64,14 +63,14 @@ def run_jobs(
     """
     lookout, unread = Lookout(count), Pool[_Batch](batch_size)
     for finished, has_last in _step_all(method, count, load, reader, batch_size, lookout):
-        succeeded = lookout.has_seen(finished.findings.job) | (not (has_last and read_last))
-        if succeeded.any():
-            yield _rows(finished.findings, succeeded)
-        if not succeeded.all():
-            yield from (
-                _read_last(full, reader) for full in unread.add(_rows(finished, ~succeeded))
-            )
-    yield from (_read_last(rest, reader) for rest in unread.rest())
+        due = ~lookout.has_seen(finished.findings.job) & (has_last and finished.task.keeps_best)
+        if not due.all():
+            yield _rows(finished.findings, ~due)
+        if due.any():
+            for full in unread.add(_rows(finished, due)):
+                yield _read_last(full, reader)
+    for rest in unread.rest():
+        yield _read_last(rest, reader)
 
 
 def in_batches(found: Iterator[Findings], size: int) -> Iterator[Findings]:

@@ -114,10 +114,13 @@ class Ledger:
         order = self.scores().amin(1).argsort(stable=True)
         return order[: min(count, int(self.open.sum()))]
 
+    def near_any_class(self, limit: float) -> Tensor:
+        """Marks the survivors whose least margin, to a rival or not, is within a score."""
+        return self.open & (self.margin <= limit * self.drops())
+
     def near_an_untracked_class(self, limit: float) -> Tensor:
         """The survivors that came closest to a class outside their rivals, within a score."""
-        near = (self.margin < self.least.amin(1)) & (self.margin <= limit * self.drops())
-        return (self.open & near).nonzero()[:, 0]
+        return (self.near_any_class(limit) & (self.margin < self.least.amin(1))).nonzero()[:, 0]
 
     def note(self, samples: Tensor, outcome: Table) -> None:
         rows = samples[:, None].expand_as(outcome["rival_margins"])

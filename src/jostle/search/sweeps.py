@@ -47,7 +47,7 @@ def sweep_again(search: Search) -> None:
     else:
         due = ledger.stalled(_STALLED)
         if search.bench.classifier.classes - 1 > ledger.rivals.shape[1]:  # no rung aims at the rest
-            due |= ledger.open & (ledger.margin <= _NEAR * ledger.drops())
+            due |= ledger.near_any_class(_NEAR)
     due[tried] = False
     if due.any():
         search.attack(SECOND, due.nonzero()[:, 0])
