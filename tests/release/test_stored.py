@@ -1,0 +1,178 @@
+"""Files that release 0.1.0 wrote must open, verify and go on.
+
+The fixtures in `stored/` are never regenerated: if a test here fails, users' files have stopped
+working. Later searches may differ, so no test expects their stages or their counts of passes.
+"""
+
+import json
+import math
+import re
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+import jostle
+from tests.release import net, user
+from tests.release.net import STORED
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*stale-schedule")
+
+FEW_CALLS = 30
+"""Enough to inspect a model and to recognise it, and too few for a search."""
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "stored")
+
+
+def holds(new, old):
+    """Whether plain data is as it was, apart from added keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == (pytest.approx(old) if isinstance(old, float) else old)
+
+
+def examples_of(result):
+    return {
+        index: example
+        for indices, examples in result.examples()
+        for index, example in zip(indices.tolist(), examples, strict=True)
+    }
+
+
+def assert_examples_are(result, name):
+    """`adversarial.safetensors` holds what the call that made the folder returned."""
+    x, expected = user.data()[0], load_file(STORED / "adversarial.safetensors")[name]
+    for index, example in examples_of(result).items():
+        x[index] = example
+    assert x.equal(expected)
+
+
+def assert_verifies(folder):
+    broken = jostle.load_result(folder).verdicts.count("broken")
+    outcome = jostle.verify(folder, net.load(), user.data())
+    assert (outcome.checked, tuple(outcome.failed)) == (broken, ())
+    assert broken > 0
+
+
+@pytest.mark.parametrize("name", ["finished", "limited"])
+def test_a_result_opens_whole(stored, name):
+    summary, rows = user.read_json(stored / name / "result.json"), STORED / name / "samples.csv"
+    for report in ("result.json", "samples.csv"):
+        (stored / name / report).unlink()
+    result = jostle.load_result(stored / name)
+    assert holds(json.loads(json.dumps(result.to_dict())), summary)
+    assert result.complete == (name == "finished")
+    rows = user.read_csv(rows)
+    assert list(result.verdicts) == [row["verdict"] for row in rows]
+    assert list(result.broken_by) == [row["broken_by"] or None for row in rows]
+    for column in ("label", "prediction", "adversarial_prediction", "margin", "distance"):
+        expected = [float(row[column] or math.inf) for row in rows]
+        assert getattr(result, f"{column}s").tolist() == expected, column
+    assert_examples_are(result, name)
+
+
+@pytest.mark.parametrize("name", ["finished", "limited"])
+def test_a_result_verifies(stored, name):
+    assert_verifies(stored / name)
+    line = f"verify {user.MODEL} --data stored/test.npz --device cpu --json"
+    assert json.loads(user.output(line, stored / name))["failed"] == []
+
+
+def test_results_compare(stored):
+    compared = json.loads(user.output("compare --json", stored / "finished", stored / "limited"))
+    standing = [jostle.load_result(stored / name).survivors for name in ("finished", "limited")]
+    assert compared["worst_case"]["standing"] == int((standing[0] & standing[1]).sum())
+    assert compared["same_model"]
+    assert compared["same_threat"]
+
+
+def test_a_finished_run_stands_without_a_search(stored):
+    folder, model = stored / "finished", net.load()
+    before = jostle.load_result(folder)
+    again = jostle.evaluate(model, user.data(), **user.CALLS["finished"], out=folder)
+    assert model.calls <= FEW_CALLS
+    assert again.adversarial.equal(load_file(STORED / "adversarial.safetensors")["finished"])
+    for result in (again, jostle.load_result(folder)):
+        assert result.complete
+        assert result.verdicts == before.verdicts
+        assert result.distances.equal(before.distances)
+        assert (result.curve, result.audit) == (before.curve, before.audit)
+        assert_examples_are(result, "finished")
+    assert (folder / "report.html").is_file()
+    assert_verifies(folder)
+
+
+@pytest.mark.parametrize("name", ["limited", "interrupted"])
+def test_an_unfinished_run_completes_and_keeps_its_examples(stored, name):
+    segments = map(load_file, (STORED / name / "segments").iterdir())
+    kept = torch.cat([segment["examples"] for segment in segments if "examples" in segment])
+    assert len(kept) > 0
+    result = jostle.evaluate(net.load(), user.data(), **user.CALLS[name], out=stored / name)
+    assert result.complete
+    assert "unfinished" not in result.verdicts
+    for opened in (result, jostle.load_result(stored / name)):
+        found = examples_of(opened).values()
+        assert all(any(map(example.equal, found)) for example in kept)
+        assert len(found) > len(kept)
+    assert_verifies(stored / name)
+
+
+def test_an_interrupted_run_has_no_result_yet(stored):
+    with pytest.raises(jostle.InputError, match="interrupted"):
+        jostle.load_result(stored / "interrupted")
+
+
+@pytest.mark.parametrize("name", user.CALLS)
+def test_a_run_refuses_another_model_or_seed(stored, name):
+    for model, seed, cause in ((net.other(), 0, "model"), (net.load(), 1, "seed")):
+        with pytest.raises(jostle.InputError, match=cause):
+            jostle.evaluate(model, user.data(), **user.CALLS[name], seed=seed, out=stored / name)
+
+
+def test_the_drop_ins_state_resumes(stored):
+    (x, y), path = user.data(), stored / "autoattack.state"
+    state = load_file(STORED / path.name)
+    fresh, resumed, finished = net.load(), net.load(), net.load()
+    user.adversary(fresh).run_standard_evaluation(x, y)
+    examples = user.adversary(resumed).run_standard_evaluation(x, y, state_path=path)
+    assert len(state["examples"]) > 0
+    assert examples[state["broken_in"] >= 0].equal(state["examples"])
+    whole = load_file(STORED / "autoattack-uninterrupted.safetensors")["adversarial"]
+    judge = net.load()
+    assert (judge(examples).argmax(1) == y).equal(judge(whole).argmax(1) == y)
+    assert (examples - x).abs().max() <= user.EPS + 1e-6
+    assert user.adversary(finished).run_standard_evaluation(x, y, state_path=path).equal(examples)
+    assert finished.calls <= FEW_CALLS < resumed.calls < fresh.calls
+
+
+def test_the_drop_ins_state_refuses_another_model(stored):
+    path = stored / "autoattack.state"
+    with pytest.raises(jostle.InputError, match="model"):
+        user.adversary(net.other()).run_standard_evaluation(*user.data(), state_path=path)
+    assert path.read_bytes() == (STORED / path.name).read_bytes()
+
+
+def test_a_transfer_gives_the_stored_matrix():
+    """A matrix is stored only as the printed JSON. RGD draws nothing, so its counts must recur."""
+    assert holds(json.loads(user.output(user.TRANSFER)), user.read_json(STORED / "transfer.json"))
+
+
+def test_a_study_gives_its_table_again_from_its_measurements(stored):
+    table, calls = "study/tmifpe-losses-accuracy.csv", []
+    (stored / table).unlink()
+    with register_module_forward_pre_hook(lambda module, _: calls.append(type(module).__name__)):
+        user.output(user.STUDY, "--out", stored / "study")
+    assert holds(user.read_csv(stored / table), user.read_csv(STORED / table))
+    assert 0 < calls.count("Net") <= FEW_CALLS, "the stored measurements were not reused"
+
+
+def test_the_fixtures_name_no_absolute_path():
+    for path in filter(lambda path: path.is_file(), STORED.rglob("*")):
+        assert not re.search(rb"""["' ,]/[a-z]{3,}/""", path.read_bytes()), path.name
