@@ -13,7 +13,7 @@ from torch import nn
 import jostle
 from jostle.data.loading import load_data
 from jostle.data.subset import limit
-from jostle.models.loading import load_model
+from jostle.loading import load_model
 
 
 class Step(nn.Module):

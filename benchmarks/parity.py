@@ -14,7 +14,7 @@ import torch
 
 from jostle.compat import AutoAttack
 from jostle.data.loading import load_data
-from jostle.models.loading import load_model
+from jostle.loading import load_model
 
 TOOLS = {"jostle": AutoAttack, "pyautoattack": pyautoattack.AutoAttack}
 STANDARD = ["apgd-ce", "apgd-t", "fab-t", "square"]

@@ -1,5 +1,7 @@
 """Checks on results that use nothing from jostle."""
 
+import traceback
+
 import torch
 
 ORDER = {"Linf": torch.inf, "L2": 2, "L1": 1}
@@ -25,8 +27,13 @@ def codes(result):
     return {warning.code for warning in result.warnings} - {"thin-margins"}
 
 
+def inspecting():
+    """Whether the model is being called for the trials that precede every attack."""
+    return any(frame.f_code.co_name == "open_model" for frame, _ in traceback.walk_stack(None))
+
+
 class Counting(torch.nn.Module):
-    """Notes the size of each batch that goes forward or backward."""
+    """Notes the size of each batch that goes forward, or backward in an attack."""
 
     def __init__(self, model):
         super().__init__()
@@ -36,6 +43,6 @@ class Counting(torch.nn.Module):
     def forward(self, x):
         logits = self.model(x)
         self.forwards.append(len(x))
-        if logits.requires_grad:
+        if logits.requires_grad and not inspecting():
             logits.register_hook(lambda gradient: self.backwards.append(len(gradient)))
         return logits

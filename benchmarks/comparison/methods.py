@@ -13,8 +13,8 @@ from benchmarks.case import Case
 from jostle import parts
 from jostle.attacks import tmifpe_multi_targeted
 from jostle.attacks.annealed import Annealed
-from jostle.search import ladder
-from jostle.search.state import Search
+from jostle.evaluation.search import Search
+from jostle.evaluation.stages import ladder
 
 Found = tuple[Tensor, list[tuple[int, float]]]
 Method = Callable[[nn.Module, Case, int], Found]

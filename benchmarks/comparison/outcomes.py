@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from benchmarks.case import Case
 from benchmarks.comparison.methods import Method
-from jostle.evaluation.fingerprints import fingerprint
+from jostle.files import write_json
 from jostle.report.wording import radius
-from jostle.results.files import write_json
+from jostle.runs.fingerprints import fingerprint
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import torch
 
 from benchmarks.case import Case
 from benchmarks.costs.timing import bare_gradient, fastest
-from jostle.parts import ScaleFreeRGD
-from jostle.parts.updates import Iterate, Pace
+from jostle.parts import ScaleFreeRGD, Step
 from jostle.threat import Threat
 
 
@@ -18,9 +17,9 @@ def run(args: argparse.Namespace) -> None:
     last, larger = x.contiguous(memory_format=torch.channels_last), x.repeat(4, 1, 1, 1)
     compiled = torch.compile(model, mode="reduce-overhead" if x.is_cuda else None)
     region = Threat.build(x.shape, **case.threat).around(x, torch.arange(len(x)))
-    pace = Pace(torch.ones_like(region.radius), first=region.radius < 0)
-    step = (Iterate.at(region.center), torch.randn_like(region.center), pace, region)
-    update = ScaleFreeRGD()._advance
+    point, ones = region.center, torch.ones_like(region.radius)
+    step = (torch.randn_like(point), point, Step(point, ones, ones, region))
+    update = ScaleFreeRGD().update
 
     def in_half() -> None:
         with torch.autocast(x.device.type, torch.float16):

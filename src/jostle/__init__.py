@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from jostle.errors import InputError
     from jostle.evaluation.evaluate import evaluate
     from jostle.evaluation.verification import verify
-    from jostle.results.folder import load_result
     from jostle.results.result import Result
+    from jostle.runs.folder import load_result
 
 __all__ = ["Attack", "AutoAttack", "InputError", "Result", "evaluate", "load_result", "verify"]
 
@@ -21,7 +21,7 @@ _HOMES = {
     "InputError": "jostle.errors",
     "Result": "jostle.results.result",
     "evaluate": "jostle.evaluation.evaluate",
-    "load_result": "jostle.results.folder",
+    "load_result": "jostle.runs.folder",
     "verify": "jostle.evaluation.verification",
 }
 _PACKAGES = ("attacks", "parts", "training", "transfer")

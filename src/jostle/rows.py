@@ -1,4 +1,4 @@
-"""Select and join dataclasses whose tensors all have one row per job."""
+"""Select and join tables: dataclasses, tuples or dicts whose tensors have one row per job."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
@@ -16,17 +16,19 @@ Rows = TypeVar("Rows")
 def take(table: Rows, index: Tensor | slice) -> Rows:
     """`index` holds row numbers. The table's tensors may lie on several devices."""
     if isinstance(index, slice):
-        return _zip_tensors(lambda tensor: tensor[index], table)
+        return map_leaves(lambda tensor: tensor[index], table)
     index_on = cache(lambda device: send(index, device))
-    return _zip_tensors(
-        cache(lambda tensor: tensor.index_select(0, index_on(tensor.device))), table
-    )
+    return map_leaves(cache(lambda tensor: tensor.index_select(0, index_on(tensor.device))), table)
 
 
 def concat(tables: Sequence[Rows]) -> Rows:
     if len(tables) == 1:
         return tables[0]
-    return _zip_tensors(lambda *tensors: torch.cat(tensors), *tables)
+    return map_leaves(lambda *tensors: torch.cat(tensors), *tables)
+
+
+def put(table: Rows, index: Tensor, rows: Rows) -> None:
+    map_leaves(lambda whole, part: whole.index_put_((index,), part.to(whole)), table, rows)
 
 
 def choose(rows: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
@@ -54,12 +56,26 @@ class Pool(Generic[Rows]):
             yield concat(self._waiting)
 
 
-def _zip_tensors(combine: Callable[..., Tensor], *tables: Any) -> Any:
-    """Combine matching tensors at any depth. Other fields come from the first table."""
+def in_batches(tables: Iterator[Rows], size: int) -> Iterator[Rows]:
+    pool = Pool[Rows](size)
+    for table in tables:
+        yield from pool.add(table)
+    yield from pool.rest()
+
+
+def map_leaves(
+    combine: Callable[..., Any], *tables: Any, other: Callable[[Any], Any] = lambda leaf: leaf
+) -> Any:
+    """Combine matching tensors at any depth. Other leaves come from the first table."""
     first = tables[0]
     if isinstance(first, Tensor):
         return combine(*tables)
-    if not is_dataclass(first) or isinstance(first, type):
-        return first
-    columns = {field.name: [getattr(t, field.name) for t in tables] for field in fields(first)}
-    return type(first)(**{name: _zip_tensors(combine, *parts) for name, parts in columns.items()})
+    if isinstance(first, dict):
+        return {key: map_leaves(combine, *(t[key] for t in tables), other=other) for key in first}
+    if isinstance(first, tuple | list):
+        items = [map_leaves(combine, *parts, other=other) for parts in zip(*tables, strict=True)]
+        return getattr(first, "_make", type(first))(items)  # a named tuple has _make
+    if is_dataclass(first) and not isinstance(first, type):
+        columns = ({field.name: getattr(t, field.name) for field in fields(first)} for t in tables)
+        return type(first)(**map_leaves(combine, *columns, other=other))
+    return other(first)

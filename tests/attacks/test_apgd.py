@@ -8,7 +8,7 @@ from jostle.attacks.apgd_control import checkpoints
 from jostle.parts import DLR, CrossEntropy
 from jostle.parts.logits import lead
 from jostle.parts.losses import RivalMargin
-from jostle.threat import Norm
+from jostle.threat import L1, LINF
 from tests.compat.toys import NORMS, Recorder, admitted, exact_distances, fooled, problem, radius
 
 
@@ -34,8 +34,8 @@ def robust_problem(monkeypatch):
 
 
 def test_checkpoints_are_the_papers():
-    assert list(checkpoints(100, 100, Norm.LINF)) == [22, 41, 57, 70, 80, 87, 93, 99]
-    assert list(checkpoints(100, 100, Norm.L1)) == list(range(4, 101, 4))
+    assert list(checkpoints(100, 100, LINF)) == [22, 41, 57, 70, 80, 87, 93, 99]
+    assert list(checkpoints(100, 100, L1)) == list(range(4, 101, 4))
 
 
 @pytest.mark.parametrize("loss", ["ce", "dlr", "dlr-targeted"])

@@ -61,7 +61,7 @@ def test_proposes_what_pyautoattack_proposes(norm, eps, rescale, monkeypatch):
     monkeypatch.setattr("pyautoattack.square.L1_projection", tidy_l1_projection)
     peer.attack_single_run(x, y)
     assert len(theirs.calls) == 61
-    torch.testing.assert_close(ours.calls[1:], theirs.calls, rtol=0, atol=1e-3)
+    torch.testing.assert_close(ours.calls, theirs.calls, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(12,), (2, 6)])
@@ -82,7 +82,7 @@ def test_starts_on_the_sphere_at_sizes_where_the_original_fails(norm, side):
     model, x, y = problem((3, side, side))
     x, recorder = x / 2 + 0.25, Recorder(model)
     Square(queries=1)(recorder, x, y, eps=0.2, norm=norm)
-    lengths = (recorder.calls[1] - x).flatten(1).norm(int(norm[1]), dim=1)
+    lengths = (recorder.calls[0] - x).flatten(1).norm(int(norm[1]), dim=1)
     torch.testing.assert_close(lengths, torch.full_like(lengths, 0.2), rtol=1e-3, atol=0)
 
 
@@ -106,7 +106,7 @@ def test_a_sample_costs_nothing_after_its_success(norm):
     model, x, y = problem()
     recorder = Recorder(model)
     Square(queries=50)(recorder, x, (y + 1) % 10, eps=radius(norm, (16,), 1e-3), norm=norm)
-    assert len(recorder.calls) == 2  # the trial pass and the start
+    assert len(recorder.calls) == 1  # the start
 
 
 @pytest.mark.parametrize("settings", [{"queries": 0}, {"p_init": 0}, {"p_init": 1.5}])

@@ -9,6 +9,7 @@ from scipy.optimize import linprog
 from torch import nn
 
 from jostle.threat import Threat
+from tests.checks import inspecting
 
 NORMS = ["Linf", "L2", "L1"]
 SHAPES = [(20,), (1,), (2, 50), (28, 9), (2, 3, 6, 6), (1, 8, 64), (1, 64, 8), (3, 4, 4)]
@@ -88,7 +89,7 @@ def quick(adversary, queries=20):
 
 
 class Recorder(nn.Module):
-    """Notes the inputs of every call, and separately of those that want a gradient."""
+    """Notes the inputs of an attack's calls, and separately of those that want a gradient."""
 
     def __init__(self, model):
         super().__init__()
@@ -96,7 +97,8 @@ class Recorder(nn.Module):
         self.eval()
 
     def forward(self, x):
-        self.calls.append(x.detach().clone())
-        if x.requires_grad:
-            self.differentiated.append(self.calls[-1])
+        if not inspecting():
+            self.calls.append(x.detach().clone())
+            if x.requires_grad:
+                self.differentiated.append(self.calls[-1])
         return self.model(x)

@@ -5,7 +5,7 @@ from torch.utils.checkpoint import checkpoint
 
 import jostle
 from benchmarks.masking import CURABLE, HARD, after, before
-from jostle.search import state
+from jostle.evaluation import search
 from tests.checks import assert_backed, codes
 
 EPS = 32 / 255
@@ -20,8 +20,8 @@ def bare(digits):
 @pytest.fixture
 def small_budget(monkeypatch):
     """Keeps the gradient-free search on hopeless models short."""
-    monkeypatch.setattr(state, "LEAST_BUDGET", 0)
-    monkeypatch.setattr(state, "BUDGET_PER_SAMPLE", 150)
+    monkeypatch.setattr(search, "LEAST_BUDGET", 0)
+    monkeypatch.setattr(search, "BUDGET_PER_SAMPLE", 150)
 
 
 def test_a_sound_model_raises_no_warning(bare):

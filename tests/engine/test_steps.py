@@ -7,13 +7,13 @@ from torch import nn
 from jostle import Attack, parts
 from jostle.attacks import APGD, FAB, Square
 from jostle.attacks.annealed import Annealed
-from jostle.engine import Task, loop, run_jobs
-from jostle.engine.lookout import Lookout
-from jostle.models.classifier import Passes
-from jostle.models.reader import Reader
-from jostle.models.softening import Swings
+from jostle.engine import Task, loop
+from jostle.engine.early_stopping import EarlyStopping
+from jostle.engine.loop import run_jobs
+from jostle.engine.prefetch import Prefetcher
+from jostle.models.classifier import Classifier
+from jostle.models.gradients import Backprop, Shifts, Smoothed
 from jostle.rows import concat, take
-from jostle.search.feed import Feed
 from jostle.streams import Streams
 from jostle.threat import Threat
 
@@ -27,17 +27,23 @@ ATTACKS = [
 ]
 
 
+def smoothed(model, device, eps):
+    plain = Backprop(Classifier(model, device), model)
+    return Smoothed(plain, Shifts((torch.ones(64, device=device),), eps))
+
+
 def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16):
     """The findings in the order of the jobs."""
     threat = Threat.build(x.shape, eps, norm)
-    reader = Reader(model, Passes(), swings=Swings((torch.ones(64, device=x.device),), eps))
+    reader = smoothed(model, x.device, eps)
 
     def load(jobs):
         rows = jobs.to(x.device)
         return Task(
-            threat.around(x[rows], jobs),
-            y[rows],
+            rows,
             Streams.of(0, rows),
+            region=threat.around(x[rows], jobs),
+            labels=y[rows],
             targets=(y[rows] + 1) % 10,
             enough=torch.zeros(len(jobs), device=x.device),
             rivals=(y[rows, None] + 1) % 10,
@@ -60,7 +66,7 @@ def test_a_round_keeps_to_its_device_and_never_waits_for_it(attack, norm):
     assert found.job.tolist() == [0, 1, 2]
 
 
-class Late(Lookout):
+class Late(EarlyStopping):
     """Like a GPU that is two steps behind the host."""
 
     def __init__(self, count):
@@ -78,10 +84,10 @@ def test_late_news_of_a_success_changes_no_finding(digits, attack, monkeypatch):
     model, x, y = digits
     job = attack, lambda x: model(x.float()).double(), x[:40].double(), y[:40]
     prompt = found_by(*job, batch_size=1)
-    monkeypatch.setattr(loop, "Lookout", Late)
+    monkeypatch.setattr(loop, "EarlyStopping", Late)
     late = found_by(*job, batch_size=1)
     assert 0 < (prompt.margin < 0).sum() < 40
-    for name in {field.name for field in fields(prompt)} - {"last_point"}:
+    for name in {field.name for field in fields(prompt)}:
         assert getattr(late, name).equal(getattr(prompt, name)), name
 
 
@@ -91,8 +97,10 @@ def test_a_round_of_the_search_never_synchronises_a_gpu(digits):
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)).cuda()
     x, y, threat = x.cuda(), y.cuda(), Threat.build(x.shape, 0.1)
     rows = torch.arange(len(x))
-    task = Task(threat.around(x, rows), y, Streams.of(0, rows.cuda()), enough=y * 0.0)
-    reader = Reader(model, Passes(), swings=Swings((torch.ones(64).cuda(),), 0.1))
+    task = Task(
+        rows, Streams.of(0, rows.cuda()), enough=y * 0.0, region=threat.around(x, rows), labels=y
+    )
+    reader = smoothed(model, x.device, 0.1)
     torch.cuda.set_sync_debug_mode("error")
     try:
         found = list(run_jobs(ATTACKS[1], len(x), lambda jobs: take(task, jobs), reader, 64))
@@ -101,7 +109,7 @@ def test_a_round_of_the_search_never_synchronises_a_gpu(digits):
     assert concat(found).job.sort().values.equal(rows)
 
 
-def test_a_feed_reads_each_sample_once_and_one_batch_ahead_at_most():
+def test_the_prefetcher_reads_each_sample_once_and_one_batch_ahead_at_most():
     asked = []
 
     def fetch(samples):
@@ -109,7 +117,7 @@ def test_a_feed_reads_each_sample_once_and_one_batch_ahead_at_most():
         return samples.float(), -samples
 
     samples = torch.tensor([7, 7, 3, 9, 1, 0, 4, 8, 2, 5, 6])
-    feed, given = Feed(fetch, samples, ahead=4), []
+    feed, given = Prefetcher(fetch, samples, ahead=4), []
     for count in (4, 1, 3, 1, 2):
         x, labels = feed.next(count)
         assert labels.equal(-x.long())

@@ -2,17 +2,18 @@ import pytest
 import torch
 
 import jostle
+from jostle.evaluation import repertoire, search
+from jostle.evaluation.stages import ladder, pairs, sweeps
 from jostle.results.statistics import most_unseen
-from jostle.search import ladder, moves, pairs, state, sweeps
 from tests.checks import assert_backed, codes
 
 
 @pytest.fixture
 def short_square(monkeypatch):
     """Square's 5000 steps in a row take seconds, however small the model is."""
-    square = moves.Square
+    square = repertoire.Square
     monkeypatch.setattr(
-        moves, "Square", lambda queries=200, **rest: square(queries=queries, **rest)
+        repertoire, "Square", lambda queries=200, **rest: square(queries=queries, **rest)
     )
 
 
@@ -42,7 +43,9 @@ def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits, short_square, monk
     data = x[:60], y[:60]
     full = jostle.evaluate(model, data, eps=0.15)
     for name in ("FIRST", "SECOND"):
-        monkeypatch.setattr(sweeps, name, moves.Move("sweep", jostle.attacks.pgd(steps=1), 3))
+        monkeypatch.setattr(
+            sweeps, name, repertoire.NamedAttack("sweep", jostle.attacks.pgd(steps=1), 3)
+        )
     monkeypatch.setattr(ladder, "RUNGS", [])
     weak = jostle.evaluate(model, data, eps=0.15, effort="quick")
     audited = jostle.evaluate(model, data, eps=0.15, effort="quick", audit=1)
@@ -53,8 +56,8 @@ def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits, short_square, monk
 
 
 def test_a_round_that_the_budget_cut_short_is_not_taken_for_idle(digits, monkeypatch):
-    def attack_pairs(search, move, reach, **_):
-        cut_short = move in ladder.LONG_RESTARTS
+    def attack_pairs(search, attack, threshold, **_):
+        cut_short = attack.name == ladder.LONG_RESTARTS[0].name
         return pairs.Lessons(broke=not cut_short, cut_short=cut_short, gain=0, scatter=0)
 
     monkeypatch.setattr(ladder, "attack_pairs", attack_pairs)
@@ -64,8 +67,8 @@ def test_a_round_that_the_budget_cut_short_is_not_taken_for_idle(digits, monkeyp
 
 def test_a_search_that_runs_out_of_budget_says_so(digits, monkeypatch):
     model, x, y = digits
-    monkeypatch.setattr(state, "LEAST_BUDGET", 0)
-    monkeypatch.setattr(state, "BUDGET_PER_SAMPLE", 10)
+    monkeypatch.setattr(search, "LEAST_BUDGET", 0)
+    monkeypatch.setattr(search, "BUDGET_PER_SAMPLE", 10)
     result = jostle.evaluate(model, (x, y), eps=0.12)
     assert "still-finding" in codes(result)
     assert not result.reliable

@@ -10,7 +10,7 @@ from torch import nn
 
 import jostle
 from jostle.attacks import pgd
-from jostle.search import speed
+from jostle.evaluation.stages import speed
 from tests.checks import assert_backed, codes
 
 EPS = 0.12

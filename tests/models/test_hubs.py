@@ -16,7 +16,7 @@ from torchvision.transforms.functional import to_tensor
 from jostle.data.imagenet import SYNSETS
 from jostle.data.loading import load_data
 from jostle.errors import InputError
-from jostle.models.loading import load_model
+from jostle.loading import load_model
 from tests.reference import SHARED, needs_shared
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (90, 131, 3), dtype=np.uint8))

@@ -7,9 +7,10 @@ import torch
 from torch import nn
 from torchvision.transforms.functional import normalize
 
+from jostle.data.samples import Tensors
 from jostle.errors import InputError
-from jostle.models.classifier import borrow
-from jostle.models.loading import load_model
+from jostle.loading import load_model
+from jostle.models.door import open_model
 from jostle.models.normalized import Normalized
 
 CODE = """
@@ -97,9 +98,9 @@ def test_normalized_agrees_with_torchvision():
 def test_normalized_keeps_the_models_type_and_modes(training):
     inner = nn.Sequential(nn.Linear(3, 2), nn.Dropout(), nn.Dropout()).double().train(training)
     inner[2].eval()
-    with borrow(Normalized(inner, 0.5, 0.2), torch.rand(1, 3)) as classifier:
+    with open_model(Normalized(inner, 0.5, 0.2), Tensors(torch.rand(1, 3), [0])) as classifier:
         assert classifier.dtype == torch.float64
-        assert classifier.was_training == training
+        assert classifier.traits.was_training == training
     assert [part.training for part in inner] == [training, training, False]
 
 

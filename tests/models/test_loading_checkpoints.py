@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from jostle.errors import InputError
-from jostle.models.checkpoints import Checkpoint
+from jostle.loading.checkpoints import Checkpoint
 
 
 def network(classes=2):

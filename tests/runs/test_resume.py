@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import jostle
-from jostle.execution import dispatcher
-from jostle.results.folder import RunFolder
+from jostle.runs import dispatcher
+from jostle.runs.folder import RunFolder
 from tests.checks import Counting, assert_backed
 from tests.linear import linear_case
 

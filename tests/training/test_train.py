@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, pad
 from jostle import InputError, training
 from jostle.attacks import pgd
 from jostle.data.samples import Tensors
-from jostle.execution.ranks import Ranks
+from jostle.runs.ranks import Ranks
 from jostle.streams import Streams
 from jostle.training import session, train
 from jostle.training.batches import Batches, augmented, split

@@ -12,7 +12,7 @@ from jostle import InputError
 from jostle.attacks import rgd
 from jostle.cli import app
 from jostle.data.pictures import resize_and_crop
-from jostle.models.loading import LoadedModel
+from jostle.loading import LoadedModel
 from jostle.transfer import loading
 from tests.linear import exact_margins, linear_case
 

@@ -9,7 +9,6 @@ from jostle.attacks.composed import Attack
 from jostle.devices import send, surely
 from jostle.engine import Probe, Task
 from jostle.rows import choose
-from jostle.threat import Norm
 
 _SMOOTHED_SHARE = 0.75  # of the steps; the rest converge on the true gradient
 
@@ -32,7 +31,7 @@ class Annealed(Attack):
         if self.noise and not surely(heat, torch.logical_not):
             region = task.region
             shake = task.streams.fork(step + 2).uniform(region.width).sub_(0.5).mul_(12**0.5)
-            if region.norm is not Norm.LINF:
+            if not region.norm.is_box:
                 shake = region.norm.unit(shake)
             shaken = point.addcmul(shake, self.noise * heat[:, None] * region.radius)
             point = choose(heat[:, None] > 0, region.project(shaken), point)

@@ -8,15 +8,34 @@ from torch import Tensor
 from jostle.attacks.apgd_control import Halving, Sparsity, Timetable, phases
 from jostle.attacks.base import CallableAttack
 from jostle.attacks.common import random_direction
+from jostle.attacks.own_parts import asks_for, objective_of
 from jostle.engine import Probe, Task
 from jostle.errors import InputError, require_count, require_positive
 from jostle.parts.losses import CrossEntropy, Loss
-from jostle.parts.updates import RGD, Iterate, Momentum, Pace, SignPGD
+from jostle.parts.step import Step
+from jostle.parts.updates import RGD, Momentum, SignPGD
 from jostle.rows import choose
-from jostle.threat import Norm, Region
+from jostle.threat import L1, L2, LINF, Norm, Region
 
 _DENSE_UPDATE = Momentum(SignPGD(2.0))
 _RGD_STEPS = 2
+
+
+@dataclass(frozen=True)
+class _Iterate:
+    """`point` is allowed. `hidden` may lie anywhere, and `previous` is its value one step ago."""
+
+    point: Tensor
+    hidden: Tensor
+    previous: Tensor
+
+    @classmethod
+    def at(cls, point: Tensor) -> "_Iterate":
+        return cls(point, point, point)
+
+    def moved(self, update: Momentum, gradient: Tensor, step: Step) -> "_Iterate":
+        point, state = update.update(gradient, (self.hidden, self.previous), step)
+        return _Iterate(point, *state)
 
 
 @dataclass(frozen=True)
@@ -35,7 +54,7 @@ class _Sighting:
 
 @dataclass(frozen=True)
 class _Ascent:
-    now: Iterate
+    now: _Iterate
     best: _Sighting
     control: Halving | Sparsity
 
@@ -74,22 +93,25 @@ class APGD(CallableAttack[_Ascent]):
                 f"got {self.loss!r}."
             )
 
+    def _supports(self, norm: Norm) -> bool:
+        return norm in (LINF, L2, L1)
+
     def _length(self) -> int:
         # Each phase reads one point more than it moves. The engine reads the very last one.
         return sum(steps + 1 for _, steps in phases(self.steps, self.large_radii)) - 1
 
     def _begin(self, task: Task) -> _Ascent:
         region = task.region
-        if self.large_radii and region.norm is not Norm.L1:
+        if self.large_radii and region.norm is not L1:
             raise InputError(f"large_radii is a schedule for L1. Leave it out under {region.norm}.")
         point = self._start(task)
         column = torch.zeros_like(point[:, :1])
-        control = Sparsity.cold(point) if region.norm is Norm.L1 else Halving.fresh(column)
-        return _Ascent(Iterate.at(point), _Sighting(point, point, column), control)
+        control = Sparsity.cold(point) if region.norm is L1 else Halving.fresh(column)
+        return _Ascent(_Iterate.at(point), _Sighting(point, point, column), control)
 
     def _start(self, task: Task) -> Tensor:
         region, streams = task.region, task.streams.fork(0)
-        if region.norm is not Norm.L1:
+        if region.norm is not L1:
             return region.clip(region.center + region.radius * random_direction(region, streams))
         reach, _ = phases(self.steps, self.large_radii)[0]
         return _widened(region, reach).project(region.center + streams.normal(region.width))
@@ -106,13 +128,11 @@ class APGD(CallableAttack[_Ascent]):
             control, back = state.control.after(best.point, region, clock, self.large_radii)
         gradient = choose(back, best.gradient, seen.gradient)
         hidden = choose(back, best.point, state.now.hidden)
-        now = Iterate(hidden, hidden, state.now.previous)
+        now = _Iterate(hidden, hidden, state.now.previous)
         return _Ascent(self._move(now, gradient, control, clock, step, region), best, control)
 
     def _read(self, task: Task, point: Tensor, inside: Tensor, probe: Probe) -> _Sighting:
-        def objective(logits: Tensor) -> Tensor:
-            return self.loss(logits, task.labels, task.targets)
-
+        objective = objective_of(self.loss, task, strict=True)
         # Only the last draw may count as a success, or more draws would mean more luck.
         earlier = sum(
             probe.gradient(point, objective, torch.zeros_like(inside)).gradient
@@ -124,18 +144,20 @@ class APGD(CallableAttack[_Ascent]):
 
     def _move(
         self,
-        now: Iterate,
+        now: _Iterate,
         gradient: Tensor,
         control: Halving | Sparsity,
         clock: Timetable,
         step: Tensor,
         region: Region,
-    ) -> Iterate:
+    ) -> _Iterate:
         if isinstance(control, Halving):
-            return _DENSE_UPDATE._advance(now, gradient, Pace(control.factor, clock.first), region)
+            return now.moved(
+                _DENSE_UPDATE, gradient, Step(now.point, step[:, None], control.factor, region)
+            )
         length = (control.factor * clock.reach * region.radius).masked_fill(clock.handover, 0)
         wanted = now.hidden.addcmul(control.direction(gradient), length)
-        return Iterate.at(_widened(region, clock.next_reach).project(wanted))
+        return _Iterate.at(_widened(region, clock.next_reach).project(wanted))
 
     def _paced_for(self) -> int:
         """Under L∞ and L2, the length of the run that the checkpoints are spaced for."""
@@ -143,6 +165,9 @@ class APGD(CallableAttack[_Ascent]):
 
     def _unread(self, state: _Ascent) -> Tensor:
         return state.now.point
+
+    def _needs_clean_logits(self) -> bool:
+        return "clean_logits" in asks_for(self.loss)
 
     def _rival_count(self) -> int:
         return self.rivals
@@ -164,20 +189,20 @@ class _APGDAfterRGD(APGD):
 
     def _move(
         self,
-        now: Iterate,
+        now: _Iterate,
         gradient: Tensor,
         control: Halving | Sparsity,
         clock: Timetable,
         step: Tensor,
         region: Region,
-    ) -> Iterate:
+    ) -> _Iterate:
         plain = super()._move(now, gradient, control, clock, step, region)
-        pace = Pace(torch.ones_like(control.factor), clock.first)
-        raw = Momentum(RGD(self.step))._advance(now, gradient, pace, region)
+        whole = Step(now.point, step[:, None], torch.ones_like(control.factor), region)
+        raw = now.moved(Momentum(RGD(self.step)), gradient, whole)
         opening, stays_hidden = step[:, None] < _RGD_STEPS, step[:, None] < _RGD_STEPS - 1
         point = raw.point.where(opening, plain.point)
         previous = region.clip(raw.previous).where(opening, plain.previous)
-        return Iterate(point, raw.hidden.where(stays_hidden, point), previous)
+        return _Iterate(point, raw.hidden.where(stays_hidden, point), previous)
 
 
 def apgd_rgd(*, step: float, steps: int = 100) -> APGD:

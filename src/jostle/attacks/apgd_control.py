@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from jostle.threat import Norm, Region
+from jostle.threat import L1, Norm, Region
 
 
 def phases(steps: int, large_radii: bool) -> list[tuple[int, int]]:
@@ -21,7 +21,7 @@ def phases(steps: int, large_radii: bool) -> list[tuple[int, int]]:
 
 def checkpoints(steps: int, paced_for: int, norm: Norm) -> dict[int, int]:
     """After which steps to take stock, and over how many steps to look back."""
-    if norm is Norm.L1:
+    if norm is L1:
         window = max(int(0.04 * steps), 1)
         return dict.fromkeys(range(window, steps + 1, window), window)
     window, shrink, least = (max(int(share * paced_for), 1) for share in (0.22, 0.03, 0.06))
@@ -133,4 +133,4 @@ class Sparsity:
         width, sizes = gradient.shape[1], gradient.abs()
         rank = ((1 - self.share) * width).long().clamp(0, width - 1)
         signs = gradient.sign().mul_(sizes >= sizes.sort(1).values.gather(1, rank))
-        return signs / Norm.L1.size(signs).clamp_min(1)
+        return signs / L1.size(signs).clamp_min(1)

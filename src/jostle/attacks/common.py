@@ -5,12 +5,12 @@ from torch import Tensor
 from jostle.engine import Task
 from jostle.parts.logits import lead, pick, widen
 from jostle.streams import Streams
-from jostle.threat import Norm, Region
+from jostle.threat import LINF, Region
 
 
 def random_direction(region: Region, streams: Streams) -> Tensor:
     """Rows of norm 1: scaled uniform noise under L∞, and scaled Gaussian noise otherwise."""
-    if region.norm is Norm.LINF:
+    if region.norm is LINF:
         noise = 2 * streams.uniform(region.width) - 1
     else:
         noise = streams.normal(region.width)

@@ -1,33 +1,42 @@
 """A gradient attack as a composition of parts."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from typing import Any
 
 from torch import Tensor
 
+from jostle.attacks import own_parts
 from jostle.attacks.base import CallableAttack
 from jostle.engine import Probe, Task
+from jostle.engine.jobs import Keep
 from jostle.errors import InputError, require_choice, require_count
-from jostle.models.reader import Objective
+from jostle.models.gradients import Objective
 from jostle.parts.losses import TMIFPE, Loss
 from jostle.parts.schedules import Constant, Cosine, Schedule
 from jostle.parts.starts import Start, Zero
-from jostle.parts.updates import Iterate, Pace, ScaleFreeRGD, Update
+from jostle.parts.step import Step, Update
+from jostle.parts.updates import Momentum, Rule, ScaleFreeRGD
+
+_State = tuple[Tensor, Any]
+"""The point, and the update rule's own state."""
 
 
 @dataclass(frozen=True)
-class Attack(CallableAttack[Iterate]):
+class Attack(CallableAttack[_State]):
     """loss × update × schedule × start. Call it as `attack(model, x, y, eps=8/255)`.
 
     Args:
         loss: A part from `jostle.parts`, or a function (logits, labels, targets or None) that
-            gives one value per sample to maximise.
-        update: How a gradient moves the point.
+            gives one value per sample to maximise. It also gets the keyword arguments
+            `clean_inputs` and `clean_logits`, if it names them.
+        update: How a gradient moves the point: a part, or any object with `init` and `update`.
         schedule: A part, or a function from the share of steps taken to a factor on the step.
             By default a cosine for `ScaleFreeRGD`, which is designed for it, and else constant.
-        start: The first point.
+        start: The first point: a part, or a function of the clean inputs. It also gets the
+            keyword arguments `eps`, `labels` and `index`, if it names them.
         steps: The number of gradients per run.
-        keep: Return the point of least margin ("best"), or the "last" one.
+        keep: Return the point of least margin ("best"), that of highest "loss", or the "last" one.
         rivals: Run once against each of this many wrong classes with the highest clean logits.
         stop_early: Leave a sample at its first success, and spend nothing more on it.
     """
@@ -36,61 +45,75 @@ class Attack(CallableAttack[Iterate]):
     loss: Loss = field(default_factory=TMIFPE)
     update: Update = field(default_factory=ScaleFreeRGD)
     schedule: Schedule | None = None
-    start: Start = field(default_factory=Zero)
+    start: Start | Callable[..., Tensor] = field(default_factory=Zero)
     steps: int = 10
-    keep: Literal["best", "last"] = "best"
+    keep: Keep = "best"
     rivals: int = 0
     stop_early: bool = False
+    # `dataclasses.replace` copies both schedules, and so one that nobody chose is chosen anew.
+    _usual_schedule: Schedule | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require_count("steps", self.steps)
         require_count("rivals", self.rivals, least=0)
-        require_choice("keep", self.keep, ("best", "last"))
-        if self.keep == "last" and (self.rivals or self.stop_early):
+        require_choice("keep", self.keep, ("best", "loss", "last"))
+        if self.keep != "best" and (self.rivals or self.stop_early):
             raise InputError("rivals and stop_early compare margins, so they need keep='best'.")
-        if self.schedule is None:
+        if self.schedule is self._usual_schedule or self.schedule is None:
             rule = getattr(self.update, "rule", self.update)
             schedule = Cosine() if isinstance(rule, ScaleFreeRGD) else Constant()
             object.__setattr__(self, "schedule", schedule)
+            object.__setattr__(self, "_usual_schedule", schedule)
         for name, fits, example in (
             ("loss", callable(self.loss), "TMIFPE()"),
             ("update", isinstance(self.update, Update), "RGD(step=20.0)"),
             ("schedule", callable(self.schedule), "Cosine()"),
-            ("start", isinstance(self.start, Start), "Uniform()"),
+            ("start", isinstance(self.start, Start) or callable(self.start), "Uniform()"),
         ):
             if not fits or isinstance(getattr(self, name), type):
+                own = "an object with init and update" if name == "update" else "a function"
                 raise InputError(
                     f"{name} must be a part such as jostle.parts.{example}, with the "
-                    f"parentheses; got {getattr(self, name)!r}."
+                    f"parentheses, or {own}; got {getattr(self, name)!r}."
                 )
 
     def _length(self) -> int:
         return self.steps
 
-    def _begin(self, task: Task) -> Iterate:
-        return Iterate.at(self.start._point(task.region, task.streams))
+    def _begin(self, task: Task) -> _State:
+        if isinstance(self.start, Start):
+            point = self.start._point(task.region, task.streams)
+        else:
+            point = own_parts.start_from(self.start, task)
+        return point, own_parts.checked_state(self.update.init(point.clone()), len(point))
 
-    def _step(self, task: Task, state: Iterate, step: Tensor, probe: Probe) -> Iterate:
+    def _step(self, task: Task, state: _State, step: Tensor, probe: Probe) -> _State:
         assert self.schedule is not None
-        progress = step[:, None].to(state.point.dtype) / self.steps
-        pace = Pace(self.schedule(progress), first=step[:, None] == 0)
-        gradient = self._gradient(task, state.point, step, probe)
-        return self.update._advance(state, gradient, pace, task.region)
+        point, memory = state
+        factor = self.schedule(step[:, None].to(point.dtype) / self.steps)
+        now = Step(point, step[:, None], factor, task.region)
+        gradient = self._gradient(task, point, step, probe)
+        if isinstance(self.update, Rule | Momentum):  # these project, and write into nothing
+            return self.update.update(gradient, memory, now)
+        return own_parts.update_with(self.update, gradient, memory, now)
 
     def _gradient(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Tensor:
         return probe.gradient(point, self._objective(task)).gradient
 
     def _objective(self, task: Task) -> Objective:
-        return lambda logits: self.loss(logits, task.labels, task.targets)
+        return own_parts.objective_of(self.loss, task, strict=self.keep == "loss")
 
-    def _unread(self, state: Iterate) -> Tensor:
-        return state.point
+    def _unread(self, state: _State) -> Tensor:
+        return state[0]
+
+    def _needs_clean_logits(self) -> bool:
+        return "clean_logits" in own_parts.asks_for(self.loss)
 
     def _rival_count(self) -> int:
         return self.rivals
 
-    def _keeps_last(self) -> bool:
-        return self.keep == "last"
+    def _keep(self) -> Keep:
+        return self.keep
 
     def _stops_early(self) -> bool:
         return self.stop_early

@@ -12,12 +12,13 @@ from jostle.attacks.fab_planes import Planes
 from jostle.devices import send
 from jostle.engine import Probe, Task
 from jostle.errors import require_count
-from jostle.threat import Region
+from jostle.threat import L1, L2, LINF, Norm, Region
 
 _OVERSHOOT = 1.05
 _MAX_PULL = 0.1
 _RETREAT = 0.9
 _LEAST_LENGTH = 1e-8
+_DUALS: dict[Norm, Norm] = {LINF: L1, L2: L2, L1: LINF}
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ class FAB(CallableAttack[_Walk]):
     def __post_init__(self) -> None:
         require_count("steps", self.steps)
         require_count("rivals", self.rivals, least=0)
+
+    def _supports(self, norm: Norm) -> bool:
+        return norm in _DUALS
 
     def _length(self) -> int:
         return self.steps
@@ -130,7 +134,7 @@ def _linearise(
     least = torch.full_like(height, torch.inf)
     for reading in probe.gradients(point, objectives, inside):
         value = reading.value[:, None].to(point)
-        distance = value.abs() / region.norm.dual.size(reading.gradient * units)
+        distance = value.abs() / _DUALS[region.norm].size(reading.gradient * units)
         nearer = distance < least
         least, height = distance.where(nearer, least), value.where(nearer, height)
         normal = reading.gradient.where(nearer, normal)

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from jostle.threat import Norm
+from jostle.threat import L1, L2, LINF, Norm
 
 _NEGLIGIBLE = 1e-8  # of the normal's largest entry
 _NEWTON_PASSES = 12
@@ -17,17 +17,17 @@ class Planes:
 
     def __init__(self, normal: Tensor, low: Tensor, high: Tensor, norm: Norm, units: Tensor):
         self._low, self._high = low, high
-        self._peak = Norm.LINF.size(normal).clamp_min(torch.finfo(normal.dtype).tiny)
+        self._peak = LINF.size(normal).clamp_min(torch.finfo(normal.dtype).tiny)
         weight = normal.abs() / self._peak
         # The 1s only keep the arithmetic finite: those coordinates have no direction to move in.
         matters = weight > _NEGLIGIBLE
         self._sign, self._weight = normal.sign() * matters, weight.where(matters, 1)
         self._share_out: Callable[[Tensor, Tensor], Tensor]
-        if norm is Norm.L1:
+        if norm is L1:
             order = weight.argsort(dim=1, descending=True, stable=True)
             self._share_out = partial(_steepest_first, self._weight, order)
         else:
-            speed = self._weight if norm is Norm.L2 else units
+            speed = self._weight if norm is L2 else units
             self._share_out = partial(_all_together, self._weight, speed)
 
     def move(self, points: Tensor, height: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from jostle.engine import Probe, Task
 from jostle.errors import InputError, require_count, require_positive
 from jostle.rows import choose
 from jostle.streams import Streams
-from jostle.threat import Norm, Region
+from jostle.threat import L1, L2, LINF, Norm, Region
 
 _GUARD = 1e-12
 _SCHEDULE_LENGTH = 10_000
@@ -49,12 +49,15 @@ class Square(CallableAttack[_Search]):
         if self.p_init > 1:
             raise InputError(f"p_init is a share of the input, so at most 1; got {self.p_init!r}.")
 
+    def _supports(self, norm: Norm) -> bool:
+        return norm in (LINF, L2, L1)
+
     def _length(self) -> int:
         return self.queries + 1  # the start is read too
 
     def _begin(self, task: Task) -> _Search:
         region, canvas, streams = task.region, Canvas.of(task.region.shape), task.streams.fork(0)
-        if region.norm is Norm.LINF:
+        if region.norm is LINF:
             stripes = streams.signs(canvas.channels * canvas.width)
             signs = stripes.view(-1, canvas.channels, 1, canvas.width).repeat(
                 1, 1, canvas.height, 1
@@ -73,7 +76,7 @@ class Square(CallableAttack[_Search]):
         windows = windows_for(region.shape, region.norm, self.p_init, point.dtype, point.device)
         stage = windows.stage(step * _SCHEDULE_LENGTH // self.queries if self.rescale else step)
         draws = _draws(task.streams, step, 5 + windows.canvas.channels)
-        propose = _flip_window if region.norm is Norm.LINF else _move_mass
+        propose = _flip_window if region.norm is LINF else _move_mass
         signs = (draws[:, 5:, None] - 0.5).sign_().to(point.dtype)
         proposal = propose(point, region, windows, stage, draws, signs)
         return _Search(point, value.where(better, state.shortfall), proposal)
@@ -113,7 +116,7 @@ def _move_mass(
     new = old.div_(norm.size(old) + _GUARD)
     new = new.addcmul_(windows.pattern(stage, place, draws[:, 4] < 0.5), signs)
     radius, used = region.radius[:, None], norm.size(move.flatten(1))[:, None]
-    if norm is Norm.L2:
+    if norm is L2:
         size = ((radius**2 - used**2).relu() / channels + norm.size(freed) ** 2).sqrt()
     else:
         size = (radius - used).relu() + channels * norm.size(freed)
@@ -123,7 +126,7 @@ def _move_mass(
 
 
 def _finish(move: Tensor, region: Region) -> Tensor:
-    if region.norm is Norm.L1:
+    if region.norm is L1:
         return region.project(region.center + move)
     if region.masked:
         move = move * (region.low < region.high)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from jostle.streams import Streams
-from jostle.threat import Norm, Region
+from jostle.threat import L2, LINF, Norm, Region
 
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 """After these proposals, the windows' area halves."""
@@ -42,7 +42,7 @@ class Canvas:
         """The height and width of a window that covers `share` of the canvas."""
         area = share * self.height * self.width
         side = round(area if self.is_strip else math.sqrt(area))
-        side = max(side, 1) if norm is Norm.LINF else max(side, 3) | 1
+        side = max(side, 1) if norm is LINF else max(side, 3) | 1
         if self.is_strip:
             return 1, min(side, self.width)
         side = min(side, self.height, self.width)
@@ -92,7 +92,7 @@ class Windows:
             return sheets.unfold(1, height, 1).unfold(2, width, 1)
 
         self._masks = views([torch.ones(size) for size in sizes])
-        if norm is not Norm.LINF:
+        if norm is not LINF:
             self._patterns = views([one for size in sizes for one in _patterns(*size, norm)])
 
     def stage(self, proposal: Tensor) -> Tensor:
@@ -130,7 +130,7 @@ def _patterns(height: int, width: int, norm: Norm) -> Tensor:
 
 def _bump(height: int, width: int, norm: Norm) -> Tensor:
     rings = torch.arange(1, max(height, width) // 2 + 2, dtype=torch.float64)
-    levels = rings.pow(-2 if norm is Norm.L2 else -4).flip(0).cumsum(0).flip(0)
+    levels = rings.pow(-2 if norm is L2 else -4).flip(0).cumsum(0).flip(0)
     down, across = ((torch.arange(size) - size // 2).abs() for size in (height, width))
     bump = levels[torch.maximum(down[:, None], across)]
     return bump / norm.size(bump.flatten())

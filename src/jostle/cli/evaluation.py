@@ -16,7 +16,7 @@ from jostle.cli.torchrun import torchrun_group
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.evaluation.session import run_evaluation
-from jostle.models.loading import load_model
+from jostle.loading import load_model
 from jostle.report.files import write_reports
 from jostle.report.terminal import print_summary
 from jostle.results.result import Result

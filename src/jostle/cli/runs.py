@@ -27,7 +27,7 @@ def verify(
     with explaining_errors(), redirect_stdout(sys.stderr):
         from jostle.cli.sources import load_sources
         from jostle.evaluation import verification
-        from jostle.results.folder import RunFolder
+        from jostle.runs.folder import RunFolder
 
         folder = RunFolder(run)
         given = {"model": model, "checkpoint": checkpoint, "data": data}

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from jostle.data.loading import load_data
-from jostle.data.samples import Samples
+from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import limit
 from jostle.errors import InputError
-from jostle.models.borrowing import usable_device
-from jostle.models.classifier import Model, borrow
-from jostle.models.hubs import HUBS
-from jostle.models.loading import load_model
+from jostle.loading import load_model
+from jostle.loading.hubs import HUBS
+from jostle.models.classifier import Model
+from jostle.models.context import usable_device
+from jostle.models.door import open_model
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def load_sources(
     model = moved(loaded.model, place)
 
     def count_outputs(x: Tensor) -> int:
-        with borrow(model, x, place) as classifier:
+        with open_model(model, Tensors(x, [0] * len(x)), device=place) as classifier:
             return classifier.classes
 
     options = dict(sources["data_options"])

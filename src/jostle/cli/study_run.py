@@ -13,7 +13,7 @@ from rich.text import Text
 from jostle.cli.sources import check_hub_flags, load_sources
 from jostle.data.loading import load_data
 from jostle.data.samples import Samples
-from jostle.execution.progress import Progress
+from jostle.runs.progress import Progress
 from jostle.studies.cache import Cache
 from jostle.studies.options import Options
 from jostle.studies.outcome import Outcome, write_outcome

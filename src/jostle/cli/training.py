@@ -14,10 +14,10 @@ from jostle.cli.exits import print_json
 from jostle.cli.sources import check_hub_flags, load_sources
 from jostle.cli.torchrun import torchrun_group
 from jostle.cli.train_attack import build_attack
-from jostle.evaluation.fingerprints import fingerprint
-from jostle.execution.progress import Progress
-from jostle.execution.ranks import Ranks
 from jostle.report.wording import percent, radius
+from jostle.runs.fingerprints import fingerprint
+from jostle.runs.progress import Progress
+from jostle.runs.ranks import Ranks
 from jostle.threat.arguments import read_bounds
 from jostle.training import History
 from jostle.training.adversary import derived_seed

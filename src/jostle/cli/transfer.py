@@ -8,7 +8,7 @@ from typer import Option
 
 from jostle.cli import values
 from jostle.cli.exits import explaining_errors
-from jostle.cli.options import BatchSize, Device, Json
+from jostle.cli.options import BatchSize, Device, EightBit, Json
 from jostle.cli.train_attack import Rule, Step, Steps, read_step
 from jostle.errors import InputError
 
@@ -31,6 +31,7 @@ def transfer(
     ] = False,
     norm: Annotated[str, Option(help="Linf, L2 or L1.")] = "Linf",
     bounds: Annotated[str, Option(help="The range of valid input values.")] = "0,1",
+    eight_bit: EightBit = False,
     attack: Rule = "pgd",
     step: Step = None,
     steps: Steps = 10,

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from jostle.cli.sources import device_for, moved
 from jostle.data.loading import load_data
-from jostle.data.samples import Samples
+from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import limit
 from jostle.errors import InputError
-from jostle.models.classifier import Model, borrow
+from jostle.models.classifier import Model
+from jostle.models.door import open_model
 from jostle.transfer.loading import check_class_order, load_adapted
 
 
@@ -34,7 +35,7 @@ def load_together(
     named = next((one for one in loaded.values() if one.class_names), first)
 
     def count_outputs(x: Tensor) -> int:
-        with borrow(models[specs[0]], x) as classifier:
+        with open_model(models[specs[0]], Tensors(x, [0] * len(x))) as classifier:
             return classifier.classes
 
     count = options.pop("limit", None)

@@ -34,6 +34,7 @@ def run(flags: SimpleNamespace) -> None:
             attack=attack,
             norm=flags.norm,
             bounds=bounds,
+            eight_bit=flags.eight_bit,
             seed=flags.seed,
             batch_size=flags.batch_size,
             progress=not flags.quiet,

@@ -3,27 +3,30 @@
 import json
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from jostle.compat.checks import check_model
+from jostle.compat.device import Device, choose_device
 from jostle.compat.ensemble import Ensemble
-from jostle.compat.lending import Device, choose_device, lend, logits_of
 from jostle.compat.log import Log
 from jostle.compat.plan import Stage, plan, read_radius
-from jostle.compat.progress import Progress, StateFile
+from jostle.compat.progress import Standing, StateFile
 from jostle.compat.settings import Configuration
-from jostle.data.samples import read_classes, read_inputs
+from jostle.data.samples import Tensors, read_classes, read_inputs
 from jostle.errors import InputError, require_count
 from jostle.evaluation.evaluate import evaluate
-from jostle.evaluation.fingerprints import fingerprint
-from jostle.models.classifier import Model
+from jostle.models.classifier import Classifier, Model
+from jostle.models.door import open_model
 from jostle.results.notice import Notice
-from jostle.threat import Norm, Threat
+from jostle.runs.fingerprints import fingerprint
+from jostle.threat import Threat, parse_norm
 
 _BATCH_SIZE = 250
 _Path = str | PathLike[str]
@@ -37,6 +40,9 @@ class _Call:
     y: Tensor
     batch_size: int
     log: Log
+
+    def logits(self, classifier: Classifier) -> Tensor:
+        return torch.cat([classifier(batch).cpu() for batch in self.x.split(self.batch_size)])
 
 
 class AutoAttack(Configuration):
@@ -57,6 +63,7 @@ class AutoAttack(Configuration):
         is_tf_model: Must be false.
         device: By default, where the model's weights are.
         log_path: A file to append the progress and the warnings to.
+        eight_bit: Accept only examples that lose nothing when saved as 8-bit images.
     """
 
     def __init__(
@@ -73,6 +80,7 @@ class AutoAttack(Configuration):
         log_path: _Path | None = None,
         *,
         attacks: Sequence[str] | None = None,
+        eight_bit: bool = False,
     ) -> None:
         if is_tf_model:
             raise InputError("jostle attacks PyTorch models only. For TensorFlow, use autoattack.")
@@ -81,7 +89,8 @@ class AutoAttack(Configuration):
         chosen = attacks or attacks_to_run or []
         if isinstance(chosen, str):
             raise InputError(f"The attacks must be a list, such as [{chosen!r}].")
-        super().__init__(read_radius(eps), Norm.parse(norm).value, list(chosen), version)
+        super().__init__(read_radius(eps), parse_norm(norm).name, list(chosen), version)
+        self.eight_bit = eight_bit
         if chosen and version != "custom":
             raise InputError(f"version={version!r} picks its own attacks. Use version='custom'.")
         choose_device(model, device)
@@ -142,8 +151,8 @@ class AutoAttack(Configuration):
     ) -> float:
         """The share of `x_orig` that the model classifies correctly."""
         call = self._read_call(x_orig, y_orig, bs, batch_size)
-        with lend(self.model, call.x, self.device, self._whole_seed()) as classifier:
-            predictions = logits_of(classifier, call.x, call.batch_size).argmax(1)
+        with self._open(call, self._whole_seed()) as classifier:
+            predictions = call.logits(classifier).argmax(1)
         accuracy = int((predictions == call.y).sum()) / len(call.y)
         call.log.say(f"clean accuracy: {accuracy:.2%}")
         return accuracy
@@ -172,6 +181,13 @@ class AutoAttack(Configuration):
             with_labels = self._pyautoattack_script or batch_size is not None
         return (x, labels.to(y) if isinstance(y, Tensor) else labels) if with_labels else x
 
+    def _open(self, call: _Call, seed: int) -> AbstractContextManager[Classifier]:
+        """In the mode that it came in, as the original uses it."""
+        data, device = Tensors(call.x, call.y), choose_device(self.model, self.device)
+        return open_model(
+            self.model, data, batch_size=call.batch_size, device=device, seed=seed, keep_mode=True
+        )
+
     def _whole_seed(self) -> int:
         return (time.time_ns() if self.seed is None else int(self.seed)) % 2**32
 
@@ -180,7 +196,7 @@ class AutoAttack(Configuration):
     ) -> tuple[Tensor, Tensor]:
         """The examples and their predicted labels."""
         x, y, log = call.x, call.y, call.log
-        Threat.build(x.shape, 0.0).check_inputs(x)
+        Threat.build(x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(x)
         if self.version == "jostle":
             examples, labels, accuracy = self._run_jostle(call, names, state_path)
         else:
@@ -204,16 +220,18 @@ class AutoAttack(Configuration):
         seed = self._whole_seed()
         if self.seed is None and state and state.seed is not None:
             seed = state.seed
-        with lend(self.model, x, self.device, seed) as classifier:
+        with self._open(call, seed) as classifier:
             classifier.check_classes("labels", y)
             stages = plan(self, names, x.shape, classifier.classes, log)
             identity = self._identity(call, stages, seed) if state else {}
             log.say(f"using {self.version} version including {', '.join(names)}.")
-            unsteady = check_model(classifier, x[:size], y[:size], self.version, log)
-            progress = Progress.fresh(x, y, logits_of(classifier, x, size))
+            unsteady = check_model(classifier, x[: min(2, size)], self.version, log)
+            progress = Standing.fresh(x, y, call.logits(classifier))
             if state and state.claim(identity, progress, same_logits=not unsteady):
                 log.say(f"restored state from {state.path}")
-            Ensemble(classifier, x, y, seed, size, unsteady, log).run(stages, progress, state)
+            Ensemble(classifier, Tensors(x, y), seed, classifier.fitting(size), unsteady, log).run(
+                stages, progress, state
+            )
         return progress.examples, progress.predictions
 
     def _identity(self, call: _Call, stages: Sequence[Stage], seed: int) -> dict[str, str]:
@@ -238,6 +256,7 @@ class AutoAttack(Configuration):
             (call.x, call.y),
             eps=self.epsilon,
             norm=self.norm,
+            eight_bit=self.eight_bit,
             # A seed from the clock would make each call another run, which could never resume.
             seed=0 if self.seed is None and state_path is not None else self._whole_seed(),
             batch_size=call.batch_size,

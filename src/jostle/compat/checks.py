@@ -1,7 +1,6 @@
 """AutoAttack's signs that its own figure may be too high. They warn, and change nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 import torch
@@ -10,28 +9,24 @@ from torch.overrides import TorchFunctionMode
 
 from jostle.compat.log import Log
 from jostle.models.classifier import Classifier
-from jostle.parts.logits import widen
-from jostle.threat import Norm
+from jostle.models.notices import about_state, why_no_gradient
 
-_DRAWS = 5
-_NOISE = 1e-4
-_PROBABILITY_TOLERANCE = 1e-5
 _SQUARE_GAIN = 0.002
 _STRONGER = "version='jostle' adapts its search to such a model."
 
 
-def check_model(classifier: Classifier, x: Tensor, y: Tensor, version: str, log: Log) -> bool:
-    """Look at the model on one batch. Returns whether it may give one input several outputs."""
-    draws = [widen(classifier(x)).cpu() for _ in range(_DRAWS)]
-    counts = {int((logits.argmax(1) == y).sum()) for logits in draws}
-    pairs = combinations(map(Norm.L2.unit, draws), 2)
-    random = len(counts) > 1 or any(Norm.L2.size(a - b).max() > _NOISE for a, b in pairs)
-    if classifier.was_training:
+def check_model(classifier: Classifier, x: Tensor, version: str, log: Log) -> bool:
+    """Returns whether the model may give one input several outputs."""
+    traits, random = classifier.traits, classifier.traits.random
+    if traits.was_training:
         log.warn(
             "training-mode",
             "The model is in training mode, and as in the original it is attacked that way. "
             "Unless that is meant, call model.eval() first.",
         )
+    else:  # training mode explains both
+        for notice in about_state(traits):
+            log.note(notice)
     if random and version != "rand":
         log.warn("random-model", "The model's outputs are random. Use version='rand'.")
     if random:
@@ -40,10 +35,14 @@ def check_model(classifier: Classifier, x: Tensor, y: Tensor, version: str, log:
             "As in the original, a sample counts as broken if one draw of the random model is "
             "wrong, so the figure varies from run to run.",
         )
-    if _are_probabilities(draws[0]):
+    if traits.output == "probabilities":
         log.warn(
             "probabilities",
             "The model returns probabilities, whose gradients vanish. Return the logits instead.",
+        )
+    if traits.gradient == "missing":
+        log.warn(
+            "zero-gradients", f"{why_no_gradient(traits)} Only Square works on it. {_STRONGER}"
         )
     with torch.enable_grad(), _GradientWatch() as watch:
         classifier(x)
@@ -53,7 +52,7 @@ def check_model(classifier: Classifier, x: Tensor, y: Tensor, version: str, log:
             "The model computes gradients during inference, so it may be a dynamic defence. "
             "AutoAttack is not enough for those: add an adaptive attack.",
         )
-    return random or classifier.was_training
+    return random or traits.was_training
 
 
 def check_gradients(name: str, flat: int, log: Log) -> None:
@@ -75,11 +74,6 @@ def check_square(clean: float, after: Mapping[str, float], log: Log) -> None:
             f"Square, which uses no gradients, lowered the robust accuracy by {gain:.2%} more, so "
             f"the gradients may mislead. Give it more queries and restarts. {_STRONGER}",
         )
-
-
-def _are_probabilities(scores: Tensor) -> bool:
-    off = torch.cat([(scores - scores.clamp(0, 1)).flatten(), scores.sum(1) - 1])
-    return bool(off.abs().max() < _PROBABILITY_TOLERANCE)
 
 
 class _GradientWatch(TorchFunctionMode):

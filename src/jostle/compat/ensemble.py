@@ -9,11 +9,14 @@ from torch import Tensor
 
 from jostle.compat import checks
 from jostle.compat.log import Log
-from jostle.compat.plan import Run, Stage
-from jostle.compat.progress import UNBROKEN, WRONG_ALREADY, Progress, StateFile
-from jostle.engine import Findings, Task, in_batches, run_jobs
+from jostle.compat.plan import Restart, Stage
+from jostle.compat.progress import UNBROKEN, WRONG_ALREADY, Standing, StateFile
+from jostle.data.samples import Samples
+from jostle.engine import Checker, Findings, Jobs, Runner
+from jostle.engine.outcomes import Checked
+from jostle.engine.runner import outcomes_of
 from jostle.models.classifier import Classifier
-from jostle.models.reader import Reader
+from jostle.models.gradients import Backprop
 from jostle.parts.logits import nearest_rivals
 from jostle.streams import Streams
 
@@ -24,15 +27,14 @@ _CLEAR_MARGIN = -1e-3
 @dataclass(frozen=True)
 class Ensemble:
     classifier: Classifier
-    x: Tensor
-    y: Tensor
+    data: Samples
     seed: int
     batch_size: int
     unsteady: bool
     """Whether the model is random, or in training mode."""
     log: Log
 
-    def run(self, stages: Sequence[Stage], progress: Progress, state: StateFile | None) -> None:
+    def run(self, stages: Sequence[Stage], progress: Standing, state: StateFile | None) -> None:
         began, clean = time.monotonic(), progress.accuracy_after(WRONG_ALREADY)
         self.log.say(f"initial accuracy: {clean:.2%}")
         after: dict[str, float] = {}
@@ -54,76 +56,46 @@ class Ensemble:
                 state.save(progress)
         checks.check_square(clean, after, self.log)
 
-    def _attack(self, stage: Stage, earlier: Sequence[Stage], progress: Progress) -> Iterator[None]:
+    def _attack(self, stage: Stage, earlier: Sequence[Stage], progress: Standing) -> Iterator[None]:
         """Yields whenever `progress` has moved on."""
         runs_before = sum(len(other.runs) for other in earlier)
+        gradients = Backprop(self.classifier, self.classifier)
         repeats = sum(other.name == stage.name for other in earlier)
         for index, run in enumerate(stage.runs):
             done = runs_before + index + 1
             rows = ((progress.broken_in == UNBROKEN) & (progress.runs_done < done)).nonzero()[:, 0]
             # Named, not numbered: an attack draws the same alone as in the ensemble.
             job = f"{stage.name}/{repeats}/{index}"
-            for findings in self._search(stage, run, job, rows, progress):
-                samples = rows[findings.job]
+            runner = Runner(self.data, stage.threat, gradients, Checker(self.classifier))
+            jobs = self._jobs(run, job, rows, progress)
+            for findings in runner.run(run.method, jobs, self.batch_size):
                 last = index == len(stage.runs) - 1
-                self._judge(stage, len(earlier), last, samples, findings, progress)
-                progress.runs_done[samples] = done
+                outcomes, examples = self._check(runner, jobs, findings, last)
+                broken = outcomes.sample[outcomes.broken]
+                progress.flat_in[outcomes.sample[outcomes.zero_gradients > 0]] = len(earlier)
+                progress.examples[broken] = examples.to(progress.examples)
+                progress.predictions[broken] = outcomes.prediction[outcomes.broken]
+                progress.broken_in[broken] = len(earlier)
+                progress.runs_done[outcomes.sample] = done
                 yield
 
-    def _search(
-        self, stage: Stage, run: Run, job: str, rows: Tensor, progress: Progress
-    ) -> Iterator[Findings]:
-        device = self.classifier.device
+    def _jobs(self, run: Restart, name: str, samples: Tensor, progress: Standing) -> Jobs:
+        targets = None
+        if run.rival is not None:
+            logits, labels = progress.clean_logits[samples], self.data.labels[samples]
+            targets = nearest_rivals(logits, labels, run.rival + 1)[:, -1]
+        # On an unsteady model, the first success may be luck that later steps improve on.
+        enough = None if self.unsteady else torch.full((len(samples),), _CLEAR_MARGIN)
+        return Jobs(samples, Streams.of(self.seed, samples, name), targets, enough=enough)
 
-        def load(jobs: Tensor) -> Task:
-            samples, targets = rows[jobs], None
-            labels = self.y[samples]
-            if run.rival is not None:
-                rivals = nearest_rivals(progress.clean_logits[samples], labels, run.rival + 1)
-                targets = rivals[:, -1].to(device)
-            # On an unsteady model, the first success may be luck that later steps improve on.
-            enough = None if self.unsteady else torch.full((len(jobs),), _CLEAR_MARGIN)
-            return Task(
-                stage.threat.around(self.x[samples].to(device), samples),
-                labels.to(device),
-                Streams.of(self.seed, samples.to(device), job),
-                targets,
-                enough=None if enough is None else enough.to(device),
-            )
-
-        reader = Reader(self.classifier, self.classifier.passes)
-        found = run_jobs(run.method, len(rows), load, reader, self.batch_size)
-        return in_batches(found, self.batch_size)
-
-    def _judge(
-        self,
-        stage: Stage,
-        number: int,
-        last_run: bool,
-        samples: Tensor,
-        findings: Findings,
-        progress: Progress,
-    ) -> None:
-        """Keep the candidates that are allowed and that the model gets wrong when asked again."""
-        progress.flat_in[samples[findings.zero_gradients.cpu() > 0]] = number
+    def _check(self, runner: Runner, jobs: Jobs, findings: Findings, last_run: bool) -> Checked:
+        outcomes = outcomes_of(findings, jobs)
         found = findings.margin <= 0  # a tie is for argmax to decide
+        if not self.unsteady:
+            return runner.check(outcomes, findings.point, found)
         # Two more passes of the original's, which only an unsteady model can notice: it does not
         # attack an input that a fresh draw gets wrong, and it classifies failures again too.
-        if self.unsteady:
-            redrawn = self.classifier(self.x[samples]).argmax(1).cpu()
-            found &= (redrawn == self.y[samples]).to(found.device)
-        asked = found | (self.unsteady and last_run)
-        if not asked.any():
-            return
-        samples = samples[asked.cpu()]
-        x = self.x[samples].to(self.classifier.device)
-        region = stage.threat.around(x, samples)
-        points = region.snap(findings.point[asked]).where(found[asked, None], region.center)
-        candidates = points.to(x.dtype).view(x.shape)
-        predictions = self.classifier(candidates).argmax(1).cpu()
-        broken = stage.threat.admits(x, candidates, samples).cpu() & (
-            predictions != self.y[samples]
-        )
-        progress.examples[samples[broken]] = candidates[broken].to(progress.examples.device)
-        progress.predictions[samples[broken]] = predictions[broken]
-        progress.broken_in[samples[broken]] = number
+        x, labels = runner.fetch(outcomes.sample)
+        found &= ~runner.checker.judge(x, labels).wrong
+        points = findings.point.where(found[:, None], x.flatten(1))
+        return runner.check(outcomes, points, found | last_run)

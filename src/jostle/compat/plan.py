@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from jostle.attacks import APGD, FAB, Square
@@ -11,7 +11,7 @@ from jostle.compat.settings import ORIGINAL_STEPS, APGDSettings, Configuration, 
 from jostle.engine import Method
 from jostle.errors import InputError, require_choice, require_count
 from jostle.parts.losses import DLR, CrossEntropy, Loss
-from jostle.threat import Norm, Threat
+from jostle.threat import L1, Threat, parse_norm
 
 _HOLDERS = {
     "apgd-ce": "apgd",
@@ -26,7 +26,7 @@ _HARMLESS = {"verbose", "seed", "loss", "targeted", "device"}
 
 
 @dataclass(frozen=True)
-class Run:
+class Restart:
     method: Method[Any]
     rival: int | None
     """The target's rank among the wrong classes, from 0."""
@@ -38,13 +38,15 @@ class Stage:
 
     name: str
     threat: Threat
-    runs: Sequence[Run]
+    runs: Sequence[Restart]
     settings: Settings
 
     def describe(self) -> dict[str, Any]:
         """In AutoAttack's own names, which state files can rely on."""
         given = {field.name: getattr(self.settings, field.name) for field in fields(self.settings)}
-        return {"attack": self.name, **given}
+        return {"attack": self.name, **given} | (
+            {"eight_bit": True} if self.threat.eight_bit else {}
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +70,9 @@ def plan(
         _review(config, holder, settings, log)
         rivals = _rivals(name, holder, settings, classes, log)
         methods = _restarts(name, holder, config, classes, log)
-        runs = [Run(method, rival) for rival in rivals for method in methods]
-        stages.append(Stage(name, _threat(settings, shape, log), runs, settings))
+        runs = [Restart(method, rival) for rival in rivals for method in methods]
+        threat = replace(_threat(settings, shape, log), eight_bit=config.eight_bit)
+        stages.append(Stage(name, threat, runs, settings))
     return stages
 
 
@@ -79,7 +82,7 @@ def _review(config: Configuration, holder: str, settings: Settings, log: Log) ->
             log.warn("unknown-setting", f"{holder}.{name} is not supported, and has no effect.")
         elif name.startswith("n_") or name == "eot_iter":
             require_count(f"{holder}.{name}", value)
-    if (settings.eps, Norm.parse(settings.norm)) != (config.epsilon, Norm.parse(config.norm)):
+    if (settings.eps, parse_norm(settings.norm)) != (config.epsilon, parse_norm(config.norm)):
         log.warn(
             "stale-threat",
             f"{holder} runs at {settings.norm} {settings.eps}, not at {config.norm} "
@@ -136,7 +139,7 @@ def _loss(name: str, classes: int, log: Log) -> Loss:
 
 
 def _apgd(loss: Loss, holder: str, settings: APGDSettings, log: Log) -> APGD:
-    sparse = Norm.parse(settings.norm) is Norm.L1
+    sparse = parse_norm(settings.norm) is L1
     large_radii, steps = settings.use_largereps and sparse, settings.n_iter
     if settings.use_largereps and not sparse:
         log.warn("unknown-setting", f"{holder}.use_largereps has no effect except under L1.")

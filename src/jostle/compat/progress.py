@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from jostle.errors import InputError
-from jostle.evaluation.fingerprints import fingerprint
+from jostle.runs.fingerprints import fingerprint
 
 FORMAT = "jostle.autoattack-state"
 VERSION = 1
@@ -24,7 +24,7 @@ _START_OVER = "Give another state_path, or delete the file to start over."
 
 
 @dataclass
-class Progress:
+class Standing:
     """One row per sample. All but `examples` are on the CPU."""
 
     clean_logits: Tensor
@@ -62,7 +62,7 @@ class StateFile:
     def seed(self) -> int | None:
         return int(self._header["seed"]) if self._header else None
 
-    def claim(self, identity: Mapping[str, str], progress: Progress, same_logits: bool) -> bool:
+    def claim(self, identity: Mapping[str, str], progress: Standing, same_logits: bool) -> bool:
         """Tie the file to a run, and load what it holds into `progress`. Returns whether it did."""
         saved, header = self._saved, self._header
         self._saved, self._header = {}, {"format": FORMAT, "version": str(VERSION), **identity}
@@ -83,11 +83,11 @@ class StateFile:
             setattr(progress, name, values)
         return True
 
-    def save_if_due(self, progress: Progress) -> None:
+    def save_if_due(self, progress: Standing) -> None:
         if time.monotonic() >= self._due:
             self.save(progress)
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: Standing) -> None:
         began = time.monotonic()
         tensors = vars(progress) | {"examples": progress.examples[progress.broken_in >= 0]}
         tensors = {name: values.cpu().contiguous() for name, values in tensors.items()}
@@ -120,7 +120,7 @@ class StateFile:
                 f"{self.path} has format version {header.get('version')}, and this jostle reads "
                 f"version {VERSION}. Resume with the jostle that wrote it. {_START_OVER}"
             )
-        complete = set(saved) == {field.name for field in fields(Progress)} and "seed" in header
+        complete = set(saved) == {field.name for field in fields(Standing)} and "seed" in header
         if not complete or header.get("content") != _digest_named(saved):
             raise InputError(f"{self.path} is damaged. {_START_OVER}")
         self._header, self._saved = header, saved

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jostle.errors import require_choice
-from jostle.threat import Norm
+from jostle.threat import L1, parse_norm
 
 ORIGINAL_STEPS = 100
 
@@ -45,6 +45,8 @@ class SquareSettings(Settings):
 class Configuration:
     """The mutable half of `AutoAttack`: which attacks run, and how."""
 
+    eight_bit = False
+
     def __init__(self, eps: float, norm: str, attacks: list[str], version: str) -> None:
         self.epsilon, self.norm, self.attacks_to_run, self.version = eps, norm, attacks, version
         self.apgd = APGDSettings(eps, norm, n_restarts=5)
@@ -63,7 +65,7 @@ class Configuration:
         if version == "standard":
             self.attacks_to_run = ["apgd-ce", "apgd-t", "fab-t", "square"]
             self.apgd.n_restarts = self.fab.n_restarts = 1
-            if Norm.parse(self.norm) is Norm.L1:
+            if parse_norm(self.norm) is L1:
                 self.apgd.use_largereps = self.apgd_targeted.use_largereps = True
                 self.apgd.n_restarts = self.apgd_targeted.n_target_classes = 5
         elif version == "plus":

@@ -1,7 +1,10 @@
-"""Runs any attack's jobs in full batches, and notes what they see."""
+"""Runs any attack's jobs in full batches, and checks the examples that they find."""
 
-from jostle.engine.jobs import Findings, Task
-from jostle.engine.loop import Method, in_batches, run_jobs
+from jostle.engine.checker import Checker
+from jostle.engine.jobs import Findings, Jobs, Task
+from jostle.engine.loop import Method
+from jostle.engine.outcomes import Outcomes
 from jostle.engine.probe import Probe
+from jostle.engine.runner import Runner
 
-__all__ = ["Findings", "Method", "Probe", "Task", "in_batches", "run_jobs"]
+__all__ = ["Checker", "Findings", "Jobs", "Method", "Outcomes", "Probe", "Runner", "Task"]

@@ -1,7 +1,7 @@
-"""What goes into the engine and what comes out, one row per job."""
+"""What goes into the engine's loop and what comes out, one row per job."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
@@ -9,11 +9,15 @@ from torch import Tensor
 from jostle.streams import Streams
 from jostle.threat import Region
 
+Keep = Literal["best", "loss", "last"]
+"""A job's point of least margin, that of highest loss, or its last one."""
+
 
 @dataclass(frozen=True)
-class Task:
-    region: Region
-    labels: Tensor
+class Jobs:
+    """A job is one run of one attack on one sample. Several jobs may share a sample."""
+
+    samples: Tensor
     streams: Streams
     targets: Tensor | None = None
     must_reach_target: bool = False
@@ -24,8 +28,19 @@ class Task:
     """Classes whose least margins are wanted."""
     variants: Tensor | None = None
     """For an attack that has several forms, the one that each job runs. By default the first."""
-    keeps_best: bool = True
-    """Otherwise only the last point is wanted, and nothing on the way is noted."""
+    keep: Keep = "best"
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Jobs):
+    """Jobs on the model's device, with their inputs."""
+
+    region: Region
+    labels: Tensor
+    clean_logits: Tensor | None = None
 
 
 @dataclass
@@ -36,8 +51,10 @@ class Findings:
     """On the host."""
     point: Tensor
     margin: Tensor
+    loss: Tensor
+    """Noted only where it decides which point is kept."""
     rival_margins: Tensor
-    last_point: Tensor
+    steps: Tensor
     gradients: Tensor
     """How many gradients were read. The next two count those of no use."""
     zero_gradients: Tensor
@@ -52,4 +69,4 @@ class Findings:
         rivals = 0 if task.rivals is None else task.rivals.shape[1]
         margins = center.new_full((len(job), 1 + rivals), torch.inf)
         none = torch.zeros_like(task.labels)
-        return cls(job, center, margins[:, 0], margins[:, 1:], center, none, none, none)
+        return cls(job, center, margins[:, 0], -margins[:, 0], margins[:, 1:], *[none] * 4)

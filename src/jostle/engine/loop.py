@@ -8,11 +8,12 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from jostle.engine.early_stopping import EarlyStopping
 from jostle.engine.jobs import Findings, Task
-from jostle.engine.lookout import Lookout
 from jostle.engine.probe import Probe
-from jostle.models.reader import Reader
+from jostle.models.gradients import Gradients, Objective
 from jostle.rows import Pool, Rows, concat, take
+from jostle.threat import Norm
 
 State = TypeVar("State")
 
@@ -35,6 +36,16 @@ class Method(ABC, Generic[State]):
         """The allowed point that the last step moved to, if the model has not seen it yet."""
         return None
 
+    def _objective(self, task: Task) -> Objective:
+        """The loss, for an attack that can keep its point of highest loss."""
+        raise NotImplementedError
+
+    def _supports(self, norm: Norm) -> bool:
+        return True
+
+    def _needs_clean_logits(self) -> bool:
+        return False
+
 
 @dataclass
 class _Batch:
@@ -45,6 +56,7 @@ class _Batch:
     step: Tensor
     age: Tensor
     state: Any
+    """Of a finished job, only the point that is still unread."""
 
     def __len__(self) -> int:
         return len(self.age)
@@ -54,42 +66,40 @@ def run_jobs(
     method: Method[Any],
     count: int,
     load: Callable[[Tensor], Task],
-    reader: Reader,
+    gradients: Gradients,
     batch_size: int,
 ) -> Iterator[Findings]:
     """Run jobs 0 to `count` − 1, which `load` builds on demand and in order.
 
     Findings come in any order. The host never waits for the device.
     """
-    lookout, unread = Lookout(count), Pool[_Batch](batch_size)
-    for finished, has_last in _step_all(method, count, load, reader, batch_size, lookout):
-        due = ~lookout.has_seen(finished.findings.job) & (has_last and finished.task.keeps_best)
+    stopping, unread = EarlyStopping(count), Pool[_Batch](batch_size)
+
+    def read_last(batch: _Batch) -> Findings:
+        _probe(method, batch, gradients).logits(batch.state)
+        return batch.findings
+
+    for finished in _step_all(method, count, load, gradients, batch_size, stopping):
+        due = ~stopping.has_seen(finished.findings.job) & (finished.state is not None)
+        if finished.task.keep == "last":
+            yield replace(finished.findings, point=finished.state)
+            continue
         if not due.all():
             yield _rows(finished.findings, ~due)
         if due.any():
-            for full in unread.add(_rows(finished, due)):
-                yield _read_last(full, reader)
-    for rest in unread.rest():
-        yield _read_last(rest, reader)
-
-
-def in_batches(found: Iterator[Findings], size: int) -> Iterator[Findings]:
-    """Jobs finish in dribs and drabs, and checking them is faster in fuller batches."""
-    pool = Pool[Findings](size)
-    for findings in found:
-        yield from pool.add(findings)
-    yield from pool.rest()
+            yield from map(read_last, unread.add(_rows(finished, due)))
+    yield from map(read_last, unread.rest())
 
 
 def _step_all(
     method: Method[Any],
     count: int,
     load: Callable[[Tensor], Task],
-    reader: Reader,
+    gradients: Gradients,
     size: int,
-    lookout: Lookout,
-) -> Iterator[tuple[_Batch, bool]]:
-    """The jobs that end, without their state, and whether their last point is still unread."""
+    stopping: EarlyStopping,
+) -> Iterator[_Batch]:
+    """The jobs that end."""
     batch: _Batch | None = None
     started = 0
     while batch or started < count:
@@ -98,14 +108,12 @@ def _step_all(
             batch = _joined_by(batch, method, torch.arange(started, started + room), load)
             started += room
         assert batch is not None
-        _step(method, batch, reader, lookout)
-        done = (batch.age >= method._length()) | lookout.has_seen(batch.findings.job)
+        _step(method, batch, gradients, stopping)
+        done = (batch.age >= method._length()) | stopping.has_seen(batch.findings.job)
         if done.any():
-            last = method._unread(batch.state)
-            findings = batch.findings if last is None else replace(batch.findings, last_point=last)
-            finished = _rows(replace(batch, findings=findings, state=None), done)
+            finished = _rows(replace(batch, state=method._unread(batch.state)), done)
             batch = None if done.all() else _rows(batch, ~done)
-            yield finished, last is not None
+            yield finished
 
 
 def _joined_by(
@@ -117,18 +125,22 @@ def _joined_by(
     return concat([batch, fresh]) if batch else fresh
 
 
-def _step(method: Method[Any], batch: _Batch, reader: Reader, lookout: Lookout) -> None:
+def _step(
+    method: Method[Any], batch: _Batch, gradients: Gradients, stopping: EarlyStopping
+) -> None:
     task, findings = batch.task, batch.findings
-    batch.state = method._step(task, batch.state, batch.step, Probe(reader, task, findings))
+    probe = _probe(method, batch, gradients)
+    findings.steps = findings.steps + probe.running
+    batch.state = method._step(task, batch.state, batch.step, probe)
     batch.step, batch.age = batch.step + 1, batch.age + 1
     if task.enough is not None:
-        lookout.post(findings.job, findings.margin < task.enough)
+        stopping.post(findings.job, findings.margin < task.enough)
 
 
 def _rows(table: Rows, chosen: Tensor) -> Rows:
     return table if chosen.all() else take(table, chosen.nonzero()[:, 0])
 
 
-def _read_last(batch: _Batch, reader: Reader) -> Findings:
-    Probe(reader, batch.task, batch.findings).logits(batch.findings.last_point)
-    return batch.findings
+def _probe(method: Method[Any], batch: _Batch, gradients: Gradients) -> Probe:
+    loss = method._objective(batch.task) if batch.task.keep == "loss" else None
+    return Probe(gradients, batch.task, batch.findings, loss)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from jostle.devices import surely
 from jostle.engine.jobs import Findings, Task
-from jostle.models.reader import Objective, Reader, Reading
+from jostle.models.gradients import Gradients, Objective, Reading, Softness
 from jostle.parts.logits import lead, widen
 from jostle.rows import choose
 
@@ -15,14 +15,16 @@ from jostle.rows import choose
 class Probe:
     """Takes and gives flat rows. `inside` marks the rows that lie in the region: by default all."""
 
-    def __init__(self, reader: Reader, task: Task, findings: Findings) -> None:
-        self._reader, self._task, self._findings = reader, task, findings
-        # A job may run on for a few steps after its success. What it sees then does not count.
-        self._running = None if task.enough is None else ~(findings.margin < task.enough)
+    def __init__(
+        self, gradients: Gradients, task: Task, findings: Findings, loss: Objective | None = None
+    ) -> None:
+        self._gradients, self._task, self._findings, self._loss = gradients, task, findings, loss
+        self.running = True if task.enough is None else ~(findings.margin < task.enough)
+        """A job may run on for a few steps after its success. What it sees then does not count."""
 
     def logits(self, points: Tensor, inside: Tensor | None = None) -> Tensor:
         points = self._storable(points, inside)
-        logits = self._reader.logits(self._shaped(points))
+        logits = self._gradients.logits(self._shaped(points))
         self._note(points, logits, inside)
         return logits
 
@@ -33,20 +35,21 @@ class Probe:
         inside: Tensor | None = None,
         softness: Tensor | None = None,
     ) -> Reading:
-        points = self._storable(points, inside)
-        swings, steepness = self._reader.swings, None
-        if swings and softness is not None and not surely(softness, torch.logical_not):
-            steepness = swings.steepness(softness, self._task.region.radius)
-        reading = self._reader.read(self._shaped(points), objective, steepness)
-        self._note(points, reading.logits, inside)
-        return self._cleaned(reading)
+        return next(self.gradients(points, [objective], inside, softness))
 
     def gradients(
-        self, points: Tensor, objectives: Sequence[Objective], inside: Tensor | None = None
+        self,
+        points: Tensor,
+        objectives: Sequence[Objective],
+        inside: Tensor | None = None,
+        softness: Tensor | None = None,
     ) -> Iterator[Reading]:
         """Several gradients for the price of one forward pass."""
-        points = self._storable(points, inside)
-        for number, reading in enumerate(self._reader.read_each(self._shaped(points), objectives)):
+        points, wanted = self._storable(points, inside), None
+        if softness is not None and not surely(softness, torch.logical_not):
+            wanted = Softness(softness, self._task.region.radius.mean(1))
+        readings = self._gradients.read(self._shaped(points), objectives, wanted)
+        for number, reading in enumerate(readings):
             if number == 0:
                 self._note(points, reading.logits, inside)
             yield self._cleaned(reading)
@@ -64,18 +67,23 @@ class Probe:
 
     def _note(self, points: Tensor, logits: Tensor, inside: Tensor | None) -> None:
         task, findings = self._task, self._findings
-        if not task.keeps_best:
+        if task.keep == "last":
             return
+        loss = None if self._loss is None else self._loss(logits).to(points.dtype)
         logits = widen(logits).to(points.dtype)
-        if self._running is not None:
-            inside = self._running if inside is None else inside & self._running
+        if isinstance(self.running, Tensor):
+            inside = self.running if inside is None else inside & self.running
         if inside is not None:
             logits = logits.where(inside[:, None], torch.nan)  # NaN never counts as better
         if task.must_reach_target and task.targets is not None:
             margin = -lead(logits, task.targets)
         else:
             margin = lead(logits, task.labels)
-        better = margin < findings.margin
+        if loss is None:
+            better = margin < findings.margin
+        else:
+            better = (loss > findings.loss) & ~margin.isnan()
+            findings.loss = loss.where(better, findings.loss)
         findings.point = choose(better[:, None], points, findings.point)
         findings.margin = margin.where(better, findings.margin)
         if task.rivals is not None:
@@ -87,10 +95,9 @@ class Probe:
         region, findings = self._task.region, self._findings
         gradient = reading.gradient.flatten(1)
         peak = gradient.abs().amax(1)
-        counted = True if self._running is None else self._running
-        findings.gradients = findings.gradients + counted
-        findings.zero_gradients = findings.zero_gradients + ((peak == 0) & counted)
-        findings.nan_gradients = findings.nan_gradients + (~peak.isfinite() & counted)
+        findings.gradients = findings.gradients + self.running
+        findings.zero_gradients = findings.zero_gradients + ((peak == 0) & self.running)
+        findings.nan_gradients = findings.nan_gradients + (~peak.isfinite() & self.running)
         if not surely(peak, torch.isfinite):
             gradient = gradient.nan_to_num(0, 0, 0)
         if region.masked:

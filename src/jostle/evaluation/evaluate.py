@@ -1,6 +1,6 @@
 """The main job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from torch import Tensor
 from jostle.data.loading import as_samples
 from jostle.data.samples import Tensors
 from jostle.errors import InputError
+from jostle.evaluation.own_attacks import read_attacks, read_examples
 from jostle.evaluation.request import Request
 from jostle.evaluation.session import run_evaluation
 from jostle.models.classifier import Model
@@ -28,7 +29,9 @@ def evaluate(
     eight_bit: bool = False,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
-    effort: Literal["quick", "default", "thorough"] = "default",
+    effort: Literal["quick", "default", "thorough", "none"] = "default",
+    attacks: Sequence[Any] | Mapping[str, Any] = (),
+    examples: Any = None,
     radii: Sequence[float] = (),
     audit: int = 0,
     surrogate: Model | None = None,
@@ -59,6 +62,10 @@ def evaluate(
         mean: Subtracted from the raw inputs before the model sees them, per channel.
         std: What the inputs are then divided by.
         effort: "quick" for a training loop, "default", or "thorough", which adds all of AutoAttack.
+            "none" runs only `attacks` and `examples`.
+        attacks: Further attacks for the samples that the search leaves: jostle's, or functions
+            `(model, x, y) -> x_adv`. A dict gives them names for `Result.broken_by`.
+        examples: A candidate for each input, from anywhere. Those that pass the checks count.
         radii: Smaller radii to report in `Result.curve`. Examples are then shrunk as well.
         audit: Run a much stronger ensemble on the nearest survivors and on this many random others.
         surrogate: A differentiable stand-in for the whole model, which supplies the gradients.
@@ -68,7 +75,8 @@ def evaluate(
         compile: Try `torch.compile` for the search's gradients. It can take minutes to start.
         half: Try float16 for the search's first stages. Either is kept only if it agrees with the
             model and is faster, and every example is still checked on the model as it is.
-        out: A folder for the run. The same call goes on from whatever it already holds.
+        out: A folder for the run. A later call goes on from whatever it holds, also with more
+            effort, an audit, more radii, further attacks or more samples.
         time_limit: Seconds after which to stop with a partial result.
         max_passes: Passes after which to stop with a partial result.
         distributed: Share the work among the default process group. All ranks call, with `out`.
@@ -88,6 +96,8 @@ def evaluate(
             mean=mean,
             std=std,
             effort=effort,
+            attacks=read_attacks(attacks),
+            examples=None if examples is None else read_examples(examples, samples),
             radii=radii,
             audit=audit,
             surrogate=surrogate,

@@ -1,110 +1,54 @@
-"""The order of the work at each effort: search, check, escalate, audit."""
+"""The order of the work. A stage is a function of the search, and an effort is a list of stages."""
 
-from itertools import starmap
+from collections.abc import Callable, Sequence
 
-from jostle.diagnostics import notices
-from jostle.diagnostics.gradients import GradientCare
-from jostle.diagnostics.inspection import Traits
-from jostle.diagnostics.outputs import HARMFUL_SHARE
-from jostle.diagnostics.probes import probe_without_a_radius, probe_without_gradients
-from jostle.evaluation.request import Request
-from jostle.results.notice import Notice
-from jostle.results.result import Audit
-from jostle.results.statistics import most_unseen
-from jostle.search import ladder, sweeps
-from jostle.search.finishing import descend_radii, firm_up, run_ensemble, search_without_gradients
-from jostle.search.state import Search, Stopped
-from jostle.streams import Streams
+from jostle.evaluation import notices
+from jostle.evaluation.search import Search, Stopped
+from jostle.evaluation.stages import ensemble, given, gradients, ladder, probes, radii, sweeps
 
-_LEAST_NEAREST_AUDITED = 10
-_FEW_SURVIVORS = 0.05
+Stage = Callable[[Search], None]
 
 
-class Plan:
-    def __init__(self, search: Search, traits: Traits, request: Request) -> None:
-        self._search, self._request = search, request
-        self._care = GradientCare(search, traits)
-        self._found: list[Notice] = []
-        self._out_of_budget = False
-        self.audit: Audit | None = None
-        self.settled = False
-        """Whether the survivors at the full radius are final."""
+def after(cure: Callable[[Search], bool], *stages: Stage) -> Stage:
+    """Run `stages` again if `cure` has changed the gradients."""
+    return lambda search: run(stages, search) if cure(search) else None
 
-    def carry_out(self) -> None:
-        search, request = self._search, self._request
-        try:
-            if request.threat.eps.any() and search.ledger.open.any():
-                self._search_full_radius()
-            self.settled = True
-            firm_up(search, search.course.correct)
-            if request.radii:
-                descend_radii(search, request.radii[:-1], self._search_smaller_radius)
-        except Stopped:
-            self._found.append(notices.stopped(str(search.course.dispatcher.stopped_by)))
 
-    def warnings(self) -> list[Notice]:
-        ledger, found = self._search.ledger, [*self._care.report(), *self._found]
-        found += starmap(notices.plain_path, self._search.bench.shortcuts.given_up.items())
-        if self._out_of_budget and self._request.effort != "thorough":
-            found.append(notices.still_finding())
-        if count := int((ledger.unconfirmed & ledger.open).sum()):
-            found.append(notices.unconfirmed(count, count > HARMFUL_SHARE * len(ledger.open)))
-        if count := int(self._search.course.proofs.thin.sum()):
-            found.append(notices.thin_examples(count))
-        return found
+SWEEP = [sweeps.first, after(gradients.replace_useless, sweeps.first), sweeps.second]
+LADDER = [*SWEEP, ladder.climb]
+PROBES = [
+    gradients.attack_blind_spots,
+    probes.without_gradients,
+    after(gradients.replace_beaten, *LADDER, probes.without_gradients),
+    probes.follow_up,
+    probes.without_a_radius,
+]
 
-    def _search_full_radius(self) -> None:
-        search = self._search
-        self._care.sweep()
-        self._climb(search)
-        if self._request.effort != "quick" and search.bench.view.backward != "none":
-            self._care.attack_the_blind_spots()
-            self._cross_examine()
-        if self._request.effort == "thorough":
-            run_ensemble(search, search.ledger.survivors())
-        if self._request.audit:
-            self.audit = self._audit(self._request.audit)
+EFFORTS: dict[str, tuple[Sequence[Stage], Sequence[Stage], Sequence[Stage]]] = {
+    # The search at every radius, the probes at the largest, and what follows the user's attacks.
+    "none": ([], [], []),
+    "quick": ([*SWEEP, ladder.climb_quickly], [], []),
+    "default": (LADDER, PROBES, []),
+    "thorough": (LADDER, PROBES, [ensemble.on_all_survivors]),
+}
 
-    def _search_smaller_radius(self, search: Search) -> None:
-        if search.bench.view.backward != "none":
-            sweeps.sweep(search)
-            sweeps.sweep_again(search)
-        self._climb(search)
-        if self._request.effort == "thorough":
-            run_ensemble(search, search.ledger.survivors())
 
-    def _climb(self, search: Search) -> None:
-        quick = self._request.effort == "quick"
-        if search.bench.view.backward == "none":
-            search_without_gradients(search, _FEW_SURVIVORS if quick else 1.0)
-        elif not ladder.climb(search, quick):
-            self._out_of_budget = True
+def carry_out(search: Search) -> None:
+    attacks, checks, last = EFFORTS[search.request.effort]
+    opening = [given.keep_examples_from_before, gradients.choose] if attacks else []
+    own_attacks = [given.keep_other_examples, given.run_attacks]
+    try:
+        given.check_examples(search)
+        if search.threat.eps.any():
+            run([*opening, *attacks, *checks, *own_attacks, *last, ensemble.audit], search)
+        search.record.settled = True
+        if attacks:
+            radii.firm_up(search, search.record.correct)
+        radii.descend(search, lambda smaller: run([*attacks, given.run_attacks, *last], smaller))
+    except Stopped:
+        search.warn(notices.stopped(str(search.dispatcher.stopped_by)))
 
-    def _cross_examine(self) -> None:
-        search = self._search
-        score = probe_without_gradients(search)
-        if score.wins and self._care.repair():
-            search.charged, self._out_of_budget = 0, False  # the work so far was blind
-            self._care.sweep()
-            self._climb(search)
-            score = probe_without_gradients(search)
-        if score.wins:
-            self._found.append(notices.probe_won(score.wins, score.samples))
-            search_without_gradients(search, 1.0 if score.decisive else _FEW_SURVIVORS)
-        self._found += probe_without_a_radius(search)
 
-    def _audit(self, size: int) -> Audit:
-        search, ledger = self._search, self._search.ledger
-        survivors = ledger.nearest(len(ledger.open))
-        if self._request.effort == "thorough":  # they have all met the ensemble
-            return Audit(len(survivors), 0, 0.0)
-        near = max(_LEAST_NEAREST_AUDITED, size // 4)
-        lottery = Streams.of(search.course.seed, survivors[near:], "audit").keys.argsort()
-        survivors[near:] = survivors[near:][lottery]
-        run_ensemble(search, survivors[: near + size])
-        if ledger.open[survivors].all():
-            rest = max(0, len(survivors) - near)
-            bound = most_unseen(rest, min(size, rest)) / len(ledger.open)
-            return Audit(min(len(survivors), near + size), 0, bound)
-        run_ensemble(search, survivors[near + size :])
-        return Audit(len(survivors), int((~ledger.open[survivors]).sum()), 0.0)
+def run(stages: Sequence[Stage], search: Search) -> None:
+    for stage in stages:
+        stage(search)

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from jostle.errors import InputError, require_choice, require_count, require_positive
+from jostle.evaluation.own_attacks import OwnAttack
 from jostle.models.classifier import Model
-from jostle.models.normalized import Normalized
 from jostle.threat import Threat
 
-EFFORTS = ("quick", "default", "thorough")
+EFFORTS = ("none", "quick", "default", "thorough")
 
 _BATCH_VALUES = 1_250_000  # 8 images of ImageNet's size. More only overflows a CPU's caches
 _LARGEST_BATCH = 128
@@ -27,6 +27,8 @@ class Request:
     mean: Any = None
     std: Any = None
     effort: str = "default"
+    attacks: Sequence[OwnAttack] = ()
+    examples: torch.Tensor | None = None
     radii: Sequence[float] = ()
     audit: int = 0
     surrogate: Model | None = None
@@ -43,7 +45,11 @@ class Request:
     sources: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        require_choice("effort", self.effort, EFFORTS)
+        require_choice("effort", self.effort, (*EFFORTS[1:], EFFORTS[0]))
+        if self.effort == "none" and not self.attacks and self.examples is None:
+            raise InputError(
+                "effort 'none' runs only the attacks or examples that you give. Give some."
+            )
         require_count("audit (the size of its random sample)", self.audit, least=0)
         require_count("seed", self.seed, least=0)
         for name in ("batch_size", "max_passes"):
@@ -74,12 +80,6 @@ class Request:
             "surrogate": self.surrogate is not None,
             "seed": int(self.seed),
         }
-
-
-def with_normalization(model: Model, mean: Any, std: Any) -> Model:
-    if mean is None and std is None:
-        return model
-    return Normalized(model, 0.0 if mean is None else mean, 1.0 if std is None else std)
 
 
 def _numbers(values: Any) -> list[float] | None:

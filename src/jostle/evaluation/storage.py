@@ -1,19 +1,31 @@
-"""Choose where a run keeps its work, and refuse to mix two runs in one folder."""
+"""Choose where a run keeps its work, and let a folder hold one run and what takes it further."""
 
+from collections import deque
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from jostle.data.samples import Samples, Tensors
+from jostle.data.subset import Subset
 from jostle.errors import InputError
-from jostle.evaluation.request import Request
-from jostle.execution.ranks import Ranks
-from jostle.results.folder import RunFolder
-from jostle.results.identity import changes
+from jostle.evaluation.request import EFFORTS, Request
+from jostle.evaluation.search import SEARCH_VERSION
+from jostle.models.classifier import Classifier
+from jostle.report.files import write_reports
 from jostle.results.result import Result
 from jostle.results.store import DiskStore, MemoryStore, Store, Table, TemporaryStore
-from jostle.search.state import SEARCH_VERSION
+from jostle.runs.fingerprints import checked_inputs, data_identity, model_identity, sample_keys
+from jostle.runs.folder import RunFolder
+from jostle.runs.identity import changes
+from jostle.runs.journal import SampleKeys, positions_of
+from jostle.runs.progress import Progress
+from jostle.runs.ranks import Ranks
 from jostle.threat import Threat
+
+_MAY_GROW = ("effort", "audit", "radii")
 
 
 def open_store(request: Request, data: Samples, ranks: Ranks, stack: ExitStack) -> Store:
@@ -39,44 +51,152 @@ def open_store(request: Request, data: Samples, ranks: Ranks, stack: ExitStack) 
     return store or DiskStore(place)
 
 
-def begin_or_resume(request: Request, identity: dict[str, Any]) -> None:
-    """`identity` has the entries model, surrogate and data."""
-    assert request.out is not None
-    folder, settings, threat = RunFolder(request.out), request.deciding_settings(), request.threat
+@dataclass(frozen=True)
+class Admission:
+    """What a call may go on from.
+
+    Attributes:
+        identity: The fingerprints of the model, the surrogate and the data at hand.
+        finished: The settings of the last complete result in the folder.
+        stands: Whether an earlier release found that result, on the same samples.
+    """
+
+    keys: SampleKeys
+    identity: dict[str, Any] | None = None
+    finished: dict[str, Any] | None = None
+    stands: bool = False
+
+    @property
+    def attacks(self) -> list[str]:
+        return (self.finished or {}).get("attacks", [])
+
+    def widened(self, request: Request) -> Request:
+        """A folder's result never loses what it was asked for before."""
+        if (old := self.finished) is None:
+            return request
+        return replace(
+            request,
+            effort=max(request.effort, old["effort"], key=EFFORTS.index),
+            audit=max(request.audit, old["audit"]),
+            radii=[*request.radii, *old["radii"]],
+        )
+
+    def earlier_result(self, request: Request, data: Samples) -> Result | None:
+        """It stands as it is, unless more is asked. Today's search could not replay its jobs."""
+        if not self.stands or self.finished is None or request.out is None:
+            return None
+        asked = request.deciding_settings()
+        grown = any(asked[name] != self.finished[name] for name in _MAY_GROW)
+        if grown or request.attacks or request.examples is not None:
+            return None
+        return replace(RunFolder(request.out).load_result(), _inputs=data.inputs)
+
+    def save(self, result: Result, request: Request, data: Samples) -> None:
+        if request.out is None:
+            return
+        folder = RunFolder(request.out)
+        if result.settings.get("search_version") == SEARCH_VERSION:
+            settings = request.deciding_settings() | {"attacks": result.settings["attacks"]}
+            finished = settings if result.complete else self.finished
+            _describe(folder, request, self.keys, self.identity, finished)
+        folder.save_result(result)
+        write_reports(result, data, folder.path / "report.html", folder.path / "samples.csv")
+
+
+def admit(
+    classifier: Classifier,
+    surrogate: Classifier | None,
+    data: Samples,
+    request: Request,
+    progress: Progress,
+) -> Admission:
+    """Check every input, and that the run folder, if there is one, belongs to this run."""
+    threat = request.threat
+    if request.out is None:
+        deque(checked_inputs(data, threat, progress), maxlen=0)
+        return Admission(SampleKeys(*[torch.arange(len(data))] * 2))
+
+    def identify(samples: Samples, threat: Threat) -> dict[str, Any]:
+        first = samples.inputs(torch.arange(1))
+        return {
+            "model": model_identity(classifier, first),
+            "surrogate": surrogate and model_identity(surrogate, first),
+            "data": data_identity(samples, threat, progress),
+        }
+
+    folder, identity, keys = (
+        RunFolder(request.out),
+        identify(data, threat),
+        sample_keys(data, threat),
+    )
     if not folder.begun:
-        manifest = {"search_version": SEARCH_VERSION, "settings": settings} | identity
-        folder.begin(manifest, _tensors(threat))
-        return
+        _describe(folder, request, SampleKeys(keys, keys), identity, None)
+        return Admission(SampleKeys(keys, keys), identity)
+    old, stored = folder.manifest(), folder.sample_keys()
+    rows = _rows_of_the_run(old["data"]["shape"][0], keys, stored)
+    part, its_threat = Subset(data, rows, ""), threat.of(rows)
+    same_samples = len(rows) == len(data)
+    _require_same_run(
+        folder, request, its_threat, identity if same_samples else identify(part, its_threat)
+    )
+    if stored is None:
+        folder.save_sample_keys(stored := SampleKeys(keys[rows], keys[rows]))
+    result = (
+        folder.load_result()
+        if old["search_version"] < SEARCH_VERSION and folder.has_result
+        else None
+    )
+    complete = result is not None and result.complete
+    whole = result is not None and set(result._examples.segments) <= set(folder.store.names())
+    finished = old["settings"] if complete else old.get("finished")
+    return Admission(
+        SampleKeys(keys, stored.first), identity, finished, complete and whole and same_samples
+    )
+
+
+def _rows_of_the_run(count: int, keys: Tensor, stored: SampleKeys | None) -> Tensor:
+    """Where the folder's `count` samples stand in data that has grown. By default at its start."""
+    if count < len(keys) and stored is not None and len(stored.now) == count:
+        rows = positions_of(stored.now, keys.sort())
+        if (rows >= 0).all():
+            return rows
+    return torch.arange(min(count, len(keys)))
+
+
+def _require_same_run(
+    folder: RunFolder, request: Request, threat: Threat, identity: dict[str, Any]
+) -> None:
     old, old_threat = folder.manifest(), folder.threat()
     changed = [
         f"{name} was {old['settings'][name]} and is now {value}"
-        for name, value in settings.items()
-        if old["settings"][name] != value
+        for name, value in request.deciding_settings().items()
+        if name not in _MAY_GROW and old["settings"][name] != value
     ]
-    if not changed:
-        changed += [
-            f"{name} has other values"
-            for name, values in _tensors(threat).items()
-            if not values.equal(old_threat[name])
-        ]
+    changed = changed or [
+        f"{name} has other values"
+        for name, values in _tensors(threat).items()
+        if not values.equal(old_threat[name])
+    ]
     changed += changes(old, identity)
     if old["search_version"] > SEARCH_VERSION:
         changed.append("it was begun by a later release of jostle")
     if changed:
         raise InputError(
             f"{folder.path} holds a different run: {'; '.join(changed)}. Undo that to go on with "
-            "it, or choose another folder."
+            "it, or choose another folder. Data may grow, as long as it keeps the run's samples."
         )
 
 
-def finished_by_earlier_release(request: Request, data: Samples) -> Result | None:
-    """Its result stands as it is. Today's search could not replay those rounds."""
-    folder = request.out and RunFolder(request.out)
-    if not folder or folder.manifest()["search_version"] == SEARCH_VERSION or not folder.has_result:
-        return None
-    result = folder.load_result()
-    whole = result.complete and set(result._examples.segments) <= set(folder.store.names())
-    return replace(result, _inputs=data.inputs) if whole else None
+def _describe(
+    folder: RunFolder,
+    request: Request,
+    keys: SampleKeys,
+    identity: dict[str, Any] | None,
+    finished: dict[str, Any] | None,
+) -> None:
+    about = {"search_version": SEARCH_VERSION, "settings": request.deciding_settings()}
+    folder.describe(about | {"finished": finished} | (identity or {}), _tensors(request.threat))
+    folder.save_sample_keys(keys)
 
 
 def _tensors(threat: Threat) -> Table:

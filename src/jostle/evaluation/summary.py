@@ -1,4 +1,4 @@
-"""Turn the state of a search into a Result."""
+"""Turn a search that has ended into a Result."""
 
 import platform
 from collections.abc import Sequence
@@ -7,80 +7,80 @@ from typing import Any
 
 import torch
 
-from jostle.evaluation.plan import Plan
-from jostle.evaluation.request import Request
-from jostle.results.notice import Notice
-from jostle.results.result import VERDICTS, CurvePoint, Milestone, Result
+from jostle.evaluation.checks import CHECKS
+from jostle.evaluation.search import SEARCH_VERSION, Search
+from jostle.results.examples import Examples
+from jostle.results.result import VERDICTS, CurvePoint, Result
 from jostle.results.statistics import wilson_interval
-from jostle.results.store import Table
-from jostle.search.state import Course, Search
+from jostle.runs.journal import Journal
 
 
-def summarize(
-    search: Search, clean: Table, plan: Plan, request: Request, early: Sequence[Notice]
-) -> Result:
-    course, data = search.course, search.bench.data
-    proofs, correct, dispatcher = course.proofs, course.correct, course.dispatcher
-    codes = torch.full_like(
-        data.labels, VERDICTS.index("survived" if plan.settled else "unfinished")
-    )
-    codes[proofs.exists] = VERDICTS.index("broken")
+def summarize(search: Search, earlier_attacks: Sequence[str]) -> Result:
+    record, clean, dispatcher = search.record, search.clean, search.dispatcher
+    journal, best, correct = dispatcher.journal, record.best, record.correct
+    # Whatever this call asked for, no example and no work of an earlier one is lost.
+    dispatcher.count(range(len(journal.segments)))
+    kept = record.keep_stored(journal.segments, search.request.radii)
+    if len(kept) or dispatcher.spent.total > record.history[-1].passes:
+        record.note_progress("earlier work", dispatcher.spent.total)
+    standing = VERDICTS.index("survived" if record.settled else "unfinished")
+    codes = torch.where(best.broken, VERDICTS.index("broken"), standing)
     codes[~correct] = VERDICTS.index("misclassified")
-    margins = proofs.margin.where(proofs.exists, search.ledger.margin.double())
+    margins = best.checked_margin.where(best.broken, search.ledger.margin.double())
     return Result(
         verdicts=tuple(VERDICTS[code] for code in codes.tolist()),
-        margins=margins.where(correct, clean["checked_margin"]),
-        distances=proofs.distance.where(correct, 0),
-        broken_by=tuple(proofs.stage),
-        labels=data.labels.clone(),
-        predictions=clean["prediction"],
-        adversarial_predictions=proofs.prediction.where(proofs.exists, clean["prediction"]),
-        warnings=(*early, *plan.warnings()),
+        margins=margins.where(correct, clean.checked_margin),
+        distances=best.distance.where(correct, 0),
+        broken_by=_first_to_break(journal, best.broken.tolist()),
+        labels=search.data.labels.clone(),
+        predictions=clean.prediction,
+        adversarial_predictions=best.prediction.where(best.broken, clean.prediction),
+        warnings=(*(notice for check in CHECKS for notice in check(search)), *record.warnings),
         forward_passes=dispatcher.spent.forward,
         backward_passes=dispatcher.spent.backward,
         seconds=dispatcher.seconds,
         complete=dispatcher.stopped_by is None,
-        curve=_curve(course, request),
-        audit=plan.audit,
-        history=_milestones(course),
-        settings=_settings(search, request),
-        _examples=course.examples(),
-        _inputs=data.inputs,
+        curve=_curve(search),
+        audit=record.audit,
+        history=tuple(record.history),
+        settings=_settings(search, earlier_attacks),
+        _examples=Examples(journal.store, journal.names, best.segment, best.row),
+        _inputs=search.data.inputs,
     )
 
 
-def _curve(course: Course, request: Request) -> tuple[CurvePoint, ...]:
-    eps, count = request.threat.eps, len(course.correct)
-    points = []
-    for radius in request.radii or ([float(eps)] if eps.numel() == 1 else []):
-        standing = int((course.correct & ~course.proofs.within(radius)).sum())
+def _first_to_break(journal: Journal, broken: list[bool]) -> tuple[str | None, ...]:
+    stages: dict[int, str] = {}
+    for segment in sorted(journal.segments, key=lambda segment: -segment.order):
+        if segment.broken:
+            stages |= dict.fromkeys(segment.broken.sample.tolist(), segment.stage)
+    return tuple(stages[sample] if fell else None for sample, fell in enumerate(broken))
+
+
+def _curve(search: Search) -> tuple[CurvePoint, ...]:
+    eps, count, points = search.threat.eps, len(search.data), []
+    for radius in search.request.radii or ([float(eps)] if eps.numel() == 1 else []):
+        standing = int((search.record.correct & ~search.record.within(radius)).sum())
         points.append(CurvePoint(radius, standing / count, wilson_interval(standing, count)))
     return tuple(points)
 
 
-def _milestones(course: Course) -> tuple[Milestone, ...]:
-    """The last round of each stretch of one stage."""
-    history, count = course.history, len(course.correct)
-    following = [stage for stage, _, _ in history[1:]] + [""]
-    return tuple(
-        Milestone(stage, passes, standing / count)
-        for (stage, passes, standing), after in zip(history, following, strict=True)
-        if stage != after
-    )
-
-
-def _settings(search: Search, request: Request) -> dict[str, Any]:
-    bench = search.bench
+def _settings(search: Search, earlier_attacks: Sequence[str]) -> dict[str, Any]:
+    request, autocast = search.request, search.traits.autocast
     return request.deciding_settings() | {
-        "batch_size": search.course.dispatcher.batch_size,
+        "attacks": list(dict.fromkeys([*earlier_attacks, *(one.name for one in request.attacks)])),
+        "examples": request.examples is not None,
+        "batch_size": search.dispatcher.batch_size,
         "time_limit": request.time_limit and float(request.time_limit),
         "max_passes": request.max_passes and int(request.max_passes),
-        "device": str(bench.classifier.device),
-        "shortcuts": bench.shortcuts.names(),
-        "input_shape": list(bench.data.shape[1:]),
-        "classes": bench.classifier.classes,
-        "selection": bench.data.selection,
-        "votes": bench.verifier.votes,
+        "device": str(search.checker.classifier.device),
+        "autocast": autocast and str(autocast),
+        "shortcuts": search.gradients.shortcuts(),
+        "input_shape": list(search.data.shape[1:]),
+        "classes": search.traits.classes,
+        "selection": search.data.selection,
+        "votes": search.checker.votes,
+        "search_version": SEARCH_VERSION,
         "sources": dict(request.sources),
         "versions": {
             "jostle": version("jostle"),

@@ -8,15 +8,16 @@ from typing import Any
 import torch
 
 from jostle.data.loading import as_samples
-from jostle.errors import InputError
-from jostle.evaluation.fingerprints import data_identity, model_identity
-from jostle.evaluation.request import Request, with_normalization
-from jostle.execution.progress import Progress
-from jostle.models.classifier import Model, borrow
-from jostle.results.folder import RunFolder
-from jostle.results.identity import changes
-from jostle.search.verifier import Verifier
-from jostle.threat import Norm, Threat
+from jostle.engine import Checker
+from jostle.errors import InputError, require_count
+from jostle.models.classifier import Model
+from jostle.models.door import open_model
+from jostle.models.normalized import with_normalization
+from jostle.runs.fingerprints import data_identity, model_identity
+from jostle.runs.folder import RunFolder
+from jostle.runs.identity import changes
+from jostle.runs.progress import Progress
+from jostle.threat import Threat, parse_norm
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,11 @@ def verify(
     folder, samples = RunFolder(run), as_samples(data)
     result = folder.load_result()
     settings, threat = result.settings, stored_threat(folder)
-    request = Request(threat=threat, batch_size=batch_size)
+    size = settings["batch_size"] if batch_size is None else batch_size
+    require_count("batch_size", size)
     first = samples.inputs(torch.arange(1))
     normalized = with_normalization(model, settings["mean"], settings["std"])
-    with borrow(normalized, first, device) as classifier:
+    with open_model(normalized, samples, batch_size=size, device=device) as classifier:
         identity = {
             "model": model_identity(classifier, first),
             "data": data_identity(samples, threat, Progress(visible=False)),
@@ -55,14 +57,13 @@ def verify(
                 f"This is not what the run in {folder.path} evaluated: {'; '.join(changed)}. "
                 "Give the run's own model and data."
             )
-        verifier = Verifier(classifier, settings["votes"])
-        size = request.batch_size_for(first.numel(), classifier.device)
+        checker = Checker(classifier, settings["votes"])
         proven, checked = torch.zeros(result.count, dtype=torch.bool), 0
         for indices, examples in result.examples():
             for index, candidates in zip(indices.split(size), examples.split(size), strict=True):
                 x, labels = samples.inputs(index).to(classifier.device), samples.labels[index]
                 candidates = candidates.to(x)
-                holds, _ = verifier.confirm(threat, x, candidates, labels.to(x.device), index)
+                holds, _ = checker.confirm(threat, x, candidates, labels.to(x.device), index)
                 claimed = result.distances[index] * (1 + 1e-9)
                 proven[index] = holds.cpu() & (threat.distance(x, candidates).cpu() <= claimed)
                 checked += len(index)
@@ -74,5 +75,5 @@ def stored_threat(folder: RunFolder) -> Threat:
     settings, tensors = folder.manifest()["settings"], folder.threat()
     low, high = settings["bounds"]
     bounds = (-math.inf if low is None else low, math.inf if high is None else high)
-    norm = Norm.parse(settings["norm"])
+    norm = parse_norm(settings["norm"])
     return Threat(norm, tensors["eps"], bounds, tensors.get("mask"), settings["eight_bit"])

@@ -1,1 +1,1 @@
-"""Load a user's model, and read it without changing it."""
+"""The one door to a user's model (`door.py`), and the ways to take gradients of it."""

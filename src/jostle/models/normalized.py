@@ -1,25 +1,26 @@
 """Put a model's normalisation inside it, so that the radius stays in the inputs' own units."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from jostle.errors import InputError
+from jostle.models.classifier import Model
+from jostle.models.state import in_training
 
 
 class Normalized(nn.Module):
     """Computes model((x − mean) / std), with one value in all or one per channel on axis 1."""
 
-    def __init__(self, model: Callable[[Tensor], Any], mean: Any, std: Any) -> None:
+    def __init__(self, model: Model, mean: Any, std: Any) -> None:
         super().__init__()
         if not callable(model):
             raise InputError(
                 f"The model must be an nn.Module or a function, not a {type(model).__name__}."
             )
         self.model = model
-        self.training = isinstance(model, nn.Module) and model.training
+        self.training = in_training(model)
         # Not buffers: the wrapper must have the device and dtype of the model's weights alone.
         self.mean, self.std = _per_channel("mean", mean), _per_channel("std", std)
         if min(self.std) <= 0:
@@ -46,6 +47,12 @@ class Normalized(nn.Module):
             with torch.inference_mode(False):
                 self._placed[key] = x.new_tensor(self.mean), x.new_tensor(self.std)
         return self._placed[key]
+
+
+def with_normalization(model: Model, mean: Any, std: Any) -> Model:
+    if mean is None and std is None:
+        return model
+    return Normalized(model, 0.0 if mean is None else mean, 1.0 if std is None else std)
 
 
 def _per_channel(name: str, values: Any) -> tuple[float, ...]:

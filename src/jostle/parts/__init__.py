@@ -3,6 +3,7 @@
 from jostle.parts.losses import DLR, MIFPE, TMIFPE, CrossEntropy, Margin
 from jostle.parts.schedules import Constant, Cosine, Linear
 from jostle.parts.starts import Corner, Uniform, Zero
+from jostle.parts.step import Step, Update
 from jostle.parts.updates import RGD, HiddenSign, Momentum, RawPGD, ScaleFreeRGD, SignPGD
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "RawPGD",
     "ScaleFreeRGD",
     "SignPGD",
+    "Step",
     "Uniform",
+    "Update",
     "Zero",
 ]

@@ -11,7 +11,7 @@ from jostle.errors import require_positive
 from jostle.parts.logits import lead, pick, widen
 from jostle.parts.scaling import best_scale, top_gap, underflow_limit
 
-Loss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+Loss = Callable[..., Tensor]
 """(logits, labels, targets or None) to one value per row."""
 
 _DLR_GUARD = 1e-12

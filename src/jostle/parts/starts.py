@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from jostle.streams import Streams
-from jostle.threat import Norm, Region
+from jostle.threat import Region
 
 
 class Start(ABC):
@@ -27,11 +27,7 @@ class Uniform(Start):
     """Uniform in the ball, then cut to the box."""
 
     def _point(self, region: Region, streams: Streams) -> Tensor:
-        if region.norm is Norm.LINF:
-            move = 2 * streams.uniform(region.width) - 1
-        else:
-            depth = streams.fork(1).uniform(1) ** (1 / region.width)
-            move = _on_sphere(region, streams) * depth
+        move = region.norm.in_ball(streams, region.width)
         return region.clip(region.center + region.radius * move)
 
 
@@ -40,13 +36,5 @@ class Corner(Start):
     """A random corner of the L∞ ball, or a random point on the surface of another ball."""
 
     def _point(self, region: Region, streams: Streams) -> Tensor:
-        return region.clip(region.center + region.radius * _on_sphere(region, streams))
-
-
-def _on_sphere(region: Region, streams: Streams) -> Tensor:
-    if region.norm is Norm.LINF:
-        return streams.signs(region.width)
-    if region.norm is Norm.L2:
-        return Norm.L2.unit(streams.normal(region.width))
-    laplace = streams.fork(0).signs(region.width) * streams.uniform(region.width).log()
-    return Norm.L1.unit(laplace)
+        move = region.norm.on_sphere(streams, region.width)
+        return region.clip(region.center + region.radius * move)

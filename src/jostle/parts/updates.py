@@ -6,59 +6,39 @@ step from the clipped point or from a hidden one that is never clipped.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from jostle.errors import InputError, require_positive
-from jostle.threat import Norm, Region
+from jostle.parts.step import Step
+from jostle.threat import L2
 
 
 @dataclass(frozen=True)
-class Iterate:
-    """`point` is allowed. `hidden` may lie anywhere, and `previous` is its value one step ago."""
+class Rule(ABC):
+    """Its state is the hidden point, which is the point itself unless the overshoot is kept."""
 
-    point: Tensor
-    hidden: Tensor
-    previous: Tensor
-
-    @classmethod
-    def at(cls, point: Tensor) -> Self:
-        return cls(point, point, point)
-
-
-@dataclass(frozen=True)
-class Pace:
-    """Columns: the schedule's factor, and whether this is a row's first step."""
-
-    factor: Tensor
-    first: Tensor
-
-
-class Update(ABC):
-    @abstractmethod
-    def _advance(self, now: Iterate, gradient: Tensor, pace: Pace, region: Region) -> Iterate: ...
-
-
-@dataclass(frozen=True)
-class Rule(Update):
     step: float
     _keeps_overshoot: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_positive("step", self.step)
 
-    def _advance(self, now: Iterate, gradient: Tensor, pace: Pace, region: Region) -> Iterate:
-        hidden = self._propose(now, gradient, self.step * pace.factor, region)
-        return self._settle(hidden, now, region)
+    def init(self, point: Tensor) -> Tensor:
+        return point
+
+    def update(self, gradient: Tensor, state: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+        hidden = state if self._keeps_overshoot else step.point
+        return self._settle(self._propose(hidden, gradient, self.step * step.factor, step), step)
 
     @abstractmethod
-    def _propose(self, now: Iterate, gradient: Tensor, step: Tensor, region: Region) -> Tensor: ...
+    def _propose(self, hidden: Tensor, gradient: Tensor, size: Tensor, step: Step) -> Tensor: ...
 
-    def _settle(self, hidden: Tensor, now: Iterate, region: Region) -> Iterate:
-        point = region.clip(hidden)
-        return Iterate(point, hidden if self._keeps_overshoot else point, now.hidden)
+    def _settle(self, hidden: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+        point = step.project(hidden)
+        return point, hidden if self._keeps_overshoot else point
 
 
 @dataclass(frozen=True)
@@ -67,9 +47,8 @@ class SignPGD(Rule):
 
     step: float = 0.25
 
-    def _propose(self, now: Iterate, gradient: Tensor, step: Tensor, region: Region) -> Tensor:
-        direction = gradient.sign() if region.norm is Norm.LINF else region.norm.unit(gradient)
-        return now.hidden.addcmul(direction, step * region.radius)
+    def _propose(self, hidden: Tensor, gradient: Tensor, size: Tensor, step: Step) -> Tensor:
+        return hidden.addcmul(step._region.norm.steepest(gradient), size * step.eps)
 
 
 @dataclass(frozen=True)
@@ -83,8 +62,8 @@ class HiddenSign(SignPGD):
 class RawPGD(Rule):
     """δ ← clip(δ + step·g), where g is the gradient of one sample's loss."""
 
-    def _propose(self, now: Iterate, gradient: Tensor, step: Tensor, region: Region) -> Tensor:
-        return now.hidden.addcmul(gradient, step)
+    def _propose(self, hidden: Tensor, gradient: Tensor, size: Tensor, step: Step) -> Tensor:
+        return hidden.addcmul(gradient, size)
 
 
 @dataclass(frozen=True)
@@ -107,27 +86,30 @@ class ScaleFreeRGD(Rule):
     """
 
     step: float = 4.0
+    _keeps_overshoot = True
 
-    def _propose(self, now: Iterate, gradient: Tensor, step: Tensor, region: Region) -> Tensor:
-        if region.norm is Norm.LINF:
+    def _propose(self, hidden: Tensor, gradient: Tensor, size: Tensor, step: Step) -> Tensor:
+        region, point = step._region, step.point
+        if region.norm.is_box:
             roots = gradient.abs().sqrt_()
             mean = roots.mean(1, keepdim=True).clamp_min(torch.finfo(roots.dtype).tiny)
             direction = roots.div_(mean).mul_(gradient.sign())
         else:
-            can_rise, can_fall = (region.high - now.point).sign_(), (now.point - region.low).sign_()
+            can_rise, can_fall = (region.high - point).sign_(), (point - region.low).sign_()
             free = gradient.relu().mul_(can_rise).addcmul_(gradient.clamp_max(0), can_fall)
-            direction = Norm.L2.unit(free)
-        return now.point.lerp(now.hidden, 0.5).addcmul_(direction, step * region.radius)
+            direction = L2.unit(free)
+        return point.lerp(hidden, 0.5).addcmul_(direction, size * step.eps)
 
-    def _settle(self, hidden: Tensor, now: Iterate, region: Region) -> Iterate:
-        return Iterate(region.project(hidden), hidden, now.hidden)
+    def _settle(self, hidden: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+        return step._region.project(hidden), hidden
 
 
 @dataclass(frozen=True)
-class Momentum(Update):
+class Momentum:
     """APGD's momentum: `weight` on the step of `rule`, the rest on the last move.
 
-    The first step has weight 1. A rule with a hidden variable takes the momentum there.
+    The first step has weight 1. A rule with a hidden variable takes the momentum there. The state
+    is that variable, and its value one step ago.
     """
 
     rule: Rule
@@ -139,8 +121,14 @@ class Momentum(Update):
         if not 0 < self.weight <= 1:
             raise InputError(f"weight must be above 0 and at most 1, not {self.weight!r}.")
 
-    def _advance(self, now: Iterate, gradient: Tensor, pace: Pace, region: Region) -> Iterate:
-        stepped = self.rule._advance(now, gradient, pace, region).hidden
-        weight = torch.where(pace.first, 1.0, self.weight).to(stepped.dtype)
-        coasted = 2 * now.hidden - now.previous
-        return self.rule._settle(coasted.lerp_(stepped, weight), now, region)
+    def init(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        return point, point
+
+    def update(
+        self, gradient: Tensor, state: tuple[Tensor, Tensor], step: Step
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        hidden, previous = state
+        _, stepped = self.rule.update(gradient, hidden, step)
+        weight = torch.where(step.number == 0, 1.0, self.weight).to(stepped.dtype)
+        point, following = self.rule._settle((2 * hidden - previous).lerp_(stepped, weight), step)
+        return point, (following, hidden)

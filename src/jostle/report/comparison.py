@@ -10,10 +10,10 @@ import torch
 
 from jostle.errors import InputError
 from jostle.report import wording
-from jostle.results.folder import RunFolder
-from jostle.results.identity import same_model
 from jostle.results.result import CAVEAT, FORMAT_VERSION, Result
 from jostle.results.statistics import mcnemar_p_value, wilson_interval
+from jostle.runs.folder import RunFolder
+from jostle.runs.identity import same_model
 
 _THREAT_SETTINGS = ("norm", "bounds", "eight_bit")
 

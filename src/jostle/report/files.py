@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jostle.data.samples import Samples
-from jostle.results.files import write_whole
+from jostle.files import write_whole
 from jostle.results.result import Result
 
 

@@ -1,6 +1,10 @@
 """A warning in a result."""
 
+import warnings
 from typing import Any, Self
+
+HARMFUL_SHARE = 0.01
+"""A fault makes the figure unreliable when it could move it by more than one point."""
 
 
 class Notice(str):
@@ -23,6 +27,10 @@ class Notice(str):
     @property
     def message(self) -> str:
         return str(self)
+
+    def warn(self) -> None:
+        """For calls that return no result to hold it."""
+        warnings.warn(f"jostle ({self.code}): {self}", stacklevel=2)
 
     def to_dict(self) -> dict[str, Any]:
         return {"code": self.code, "message": self.message, "unreliable": self.unreliable}

@@ -13,7 +13,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from jostle.errors import InputError
-from jostle.results.files import write_whole
+from jostle.files import write_whole
 
 Table = dict[str, Tensor]
 

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from jostle.errors import InputError
-from jostle.results.files import held, write_whole
+from jostle.files import held, write_whole
 from jostle.results.store import Table as Tensors
 
 CACHE_VERSION = 1

@@ -24,7 +24,7 @@ from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject
 from jostle.studies.tables import Cell, Table
 from jostle.studies.values import PAIRED_NOTE, Value, accuracy, paired_difference
-from jostle.threat import Norm
+from jostle.threat import L1, parse_norm
 
 PROTOCOL = MODEL_FLAGS | {
     "eps": 8 / 255,
@@ -75,7 +75,7 @@ def hold_contest(study: Study, rivals: int) -> Outcome:
 
 
 def require_dense_norm(options: Options) -> None:
-    if Norm.parse(options.norm or "Linf") is Norm.L1:
+    if parse_norm(options.norm or "Linf") is L1:
         raise InputError(
             "The paper's attack is defined for Linf and L2. Give one of them as --norm."
         )
@@ -118,7 +118,7 @@ def _autoattack(subject: Subject, piece: Piece) -> Tensors:
     state = subject.cache.path(
         ["autoattack", subject.identity, subject.eps, norm, piece.index.tolist()]
     )
-    with subject.borrowed():  # AutoAttack itself would leave a model in training mode
+    with subject.opened():  # AutoAttack itself would leave a model in training mode
         adversary = AutoAttack(
             subject.model, norm, subject.eps, piece.seed, verbose=False, device=subject.device
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jostle.results.files import write_whole
+from jostle.files import write_whole
 from jostle.studies.figures import Drawing, render
 from jostle.studies.tables import Table, markdown_text
 

@@ -14,7 +14,7 @@ from jostle.results.store import Table as Tensors
 from jostle.studies.figures import panels, plot_values
 from jostle.studies.options import MODEL_FLAGS, TUNING_FLAGS
 from jostle.studies.outcome import Outcome
-from jostle.studies.stepwise import Move, Watched
+from jostle.studies.stepwise import Transition, Watched
 from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject, runs_of
 from jostle.studies.tables import Cell, Table
@@ -89,7 +89,7 @@ def _watch(subject: Subject, attack: Attack, piece: Piece) -> Tensors:
     """Tensors that begin with the axes (samples, steps)."""
     seen: dict[str, list[list[Tensor]]] = defaultdict(lambda: [[] for _ in range(attack.steps)])
 
-    def note(move: Move) -> None:
+    def note(move: Transition) -> None:
         depth = (move.after - move.task.region.center) / subject.eps
         bins = ((depth + 1) * _BINS / 2).long().clamp_(0, _BINS - 1)
         counts = depth.new_zeros(len(depth), _BINS).scatter_add_(1, bins, torch.ones_like(depth))

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from jostle.models.classifier import Classifier
-from jostle.models.reader import Objective, Reader
+from jostle.models.gradients import Backprop, Objective
 from jostle.parts import MIFPE, TMIFPE, CrossEntropy
 from jostle.parts.logits import pick, widen
 from jostle.parts.losses import Loss
 from jostle.parts.scaling import best_scale, top_gap, underflow_limit
 from jostle.studies.scenarios import behind_top
-from jostle.threat import Norm
+from jostle.threat import L2
 
 Scale = Callable[[Tensor, Tensor, float], Tensor]
 """(each logit's distance to the top, labels or targets, λ) to a loss's factor on the logits."""
@@ -67,11 +67,11 @@ def _gradients(
     forward: Callable[[Tensor], Tensor], owner: Classifier, x: Tensor, objectives: list[Objective]
 ) -> Tensor:
     """(samples, objectives, features). As in an attack, what is not finite counts as zero."""
-    readings = Reader(forward, owner.passes).read_each(x, objectives)
+    readings = Backprop(owner, forward).read(x, objectives)
     return torch.stack([reading.gradient.flatten(1) for reading in readings], 1).nan_to_num(0, 0, 0)
 
 
 def _turn(gradients: Tensor, truths: Tensor) -> Tensor:
     """The distance between unit vectors, as no attack step depends on a gradient's length."""
-    found, wanted = (Norm.L2.unit(rows.flatten(0, 1)) for rows in (gradients, truths))
+    found, wanted = (L2.unit(rows.flatten(0, 1)) for rows in (gradients, truths))
     return (found - wanted).norm(dim=1).view(truths.shape[:2])

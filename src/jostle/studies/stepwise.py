@@ -8,6 +8,7 @@ from torch import Tensor
 
 from jostle.attacks.base import CallableAttack
 from jostle.engine import Probe, Task
+from jostle.engine.jobs import Keep
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class _Relay(CallableAttack[Any]):
     def _unread(self, state: Any) -> Tensor | None:
         return self.attack._unread(state)
 
-    def _keeps_last(self) -> bool:
-        return self.attack._keeps_last()
+    def _keep(self) -> Keep:
+        return self.attack._keep()
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class FirstSteps(_Relay):
 
 
 @dataclass(frozen=True)
-class Move:
+class Transition:
     """One step of one batch, in flat rows. `step` counts from 0."""
 
     step: int
@@ -59,12 +60,12 @@ class Move:
 class Watched(_Relay):
     """No job ends early, so the rows of a batch keep in step and batches come in order."""
 
-    watch: Callable[[Move], None]
+    watch: Callable[[Transition], None]
 
     def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Any:
         following = super()._step(task, state, step, probe)
         before, after = self._unread(state), self._unread(following)
         assert before is not None
         assert after is not None
-        self.watch(Move(int(step[0]), before, after, task, probe))
+        self.watch(Transition(int(step[0]), before, after, task, probe))
         return following

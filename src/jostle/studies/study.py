@@ -9,9 +9,9 @@ import torch
 from jostle.data.samples import Samples
 from jostle.data.subset import Subset, limit
 from jostle.errors import InputError
-from jostle.evaluation.request import with_normalization
-from jostle.execution.progress import Progress
 from jostle.models.classifier import Model
+from jostle.models.normalized import with_normalization
+from jostle.runs.progress import Progress
 from jostle.studies.cache import Cache
 from jostle.studies.options import Options
 from jostle.studies.subject import Subject

@@ -14,16 +14,17 @@ from torch import Tensor
 from jostle.attacks import Attack
 from jostle.attacks.base import CallableAttack
 from jostle.data.samples import Samples
+from jostle.engine import Checker
 from jostle.errors import InputError
-from jostle.evaluation.fingerprints import data_identity, model_identity
 from jostle.evaluation.request import Request
-from jostle.execution.progress import Progress
-from jostle.models.classifier import Classifier, Model, borrow
+from jostle.models.classifier import Classifier, Model
+from jostle.models.door import open_model
 from jostle.parts import Zero
 from jostle.report import wording
-from jostle.results.identity import same_model
 from jostle.results.store import Table as Tensors
-from jostle.search.verifier import Verifier
+from jostle.runs.fingerprints import data_identity, model_identity
+from jostle.runs.identity import same_model
+from jostle.runs.progress import Progress
 from jostle.studies.cache import Cache
 from jostle.threat import Threat
 
@@ -62,7 +63,7 @@ class Subject:
         request = Request(threat=threat, batch_size=batch_size)
         self.batch_size = request.batch_size_for(features, device)
         self._piece_size = max(1, min(_LARGEST_PIECE, _PIECE_VALUES // features))
-        with self.borrowed() as classifier:
+        with self.opened() as classifier:
             classifier.check_classes("labels", data.labels)
             self.classes = classifier.classes
             self.identity = [self._model_key(classifier), data_identity(data, threat, progress)]
@@ -94,9 +95,10 @@ class Subject:
             )
 
     @contextmanager
-    def borrowed(self) -> Iterator[Classifier]:
-        example = self.data.inputs(torch.arange(min(2, len(self.data))))
-        with borrow(self.model, example, self.device) as classifier:
+    def opened(self) -> Iterator[Classifier]:
+        with open_model(
+            self.model, self.data, batch_size=self.batch_size, device=self.device
+        ) as classifier:
             yield classifier
 
     def survivors(
@@ -119,7 +121,7 @@ class Subject:
             piece.x,
             piece.y,
             eps=self.eps,
-            norm=self.threat.norm,
+            norm=self.threat.norm.name,
             bounds=self.threat.bounds,
             seed=piece.seed,
             batch_size=self.batch_size,
@@ -127,8 +129,8 @@ class Subject:
 
     def broken(self, piece: Piece, candidates: Tensor) -> Tensor:
         batches = (t.split(self.batch_size) for t in (piece.x, candidates, piece.y, piece.index))
-        with self.borrowed() as classifier:
-            confirm = Verifier(classifier).confirm
+        with self.opened() as classifier:
+            confirm = Checker(classifier).confirm
             return torch.cat([confirm(self.threat, *b)[0] for b in zip(*batches, strict=True)])
 
     def spread(self, flags: Tensor | None, among: Tensor | None = None) -> Tensor:
@@ -168,8 +170,8 @@ class Subject:
         batches = zip(
             *(t.split(self.batch_size) for t in (piece.x, piece.y, piece.index)), strict=True
         )
-        with self.borrowed() as classifier:
-            judge = Verifier(classifier).judge_clean
+        with self.opened() as classifier:
+            judge = Checker(classifier).judge_clean
             return {"right": torch.cat([~judge(*batch).wrong for batch in batches])}
 
     def _model_key(self, classifier: Classifier) -> list[object]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from jostle.attacks import Attack
-from jostle.studies.stepwise import Move, Watched
+from jostle.studies.stepwise import Transition, Watched
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def gains_and_bounds(
     """The gain and its bound, as (steps, samples), and the last loss. `y` holds 0 and 1."""
     gains, bounds = [], []
 
-    def note(move: Move) -> None:
+    def note(move: Transition) -> None:
         gains.append(network.loss(move.after, y) - network.loss(move.before, y))
         bounds.append(network.bound(move.before, move.after, y))
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from jostle.attacks import tmifpe_pgd
 from jostle.errors import InputError
-from jostle.models.classifier import borrow
+from jostle.models.door import open_model
 from jostle.parts.logits import nearest_rivals
 from jostle.results.store import Table as Tensors
 from jostle.studies.contest import require_dense_norm
@@ -76,21 +76,18 @@ def _twins(subject: Subject, dtype: torch.dtype) -> Iterator[Twins]:
     )
     if not isinstance(subject.model, nn.Module):
         raise InputError(f"The model is a plain function. {advice}")
-    example = subject.data.inputs(torch.arange(1))
+    opened = partial(open_model, data=subject.data, device=subject.device)
     try:
         rounded = deepcopy(subject.model).to(dtype)
         exact = deepcopy(rounded).double()
         for model, wanted in ((rounded, dtype), (exact, torch.float64)):
-            with borrow(model, example, subject.device) as trial:
+            with opened(model) as trial:
                 if trial.dtype != wanted:
                     raise InputError("It has no weights.")
     except (InputError, RuntimeError, TypeError, PicklingError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"The model cannot run in {dtype}: {reason}\n{advice}") from error
-    with (
-        borrow(rounded, example, subject.device) as first,
-        borrow(exact, example, subject.device) as second,
-    ):
+    with opened(rounded) as first, opened(exact) as second:
         yield Twins(first, second, dtype)
 
 

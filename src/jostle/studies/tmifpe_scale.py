@@ -61,7 +61,7 @@ def run(study: Study) -> Outcome:
 
 
 def _scales(subject: Subject, piece: Piece) -> Tensors:
-    with subject.borrowed() as classifier:
+    with subject.opened() as classifier:
         logits = torch.cat([classifier(x) for x in piece.x.split(subject.batch_size)])
     behind = behind_top(widen(logits).double())
     ratios = behind / top_gap(behind)[:, None]

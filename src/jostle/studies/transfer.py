@@ -119,7 +119,7 @@ def _tested(
 
 
 def _logits(model: Subject, x: Tensor) -> Tensor:
-    with model.borrowed() as classifier:
+    with model.opened() as classifier:
         return torch.cat([classifier(batch) for batch in x.split(model.batch_size)])
 
 

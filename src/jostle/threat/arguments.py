@@ -62,7 +62,7 @@ def per_sample(
 def check_radius(eps: Tensor, norm: Norm, bounds: tuple[float, float], features: int) -> None:
     if not (eps.isfinite() & (eps >= 0)).all():
         raise InputError("eps must be a finite number, 0 or above.")
-    if eps.shape[1] > 1 and norm is not Norm.LINF:
+    if eps.shape[1] > 1 and not norm.is_box:
         raise InputError(f"A radius per feature needs norm='Linf'. Under {norm}, use a mask.")
     least = float(eps.min())
     if least >= norm.diagonal(features) * (bounds[1] - bounds[0]):

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from jostle.threat.grids import Grid
 from jostle.threat.norms import Norm
-from jostle.threat.projections import shorten_l1, shorten_l2
 
 SLACK = 4e-6
 """L2 and L1 regions give up this share of the radius, so that float32 rounding stays inside."""
@@ -39,25 +37,26 @@ class Region:
 
     def clip(self, points: Tensor) -> Tensor:
         """Shrink into the ball, then cut to the box, as the published attacks do."""
-        if self.norm is not Norm.L2:
-            return self.project(points)
+        if self.norm.is_box:
+            return self._clamp(points)
         move = points - self.center
-        length = self.norm.size(move).clamp_min(torch.finfo(move.dtype).tiny)
-        return self._clamp(self.center.addcmul(move, (self.radius / length).clamp_max(1)))
+        if (factor := self.norm.rescaling(move, self.radius)) is None:
+            return self.project(points)
+        return self._clamp(self.center.addcmul(move, factor))
 
     def project(self, points: Tensor) -> Tensor:
         """The nearest allowed points. Unlike `clip`, this loses no radius to the box."""
-        if self.norm is Norm.LINF:
+        if self.norm.is_box:
             return self._clamp(points)
         move = points - self.center
         room = (self._clamp(points) - self.center).abs_()
-        shorten = shorten_l2 if self.norm is Norm.L2 else shorten_l1
-        return self._clamp(self.center + shorten(move.abs(), room, self.radius).copysign_(move))
+        length = self.norm.shorten(move.abs(), room, self.radius)
+        return self._clamp(self.center + length.copysign_(move))
 
     def holds(self, points: Tensor) -> Tensor:
         """Which rows are allowed, in working precision. `Threat.admits` has the last word."""
         inside = (self._clamp(points) - points).abs_().amax(1) == 0
-        if self.norm is Norm.LINF:
+        if self.norm.is_box:
             return inside
         distance = self.norm.size(points - self.center)
         return inside & (distance <= self.radius * (1 + SLACK / 2))[:, 0]
@@ -65,7 +64,7 @@ class Region:
     def snap(self, points: Tensor) -> Tensor:
         """Allowed points of the grid, close to `points`."""
         snapped = self._clamp(self.grid.nearest(points))
-        if self.norm is Norm.LINF:
+        if self.norm.is_box:
             return snapped
         # Rounding can push a point out of the ball: find the longest move for which it does not.
         fits = self.holds(snapped)[:, None]

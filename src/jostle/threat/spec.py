@@ -11,11 +11,12 @@ from jostle.devices import send, surely
 from jostle.errors import InputError
 from jostle.threat.arguments import check_radius, per_sample, read_bounds, read_mask
 from jostle.threat.grids import EightBit, Floats, Grid
-from jostle.threat.norms import Norm
+from jostle.threat.norms import Norm, parse_norm
 from jostle.threat.region import SLACK, Region
 
 _BOX_TOLERANCE = 1e-6  # of the box's size: resizing and colour conversion leave such crumbs
 _LEVEL_TOLERANCE = 1e-5
+_ROUNDING = 1e-4  # of the radius
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,13 @@ class Threat:
         cls,
         shape: tuple[int, ...],
         eps: Any,
-        norm: str = "Linf",
+        norm: str | Norm = "Linf",
         bounds: Any = (0.0, 1.0),
         mask: Any = None,
         eight_bit: bool = False,
     ) -> Self:
         """Check a caller's arguments against the `shape` of the whole data set."""
-        kind, box = Norm.parse(norm), read_bounds(bounds)
+        kind, box = parse_norm(norm), read_bounds(bounds)
         radii = per_sample("eps", eps, shape)
         check_radius(radii, kind, box, math.prod(shape[1:]))
         if eight_bit and math.isinf(box[1] - box[0]):
@@ -49,6 +50,11 @@ class Threat:
     def at(self, eps: float) -> Self:
         """The same threat with another radius, which may cover the whole box."""
         return replace(self, eps=torch.tensor([[eps]], dtype=torch.float64))
+
+    def of(self, samples: Tensor) -> Self:
+        """The threat of a part of the data set."""
+        eps, mask = (t if t is None or len(t) == 1 else t[samples] for t in (self.eps, self.mask))
+        return replace(self, eps=eps, mask=mask)  # type: ignore[arg-type]
 
     def check_inputs(self, x: Tensor) -> None:
         """Refuse clean inputs that do not lie in the box."""
@@ -77,7 +83,7 @@ class Threat:
         center = flat.to(torch.promote_types(x.dtype, torch.float32))
         eps = _rows_of(self.eps, samples, x.device)
         low, high = (flat.new_full((1, 1), end, dtype=torch.float64) for end in self.bounds)
-        if self.norm is Norm.LINF:
+        if self.norm.is_box:
             exact = grid.exact(flat)
             low, high = torch.maximum(exact - eps, low), torch.minimum(exact + eps, high)
         else:
@@ -102,13 +108,30 @@ class Threat:
         """Which candidates obey ball, box, mask and grid. It trusts nothing from `around`."""
         grid, move = self._grid(x), self._move(x, candidates)
         eps = _rows_of(self.eps, samples, x.device)
-        reach = move.abs() if self.norm is Norm.LINF else self.norm.size(move)
+        reach = move.abs() if self.norm.is_box else self.norm.size(move)
         values = candidates.flatten(1).double()
         allowed = (values >= self.bounds[0]) & (values <= self.bounds[1])
         allowed &= (grid.exact(values) - values).abs() <= _LEVEL_TOLERANCE * values.abs().add(1)
         if self.mask is not None:
             allowed &= _rows_of(self.mask, samples, x.device)
         return (reach <= eps + grid.excess(eps)).all(1) & (allowed | (move == 0)).all(1)
+
+    def drawn_in(self, x: Tensor, candidates: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """Candidates in the type of `x`, and which of them the threat admits.
+
+        Other tools compute x + eps in float32, which often leaves the ball by a rounding error.
+        Such candidates are projected back, and those between two levels of the grid are rounded.
+        """
+        region, flat = self.around(x, samples), candidates.flatten(1)
+        projected = region.project(flat.to(region.center).nan_to_num(0, 0, 0))
+        ulps = 4 * torch.finfo(x.dtype).eps * region.center.abs()
+        excess = ((projected - flat).abs() - ulps).relu()
+        excess = excess if self.norm.is_box else self.norm.size(excess)
+        close = (excess <= _ROUNDING * region.radius).all(1)
+        given = candidates.to(x.dtype)
+        admitted = self.admits(x, given, samples)
+        snapped = region.snap(projected).to(x.dtype)
+        return given.flatten(1).where(admitted[:, None], snapped).view(x.shape), admitted | close
 
     def _move(self, x: Tensor, candidates: Tensor) -> Tensor:
         grid = self._grid(x)

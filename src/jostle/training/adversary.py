@@ -6,13 +6,16 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
-import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from jostle.attacks.base import CallableAttack, require_attack
+from jostle.attacks.base import CallableAttack, perturb, require_attack
+from jostle.data.samples import Tensors
 from jostle.errors import InputError, require_count
+from jostle.models.classifier import Traits
+from jostle.models.door import open_model
+from jostle.threat import Threat
 
 
 class Adversary:
@@ -22,7 +25,7 @@ class Adversary:
     `DistributedDataParallel` wrapper. Modes, buffers, parameter gradients and the global random
     state are left as found. Every call and every rank has random starts of its own.
 
-    `eps`, `norm`, `bounds` and `mask` are those of the attack's call.
+    `eps`, `norm`, `bounds`, `mask` and `eight_bit` are those of the attack's call.
     """
 
     def __init__(
@@ -33,14 +36,17 @@ class Adversary:
         norm: str = "Linf",
         bounds: tuple[float, float] = (0.0, 1.0),
         mask: Tensor | None = None,
+        eight_bit: bool = False,
         seed: int = 0,
     ) -> None:
         require_attack(attack)
         require_count("seed", seed, least=0)
         self.eps = eps
         """May be changed between calls, to warm the radius up."""
-        self._attack, self._norm, self._bounds, self._mask = attack, norm, bounds, mask
+        self._attack, self._threat = attack, (norm, bounds, mask, eight_bit)
         self._seed, self._calls = seed, 0
+        self._inspected: tuple[object, Traits | None] = None, None
+        """Kept between calls, since an inspection costs as much as a short attack."""
 
     def __call__(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
         if not isinstance(model, nn.Module):
@@ -48,17 +54,18 @@ class Adversary:
                 f"The model must be an nn.Module, not a {type(model).__name__}. Put any "
                 "normalisation in front of it with nn.Sequential."
             )
-        with _without_collectives(model), _autocast_inside(model) as attacked:
-            perturbed = self._attack(
-                attacked,
-                x,
-                y,
-                eps=self.eps,
-                norm=self._norm,
-                bounds=self._bounds,
-                mask=self._mask,
-                seed=derived_seed(self._seed, "attack", self._calls),
-            )
+        data, seed = Tensors(x, y), derived_seed(self._seed, "attack", self._calls)
+        threat = Threat.build(data.shape, self.eps, *self._threat)
+        met, traits = self._inspected
+        known = traits if met == (id(model), data.shape) else None
+        with (
+            _without_collectives(model),
+            open_model(
+                model, data, batch_size=len(data), seed=seed, keep_autocast=True, known=known
+            ) as classifier,
+        ):
+            self._inspected = (id(model), data.shape), classifier.traits
+            perturbed = perturb(self._attack, classifier, data, threat, seed, len(data))
         self._calls += 1
         return perturbed
 
@@ -86,27 +93,3 @@ def _without_collectives(model: nn.Module) -> Iterator[None]:
             if isinstance(part, DistributedDataParallel):
                 stack.enter_context(patch.object(part, "forward", part.module.__call__))
         yield
-
-
-@contextmanager
-def _autocast_inside(model: nn.Module) -> Iterator[nn.Module]:
-    """Confine the caller's autocast to the model's forward pass, away from the attack's sums."""
-    device = next((weight.device.type for weight in model.parameters()), "cpu")
-    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
-        yield model
-        return
-    mixed = _Autocast(model, device, torch.get_autocast_dtype(device))
-    with torch.autocast(device, enabled=False):
-        yield mixed
-
-
-class _Autocast(nn.Module):
-    def __init__(self, model: nn.Module, device: str, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.model, self.training = model, model.training
-        self._device, self._dtype = device, dtype
-
-    def forward(self, x: Tensor) -> Any:
-        # A weight cached under no_grad would be reused by the caller's pass, and get no gradient.
-        with torch.autocast(self._device, self._dtype, cache_enabled=False):
-            return self.model(x)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from jostle.data.samples import Samples
 from jostle.data.subset import Subset
-from jostle.execution.ranks import Ranks
+from jostle.runs.ranks import Ranks
 from jostle.streams import Streams
 from jostle.training.recipe import Recipe
 

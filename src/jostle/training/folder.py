@@ -10,7 +10,7 @@ from typing import Any
 from safetensors.torch import save
 
 from jostle.errors import InputError
-from jostle.results.files import held, write_json, write_whole
+from jostle.files import held, write_json, write_whole
 from jostle.results.store import Table, open_tensors
 from jostle.training.history import FORMAT_VERSION, Epoch, History
 

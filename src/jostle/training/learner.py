@@ -9,11 +9,11 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from jostle.errors import InputError
-from jostle.execution.ranks import Ranks
-from jostle.models.borrowing import seed_model_noise
 from jostle.models.classifier import Classifier
+from jostle.models.context import seed_model_noise
 from jostle.parts.logits import widen
 from jostle.results.store import Table
+from jostle.runs.ranks import Ranks
 from jostle.training.adversary import Adversary, derived_seed
 from jostle.training.recipe import Recipe
 
@@ -36,8 +36,8 @@ class Learner:
         self._network: nn.Module = met.model
         if ranks.count > 1:
             self._network = DistributedDataParallel(self._network, find_unused_parameters=True)
-        classifier = Classifier(self._network, met.device, met.dtype)
-        self._logits = classifier.unsquashed if met.squash else classifier
+        classifier = Classifier(self._network, met.device, met.dtype, met.traits)
+        self._logits = classifier.logits
 
     def learn(self, x: Tensor, y: Tensor, step: int, steps: int) -> float:
         """One update. Returns the batch's mean loss over all ranks."""

@@ -10,7 +10,7 @@ import torch
 
 from jostle.attacks.base import CallableAttack, require_attack
 from jostle.errors import InputError, require_choice, require_count, require_positive
-from jostle.threat import Norm
+from jostle.threat import parse_norm
 from jostle.threat.arguments import read_bounds
 
 AUGMENTATIONS = ("crop-flip", "crop", "none")
@@ -74,7 +74,7 @@ class Recipe:
         return replace(
             self,
             eps=float(self.eps),
-            norm=str(Norm.parse(self.norm)),
+            norm=str(parse_norm(self.norm)),
             bounds=read_bounds(self.bounds),
             mean=_listed(self.mean),
             std=_listed(self.std),
@@ -96,7 +96,7 @@ class Recipe:
         attack: Any = self.attack
         settings = {field.name: str(getattr(self, field.name)) for field in fields(self)}
         settings["attack"] = type(attack).__name__
-        for field in fields(attack):
+        for field in (field for field in fields(attack) if field.repr):
             # A function's address changes from process to process.
             text = re.sub(r" at 0x[0-9a-fA-F]+", "", str(getattr(attack, field.name)))
             settings[f"the attack's {field.name}"] = text

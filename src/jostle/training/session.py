@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from jostle.data.samples import Samples
 from jostle.errors import InputError
-from jostle.evaluation.fingerprints import data_identity, model_identity
-from jostle.evaluation.request import with_normalization
-from jostle.execution.progress import Progress
-from jostle.execution.ranks import Ranks
-from jostle.models.borrowing import isolated
-from jostle.models.classifier import borrow
+from jostle.models.context import isolated
+from jostle.models.door import open_model
+from jostle.models.normalized import with_normalization
 from jostle.report.wording import percent
-from jostle.results.identity import same_model
+from jostle.runs.fingerprints import data_identity, model_identity
+from jostle.runs.identity import same_model
+from jostle.runs.progress import Progress
+from jostle.runs.ranks import Ranks
 from jostle.threat import Threat
 from jostle.training.batches import Batches, split
 from jostle.training.folder import Snapshot, TrainingFolder
@@ -48,8 +48,9 @@ class Session:
         self._model, self._network, self._data, self._recipe = model, network, data, recipe
         self._folder, self._ranks, self._progress = TrainingFolder(out), ranks, progress
         self._threat = Threat.build(data.shape, recipe.eps, recipe.norm, recipe.bounds)
+        self._share = recipe.batch_size // ranks.count
         self._example = data.inputs(torch.arange(2))
-        with borrow(network, self._example) as met:
+        with open_model(network, data, batch_size=self._share) as met:
             met.check_classes("labels", data.labels)
         self._device = met.device
         trained_on, self._held_out = split(data, recipe.held_out)
@@ -132,7 +133,7 @@ class Session:
         return History(tuple(state.epochs), len(self._held_out))
 
     def _identity(self) -> dict[str, Any]:
-        with borrow(self._network, self._example) as classifier:
+        with open_model(self._network, self._data, batch_size=self._share) as classifier:
             return model_identity(classifier, self._example)
 
     def _fingerprints(self) -> dict[str, str]:

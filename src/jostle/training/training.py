@@ -10,8 +10,8 @@ from torch import nn
 from jostle.attacks import pgd
 from jostle.attacks.base import CallableAttack
 from jostle.data.loading import as_samples
-from jostle.execution.progress import Progress
-from jostle.execution.ranks import Ranks
+from jostle.runs.progress import Progress
+from jostle.runs.ranks import Ranks
 from jostle.training.history import History
 from jostle.training.recipe import Recipe
 from jostle.training.session import Session

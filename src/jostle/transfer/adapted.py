@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from jostle.errors import InputError, require_count
-from jostle.evaluation.request import with_normalization
 from jostle.models.classifier import Model
+from jostle.models.normalized import with_normalization
+from jostle.models.state import in_training
 
 
 class Adapted(nn.Module):
@@ -32,7 +33,7 @@ class Adapted(nn.Module):
         for side in () if size is None else sides:
             require_count("size", side)
         self.model, self._sides = with_normalization(model, mean, std), size and sides
-        self.training = isinstance(model, nn.Module) and model.training
+        self.training = in_training(model)
 
     def forward(self, x: Tensor) -> Any:
         if self._sides and x.shape[2:] != self._sides:

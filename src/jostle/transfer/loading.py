@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from jostle.errors import InputError
-from jostle.models.loading import LoadedModel, load_model
+from jostle.loading import LoadedModel, load_model
 from jostle.transfer.adapted import Adapted
 
 

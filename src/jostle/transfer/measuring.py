@@ -9,15 +9,17 @@ import torch
 from torch import Tensor
 
 from jostle.attacks import pgd
-from jostle.attacks.base import CallableAttack, Run, require_attack
+from jostle.attacks.base import CallableAttack, perturb, require_attack
 from jostle.data.loading import as_samples
-from jostle.data.samples import Samples
+from jostle.data.samples import Samples, Tensors
+from jostle.engine import Checker
 from jostle.errors import InputError
-from jostle.evaluation.fingerprints import checked_inputs
 from jostle.evaluation.request import Request
-from jostle.execution.progress import Progress
-from jostle.models.classifier import Classifier, Model, borrow
-from jostle.search.verifier import Verifier
+from jostle.models.classifier import Classifier, Model
+from jostle.models.door import open_model
+from jostle.models.notices import about_state
+from jostle.runs.fingerprints import checked_inputs
+from jostle.runs.progress import Progress
 from jostle.threat import Threat
 from jostle.transfer.matrix import Matrix
 from jostle.transfer.sources import Sources, joined, read_sources
@@ -32,6 +34,7 @@ def measure(
     attack: CallableAttack[Any] | None = None,
     norm: str = "Linf",
     bounds: tuple[float, float] = (0.0, 1.0),
+    eight_bit: bool = False,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool = False,
@@ -46,6 +49,7 @@ def measure(
         attack: A jostle attack that does not stop at its first success. By default `pgd(steps=10)`.
         norm: "Linf", "L2" or "L1".
         bounds: The range of valid input values.
+        eight_bit: Craft examples that lose nothing when saved as 8-bit images.
         seed: Decides the random starts.
         batch_size: By default chosen from the inputs' size.
         progress: Show progress on standard error.
@@ -58,13 +62,13 @@ def measure(
     members = read_sources(sources, models)
     with torch.inference_mode(False), Progress(progress) as shown, ExitStack() as stack:
         samples = as_samples(data)
-        threat = Threat.build(samples.shape, eps, norm, bounds)
+        threat = Threat.build(samples.shape, eps, norm, bounds, None, eight_bit)
         request = Request(threat=threat, seed=seed, batch_size=batch_size)
-        classifiers = _borrow_all(models, samples, seed, stack)
+        classifiers = _open_all(models, samples, request, stack)
         for _ in checked_inputs(samples, threat, shown):
             pass
         crafters = {name: joined([classifiers[m] for m in members[name]]) for name in members}
-        verifiers = {name: Verifier(classifier) for name, classifier in classifiers.items()}
+        checkers = {name: Checker(classifier) for name, classifier in classifiers.items()}
         blank = torch.zeros(len(samples), dtype=torch.bool)
         correct = {target: blank.clone() for target in models}
         fooled = {(source, target): blank.clone() for source in members for target in models}
@@ -73,12 +77,14 @@ def measure(
         shown.begin("crafting and testing", len(samples) * len(members))
         for rows in torch.arange(len(samples)).split(size):
             x, y = samples.inputs(rows).to(device), samples.labels[rows].to(device)
-            for target, verifier in verifiers.items():
-                correct[target][rows] = ~verifier.judge_clean(x, y, rows).wrong.cpu()
+            for target, checker in checkers.items():
+                correct[target][rows] = ~checker.judge_clean(x, y, rows).wrong.cpu()
             for source, crafter in crafters.items():
-                examples = Run(attack, crafter, threat, x, y, seed, size, int(rows[0])).untargeted()
-                for target, verifier in verifiers.items():
-                    wrong, _ = verifier.confirm(threat, x, examples, y, rows)
+                examples = perturb(
+                    attack, crafter, Tensors(x, y), threat.of(rows), seed, size, first=int(rows[0])
+                )
+                for target, checker in checkers.items():
+                    wrong, _ = checker.confirm(threat, x, examples, y, rows)
                     fooled[source, target][rows] = wrong.cpu()
                 shown.advance(len(rows))
     return Matrix(members, correct, fooled)
@@ -95,13 +101,14 @@ def _check(models: object, attack: CallableAttack[Any]) -> None:
         )
 
 
-def _borrow_all(
-    models: Mapping[str, Model], data: Samples, seed: int, stack: ExitStack
+def _open_all(
+    models: Mapping[str, Model], data: Samples, request: Request, stack: ExitStack
 ) -> dict[str, Classifier]:
-    example, classifiers = data.inputs(torch.arange(min(2, len(data)))), {}
+    classifiers = {}
     for name, model in models.items():
         try:
-            classifiers[name] = stack.enter_context(borrow(model, example, seed=seed))
+            opened = open_model(model, data, batch_size=request.batch_size, seed=request.seed)
+            classifiers[name] = stack.enter_context(opened)
             classifiers[name].check_classes("labels", data.labels)
         except InputError as error:
             raise InputError(
@@ -109,6 +116,8 @@ def _borrow_all(
                 if error.__cause__
                 else f"{name}: {error}"
             ) from error
+        for notice in about_state(classifiers[name].traits):
+            notice.warn()
     if len({classifier.classes for classifier in classifiers.values()}) > 1:
         counts = ", ".join(f"{name} has {c.classes}" for name, c in classifiers.items())
         raise InputError(f"The models' classes differ: {counts}. Give models of one task.")

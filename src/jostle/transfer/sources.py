@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from jostle.errors import InputError
-from jostle.models.classifier import Classifier
+from jostle.models.classifier import Classifier, Traits
 from jostle.parts.logits import widen
 
 Sources = Sequence[str | Sequence[str]]
@@ -29,7 +29,17 @@ def joined(members: Sequence[Classifier]) -> Classifier:
     """The mean of the members' logits (Dong et al., 2018)."""
 
     def mean_logits(x: Tensor) -> Tensor:
-        logits = [member.unsquashed(x) if member.squash else member(x) for member in members]
+        logits = [member.logits(x) for member in members]
         return logits[0] if len(logits) == 1 else torch.stack(list(map(widen, logits))).mean(0)
 
-    return Classifier(mean_logits, members[0].device, None)
+    # The member that is hardest to differentiate decides how all are.
+    kinds = ("own", "zero", "missing", "reentrant")
+    worst = max((m.traits for m in members), key=lambda traits: kinds.index(traits.gradient))
+    spoils_all = len(members) == 1 or worst.backward_error or worst.gradient == "reentrant"
+    traits = Traits(
+        worst.classes,
+        gradient=worst.gradient if spoils_all else "own",
+        backward_error=worst.backward_error,
+        rounds=worst.rounds,
+    )
+    return Classifier(mean_logits, members[0].device, traits=traits)

@@ -1,0 +1,110 @@
+"""The one runner: it gives jobs their inputs, runs them, and has their examples checked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.data.samples import Samples
+from jostle.devices import send
+from jostle.engine.checker import Checker
+from jostle.engine.jobs import Findings, Jobs, Task
+from jostle.engine.loop import Method, run_jobs
+from jostle.engine.outcomes import Checked, Outcomes
+from jostle.engine.prefetch import Prefetcher
+from jostle.errors import InputError
+from jostle.models.gradients import Gradients
+from jostle.rows import in_batches, map_leaves, take
+from jostle.threat import Threat
+
+
+@dataclass(frozen=True)
+class Runner:
+    data: Samples
+    threat: Threat
+    gradients: Gradients
+    checker: Checker
+
+    def fetch(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """Inputs and labels, on the model's device."""
+        device = self.gradients.classifier.device
+        return send(self.data.inputs(samples), device), send(self.data.labels[samples], device)
+
+    def run(
+        self, method: Method[Any], jobs: Jobs, batch_size: int, chosen: Tensor | None = None
+    ) -> Iterator[Findings]:
+        """Run all jobs or the `chosen` ones. Findings come in batches, in any order."""
+        if not method._supports(self.threat.norm):
+            raise InputError(f"{type(method).__name__} is not defined under {self.threat.norm}.")
+        order = torch.arange(len(jobs)) if chosen is None else chosen
+        inputs = Prefetcher(self.fetch, jobs.samples[order], batch_size)
+
+        def load(positions: Tensor) -> Task:
+            batch, (x, labels) = take(jobs, order[positions]), inputs.next(len(positions))
+            return Task(
+                **vars(map_leaves(lambda column: send(column, x.device), batch)),
+                region=self.threat.around(x, batch.samples),
+                labels=labels,
+                clean_logits=self.gradients.logits(x) if method._needs_clean_logits() else None,
+            )
+
+        found = run_jobs(method, len(order), load, self.gradients, batch_size)
+        for findings in in_batches(found, batch_size):
+            inputs.read_ahead()  # while the device catches up: whoever reads the findings waits
+            findings.job = order[findings.job]
+            yield findings
+
+    def attack(
+        self, method: Method[Any], jobs: Jobs, chosen: Tensor, batch_size: int, checked: bool = True
+    ) -> Iterator[Checked]:
+        for found in self.run(method, jobs, batch_size, chosen):
+            # A tie can be a success too: the checker decides.
+            yield self.check(outcomes_of(found, jobs), found.point, (found.margin <= 0) & checked)
+
+    def check(self, outcomes: Outcomes, points: Tensor, hopeful: Tensor) -> Checked:
+        """Round the `hopeful` points to values that can be stored, and ask the checker."""
+        rows = hopeful.cpu().nonzero()[:, 0]
+        if not len(rows):
+            return self.no_examples(outcomes)
+        x, _ = self.fetch(outcomes.sample[rows])
+        return self.confirm(
+            outcomes, rows, x, self.storable(x, outcomes.sample[rows], points[rows])
+        )
+
+    def check_foreign(
+        self, outcomes: Outcomes, x: Tensor, candidates: Tensor, wanted: Tensor
+    ) -> Checked:
+        """For candidates from outside jostle. Only the `wanted` ones are shown to the model."""
+        candidates, inside = self.threat.drawn_in(x, candidates.to(x.device), outcomes.sample)
+        outcomes.outside[:] = ~inside.cpu()
+        rows = (wanted & (inside & (candidates != x).flatten(1).any(1)).cpu()).nonzero()[:, 0]
+        if not len(rows):
+            return self.no_examples(outcomes)
+        checked = self.confirm(outcomes, rows, x[rows], candidates[rows])
+        outcomes.margin[:] = outcomes.checked_margin
+        return checked
+
+    def confirm(self, outcomes: Outcomes, rows: Tensor, x: Tensor, candidates: Tensor) -> Checked:
+        samples = outcomes.sample[rows]
+        labels = send(self.data.labels[samples], x.device)
+        broken, judgement = self.checker.confirm(self.threat, x, candidates, labels, samples)
+        outcomes.broken[rows] = broken.cpu()
+        outcomes.prediction[rows] = judgement.prediction.cpu()
+        outcomes.checked_margin[rows] = judgement.margin.double().cpu()
+        outcomes.distance[rows] = self.threat.distance(x, candidates).cpu()
+        return outcomes, candidates[broken]
+
+    def storable(self, x: Tensor, samples: Tensor, points: Tensor) -> Tensor:
+        return self.threat.around(x, samples).snap(points).to(x.dtype).view(x.shape)
+
+    def no_examples(self, outcomes: Outcomes) -> Checked:
+        # When tables are joined, uint8 gives way to the type of real examples.
+        return outcomes, torch.empty(0, *self.data.shape[1:], dtype=torch.uint8)
+
+
+def outcomes_of(found: Findings, jobs: Jobs) -> Outcomes:
+    """Before any check."""
+    seen = {name: column for name, column in vars(found).items() if name != "job"}
+    return Outcomes.blank(found.job, jobs.samples[found.job], **seen)

@@ -1,0 +1,78 @@
+"""Why a figure may be wrong. A check reads what the search has seen, and launches nothing."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from jostle.evaluation import notices
+from jostle.evaluation.gradients import DRAWS
+from jostle.evaluation.search import Search
+from jostle.models.notices import about_state
+from jostle.results.notice import HARMFUL_SHARE, Notice
+
+Check = Callable[[Search], Iterator[Notice]]
+
+_LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be luck
+
+
+def model(search: Search) -> Iterator[Notice]:
+    traits = search.traits
+    if traits.was_training:
+        yield notices.training_mode()
+    if traits.random:
+        yield notices.random_outputs(DRAWS, search.checker.votes)
+    yield from about_state(traits)
+    if traits.backward_error and search.request.surrogate is None:
+        yield notices.failed_backward(traits.backward_error)
+    if traits.output == "probabilities":
+        yield notices.probabilities(unsquashed=traits.squash is not None)
+    elif traits.output == "log-probabilities":
+        yield notices.log_probabilities()
+    elif traits.squash:
+        yield notices.squashed(traits.squash)
+
+
+def clean_outputs(search: Search) -> Iterator[Notice]:
+    clean, count = search.clean, len(search.data)
+    if tied := int(clean.tied.sum()):
+        yield notices.ties(tied, count, tied > HARMFUL_SHARE * count)
+    # Low logits that are cut to one value. Classes that are always masked do no harm.
+    floored = clean.floor_shared | (clean.floor == clean.floor.mode().values)
+    if 2 * int(floored.sum()) > count and len(clean.floor_classes[floored].unique()) > 1:
+        yield notices.hidden_logits()
+
+
+def labels(search: Search) -> Iterator[Notice]:
+    count, chance = len(search.data), 1 / search.traits.classes
+    accuracy = float(search.record.correct.double().mean())
+    noise = 2 * math.sqrt(chance * (1 - chance) / count)
+    if accuracy <= chance + max(0.02, noise) and count >= _LEAST_TO_JUDGE:
+        yield notices.near_chance(accuracy, search.traits.classes)
+
+
+def useless_gradients(search: Search) -> Iterator[Notice]:
+    ledger, correct = search.ledger, search.record.correct
+    searched = search.request.effort in ("default", "thorough")
+    faults = {"missing" if search.gradients.missing else "zero": ledger.flat, "nan": ledger.met_nan}
+    for kind, hit in faults.items():
+        if hit.any():
+            harmful = (hit & search.record.standing).sum() > HARMFUL_SHARE * len(correct)
+            counts = int(hit.sum()), int(correct.sum())
+            yield notices.uncured_gradients(kind, *counts, searched, bool(harmful))
+
+
+def examples(search: Search) -> Iterator[Notice]:
+    if count := int((search.ledger.unconfirmed & search.record.standing).sum()):
+        yield notices.unconfirmed(count, count > HARMFUL_SHARE * len(search.data))
+    if count := int(search.ledger.thin(search.record.best).sum()):
+        yield notices.thin_examples(count)
+
+
+def options(search: Search) -> Iterator[Notice]:
+    for name, reasons in search.gradients.given_up.items():
+        if reasons:
+            yield notices.plain_path(name, reasons[0])
+    if search.request.effort == "none":
+        yield notices.no_search()
+
+
+CHECKS: list[Check] = [model, clean_outputs, labels, useless_gradients, examples, options]

@@ -1,0 +1,76 @@
+"""The clean pass, from which every evaluation starts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from jostle.engine import Runner
+from jostle.parts.logits import nearest_rivals, widen
+from jostle.runs.dispatcher import Dispatcher, Round
+
+TRACKED_RIVALS = 20
+
+
+@dataclass(frozen=True)
+class CleanPass:
+    """One row for each sample.
+
+    Attributes:
+        wrong, prediction, checked_margin, tied: As the checker sees the model's own outputs.
+        rivals, rival_margins: The nearest wrong classes, by the logits that attacks see.
+        size: The magnitude of the two logits that decide.
+        floor, floor_shared, floor_classes: The lowest logit, whether several classes have it, and
+            a checksum of which they are.
+    """
+
+    job: Tensor
+    sample: Tensor
+    wrong: Tensor
+    prediction: Tensor
+    checked_margin: Tensor
+    tied: Tensor
+    rivals: Tensor
+    rival_margins: Tensor
+    size: Tensor
+    floor: Tensor
+    floor_shared: Tensor
+    floor_classes: Tensor
+
+
+def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
+    rereads = runner.checker.classifier.traits.saturates
+
+    def classify(samples: Tensor, batch_size: int) -> Iterator[tuple[CleanPass, None]]:
+        for batch in samples.split(batch_size):
+            x, labels = runner.fetch(batch)
+            judgement = runner.checker.judge_clean(x, labels, batch)
+            logits = widen(runner.gradients.logits(x)) if rereads else judgement.logits
+            rivals = nearest_rivals(logits, labels, TRACKED_RIVALS)
+            own, theirs = logits.gather(1, labels[:, None]), logits.gather(1, rivals)
+            top, floor = judgement.logits.topk(2).values, logits.amin(1)
+            at_floor = logits == floor[:, None]
+            classes = torch.arange(1, logits.shape[1] + 1, device=logits.device)
+            rows = CleanPass(
+                job=batch,
+                sample=batch,
+                wrong=judgement.wrong,
+                prediction=judgement.prediction,
+                checked_margin=judgement.margin.double(),
+                tied=top[:, 0] == top[:, 1],
+                rivals=rivals.int(),
+                rival_margins=own - theirs,
+                size=torch.maximum(own, theirs[:, :1]).abs()[:, 0],
+                floor=floor,
+                floor_shared=at_floor.sum(1) > 1,
+                floor_classes=(at_floor * classes**2).sum(1),
+            )
+            yield rows, None
+
+    samples, cost = torch.arange(len(runner.data)), runner.checker.votes + rereads
+    clean = dispatcher.run(
+        Round("clean pass", "clean", samples, 0, cost, classify, CleanPass, True)
+    )
+    assert clean is not None
+    return clean

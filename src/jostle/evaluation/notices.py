@@ -1,0 +1,189 @@
+"""The text of every warning: what was seen, what jostle did, and what the user can do."""
+
+from jostle.results.notice import Notice
+
+_GIVE_SURROGATE = "Give a differentiable copy of the model as surrogate, to supply the gradients."
+_SEARCH_HARDER = "Run again with effort 'thorough', or with an audit."
+
+_FAULTS = {
+    "zero": "The gradient is zero for {} of {} samples.",
+    "nan": "The gradient holds NaN or infinite values for {} of {} samples.",
+    "missing": "The gradient is missing for {} of {} samples: the output is detached.",
+    "misleading": "The model's own gradients lead the search astray.",
+}
+
+
+def training_mode() -> Notice:
+    return Notice(
+        "The model, or part of it, was in training mode. It was evaluated in eval mode and handed "
+        "back as it was. Call model.eval() before you check the examples yourself.",
+        "training-mode",
+    )
+
+
+def plain_path(shortcut: str, reason: str) -> Notice:
+    return Notice(
+        f"The search did without the option {shortcut} ({reason}). That costs time at most: leave "
+        "the option out for this model to save its trial.",
+        "plain-path",
+    )
+
+
+def random_outputs(draws: int, votes: int) -> Notice:
+    return Notice(
+        f"The model's output is random. Gradients were averaged over {draws} draws, and an input "
+        f"counts as misclassified when it is in most of {votes} fresh draws. Noise hides progress "
+        "from the search, so the figure may be too high: evaluate the model without its noise too.",
+        "random-outputs",
+        unreliable=True,
+    )
+
+
+def probabilities(unsquashed: bool) -> Notice:
+    cure = "the logits before the softmax or sigmoid" if unsquashed else "their logarithm"
+    return Notice(
+        f"The model returns probabilities, not logits. The search used {cure}, and so do the "
+        "margins of survivors. Return logits to be safe.",
+        "probabilities",
+    )
+
+
+def log_probabilities() -> Notice:
+    return Notice(
+        "The model returns log-probabilities, not logits. Their margins are the same, so this "
+        "does no harm.",
+        "log-probabilities",
+    )
+
+
+def squashed(name: str) -> Notice:
+    return Notice(
+        f"The model ends in {name}, which saturates. The search used the values before it, and so "
+        "do the margins of survivors. Return those logits to be safe.",
+        "saturating-output",
+    )
+
+
+def ties(count: int, total: int, many: bool) -> Notice:
+    return Notice(
+        f"The two highest outputs tie for {count} of {total} clean inputs, as when they saturate "
+        "or have too little precision. The lower class index wins a tie. Return unsaturated logits "
+        "in float32.",
+        "ties",
+        unreliable=many,
+    )
+
+
+def hidden_logits() -> Notice:
+    return Notice(
+        "The model's lowest outputs are cut to one value, as by a top-k mask or a final ReLU, so "
+        "the search cannot see those classes come closer. Return all the logits as they are.",
+        "hidden-logits",
+        unreliable=True,
+    )
+
+
+def near_chance(accuracy: float, classes: int) -> Notice:
+    return Notice(
+        f"Clean accuracy is {accuracy:.1%}, no better than guessing among {classes} classes. The "
+        "labels may be numbered differently from the model's outputs, the preprocessing may be "
+        "wrong (normalisation, size, channel order), or the weights may not be loaded.",
+        "near-chance",
+    )
+
+
+def cured_gradients(kind: str, count: int, total: int, cure: str) -> Notice:
+    return Notice(
+        f"{_FAULTS[kind].format(count, total)} jostle took gradients {cure}.", f"{kind}-gradients"
+    )
+
+
+def uncured_gradients(kind: str, count: int, total: int, searched: bool, harmful: bool) -> Notice:
+    sentences = [
+        _FAULTS[kind].format(count, total),
+        "They got gradient-free search, which is weaker." * searched,
+        _GIVE_SURROGATE * harmful,
+    ]
+    return Notice(" ".join(filter(None, sentences)), f"{kind}-gradients", harmful)
+
+
+def outside_threat(source: str, count: int, total: int) -> Notice:
+    return Notice(
+        f"{count} of {total} rows in {source} lie outside the threat, and do not count. Check that "
+        "they are in the inputs' own units and order, and made for the same norm, eps, bounds and "
+        "mask.",
+        "outside-threat",
+    )
+
+
+def uncounted_passes(name: str) -> Notice:
+    return Notice(
+        f"The attack {name} never called the model that it was handed, so its passes are not "
+        "counted or limited, and mean and std did not reach it. Build it on its first argument.",
+        "uncounted-passes",
+    )
+
+
+def no_search() -> Notice:
+    return Notice(
+        "jostle's own search did not run, so the figure is that of the given attacks and examples "
+        "alone. Leave out effort 'none' before you report it as the model's robust accuracy.",
+        "no-search",
+    )
+
+
+def failed_backward(error: str) -> Notice:
+    return Notice(f"The model's own backward pass failed: {error}", "backward-failed")
+
+
+def probe_won(count: int, total: int) -> Notice:
+    return Notice(
+        f"A gradient-free probe beat the gradient search on {count} of {total} samples, so the "
+        f"gradients mislead. More gradient-free search followed. {_SEARCH_HARDER} "
+        f"{_GIVE_SURROGATE}",
+        "gradient-free-wins",
+        unreliable=True,
+    )
+
+
+def unbounded_survivors(count: int, total: int, many: bool) -> Notice:
+    return Notice(
+        f"{count} of {total} samples survived the gradient search even with no limit on the "
+        "perturbation. Either the gradients do not lead to other classes, or the model never "
+        f"predicts any. {_GIVE_SURROGATE}",
+        "unbounded-survivors",
+        unreliable=many,
+    )
+
+
+def still_finding() -> Notice:
+    return Notice(
+        f"The search was still finding examples when its budget ran out. {_SEARCH_HARDER}",
+        "still-finding",
+        unreliable=True,
+    )
+
+
+def unconfirmed(count: int, many: bool) -> Notice:
+    return Notice(
+        f"For {count} of the survivors, the search saw a misclassification that the model's "
+        "own output did not confirm, as when it saturates into ties. Evaluate the plain logits.",
+        "unconfirmed",
+        unreliable=many,
+    )
+
+
+def thin_examples(count: int) -> Notice:
+    return Notice(
+        f"For {count} of the broken samples, the example is misclassified by so little that "
+        "another batch size or device might undo it. No firmer one was found.",
+        "thin-margins",
+    )
+
+
+def stopped(limit: str) -> Notice:
+    return Notice(
+        f"The {limit} ended the search early, so the figure is partial and may be too high. With "
+        "a run folder, repeat the command to go on.",
+        "partial",
+    )

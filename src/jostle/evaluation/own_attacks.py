@@ -1,0 +1,88 @@
+"""Read the attacks and the examples that a user brings to an evaluation."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from jostle.attacks import Attack
+from jostle.attacks.base import CallableAttack
+from jostle.data.samples import Samples
+from jostle.errors import InputError
+from jostle.runs.code_identity import describe
+
+_PEERS = {
+    "torchattacks": "lambda model, x, y: torchattacks.PGD(model, eps=eps)(x, y)",
+    "foolbox": "lambda model, x, y: attack(PyTorchModel(model, (0, 1)), x, y, epsilons=eps)[1]",
+}
+
+
+@dataclass(frozen=True)
+class OwnAttack:
+    name: str
+    attack: CallableAttack[Any] | Callable[[Any, Tensor, Tensor], Any]
+    identity: Any
+    """Taken before it runs, since a function may change what it refers to."""
+
+
+def read_attacks(attacks: Any) -> tuple[OwnAttack, ...]:
+    """From one attack, a list of them, or a dict by name."""
+    if not isinstance(attacks, Mapping):
+        listed, attacks = attacks if isinstance(attacks, list | tuple) else [attacks], {}
+        for attack in listed:
+            name = _name_of(attack)
+            names = (
+                f"{name} {number}" if number > 1 else name for number in range(1, len(listed) + 1)
+            )
+            attacks[next(free for free in names if free not in attacks)] = attack
+    for name, attack in attacks.items():
+        if not isinstance(name, str) or not name:
+            raise InputError(f"The names of attacks must be text, not {name!r}.")
+        _require_attack(attack)
+    return tuple(OwnAttack(name, attack, describe(attack)) for name, attack in attacks.items())
+
+
+def read_examples(examples: Any, data: Samples) -> Tensor:
+    if not isinstance(examples, Tensor | np.ndarray):
+        raise InputError(f"examples must be a tensor or an array, not a {type(examples).__name__}.")
+    return as_candidates("examples has", examples, data.shape)
+
+
+def as_candidates(source: str, values: Tensor | np.ndarray, shape: tuple[int, ...]) -> Tensor:
+    if isinstance(values, np.ndarray):
+        values = torch.as_tensor(np.require(values, requirements=["C", "W"]))
+    if values.shape != tuple(shape) or not values.is_floating_point():
+        raise InputError(
+            f"{source} {values.dtype} of shape {tuple(values.shape)}. jostle needs floating point "
+            f"of shape {tuple(shape)}: one perturbed input for each input, in the same order and "
+            "units, and the input itself where there is none."
+        )
+    return values.detach()
+
+
+def _require_attack(attack: Any) -> None:
+    if isinstance(attack, CallableAttack):
+        return
+    if wrapped := _PEERS.get(type(attack).__module__.partition(".")[0]):
+        raise InputError(f"Wrap {type(attack).__name__} in a function, such as {wrapped}")
+    try:
+        inspect.signature(getattr(attack, "forward", attack)).bind("model", "x", "y")
+    except (TypeError, ValueError):
+        raise InputError(
+            "An attack must be one of jostle's, such as jostle.attacks.APGD() with the "
+            f"parentheses, or a function (model, x, y) -> x_adv; got {attack!r}."
+        ) from None
+
+
+def _name_of(attack: Any) -> str:
+    if isinstance(attack, Attack):
+        return f"{_name_of(attack.update)} on {_name_of(attack.loss)}, {attack.steps} steps"
+    if isinstance(attack, partial):
+        return _name_of(attack.func)
+    name = getattr(attack, "__name__", type(attack).__name__)
+    return "function" if name == "<lambda>" else name.lstrip("_")

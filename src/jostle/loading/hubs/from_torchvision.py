@@ -1,0 +1,45 @@
+"""torchvision:NAME and torchvision:NAME.WEIGHTS."""
+
+from functools import partial
+from typing import Any
+
+from torchvision import models
+from torchvision.transforms import CenterCrop, Compose, Resize
+
+from jostle.errors import InputError, require_choice
+from jostle.loading.checkpoints import Checkpoint, classes_of
+from jostle.loading.loaded import LoadedModel
+from jostle.models.normalized import Normalized
+
+
+def load(name: str, weights: Checkpoint | None) -> LoadedModel:
+    name, _, tag = name.lower().partition(".")
+    if name not in models.list_models(models):
+        raise InputError(
+            f"torchvision has no image classifier {name!r}. Choose one from "
+            "torchvision.models.list_models(torchvision.models), such as resnet50."
+        )
+    releases = models.get_model_weights(name).__members__
+    tag = tag.upper() or "DEFAULT"
+    require_choice(f"The weights of {name}", tag, releases)
+    release = releases[tag]
+    preset, names = release.transforms(), release.meta["categories"]
+    if weights is None:
+        model = models.get_model(name, weights=release)
+    else:
+        options = _options_of_release(name, preset.crop_size[0], weights)
+        model = weights.fill(partial(models.get_model, name, weights=None, **options))
+        if classes_of(model) != len(names):
+            names = None
+    prepare = Compose(
+        [Resize(preset.resize_size, preset.interpolation), CenterCrop(preset.crop_size[0])]
+    )
+    return LoadedModel(Normalized(model, preset.mean, preset.std).eval(), prepare, names)
+
+
+def _options_of_release(name: str, size: int, weights: Checkpoint) -> dict[str, Any]:
+    """What torchvision's builders change in an architecture when they download its weights."""
+    if name in ("googlenet", "inception_v3"):
+        auxiliary = any("aux" in key.lower() for key in weights.state)
+        return {"transform_input": True, "init_weights": False, "aux_logits": auxiliary}
+    return {"image_size": size} if name.startswith("vit_") else {}

@@ -1,0 +1,88 @@
+"""The one way in to a user's model, for evaluations, attacks, training and transfer alike."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from jostle.data.samples import Samples
+from jostle.errors import InputError
+from jostle.models.classifier import Classifier, Model, Passes, Traits
+from jostle.models.context import (
+    callers_autocast,
+    differentiable_rnns,
+    isolated,
+    seed_model_noise,
+    usable_device,
+)
+from jostle.models.inspection import find_batch_sizes, inspect_model
+from jostle.models.state import FoundState
+
+_INSPECTED = 8  # inputs
+
+
+@contextmanager
+def open_model(
+    model: Model,
+    data: Samples,
+    *,
+    batch_size: int | None = None,
+    device: str | torch.device | None = None,
+    seed: int = 0,
+    keep_mode: bool = False,
+    keep_autocast: bool = False,
+    passes: Passes | None = None,
+    known: Traits | None = None,
+) -> Iterator[Classifier]:
+    """Inspect `model` on a few inputs, and hand it back at the end as it was found.
+
+    Args:
+        batch_size: No larger batch is sent.
+        device: Where inputs go. By default to the model's weights, or else they stay.
+        keep_mode: Do not switch to evaluation mode.
+        keep_autocast: Run the model under the caller's autocast, even if it works without.
+        known: What an earlier inspection of this model found, which spares another.
+    """
+    if not callable(model):
+        raise InputError(
+            f"The model must be an nn.Module or a function, not a {type(model).__name__}. "
+            "If this is a state dict, load it into its architecture first."
+        )
+    with torch.inference_mode(False), ExitStack() as stack:
+        rows = min(_INSPECTED, len(data), batch_size or _INSPECTED)
+        x, weight = data.inputs(torch.arange(rows) * len(data) // rows), _typical_weight(model)
+        place = usable_device(device or (x if weight is None else weight).device)
+        x, autocast = x.detach().to(place), callers_autocast(place)
+        stack.enter_context(isolated(place))
+        seed_model_noise(place, seed)
+        found = FoundState(to_eval=not keep_mode, copies=known is None or known.stateful)
+        stack.callback(found.restore)
+        if isinstance(model, nn.Module):
+            found.adopt(model)
+        dtype = None if weight is None else weight.dtype
+        classifier = Classifier(model, place, dtype, passes=passes or Passes(), padding=x)
+        traits = known and replace(known, autocast=autocast)
+        if traits is None:
+            options = [autocast] if keep_autocast else list(dict.fromkeys([None, autocast]))
+            traits = find_batch_sizes(classifier, x, batch_size, options, found)
+        stack.enter_context(differentiable_rnns(found.modules))
+        around: list[Any] = [found.own_modes] if keep_mode and found.was_training else []
+        classifier = replace(classifier, traits=traits, modules=found.modules, around=around)
+        # Every pass meets a model that changes itself in the state that it was given in.
+        resetting = replace(classifier, around=[*around, lambda: nullcontext(found.reset())])
+        if known is None:
+            traits = inspect_model(resetting if traits.stateful else classifier, x, found)
+        if traits.gradient == "reentrant":
+            found.freeze()
+        yield replace(resetting if traits.stateful else classifier, traits=traits)
+
+
+def _typical_weight(model: Model) -> Tensor | None:
+    """The first matrix or kernel. A scalar such as a temperature may have any type and place."""
+    tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
+    weights = (t for t in tensors if t.is_floating_point() and not nn.parameter.is_lazy(t))
+    return max((w for w in weights if w.numel() > 1), key=lambda w: w.ndim > 1, default=None)

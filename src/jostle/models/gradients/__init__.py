@@ -1,0 +1,28 @@
+"""Ways to take a model's input gradient. `Backprop` is the plain one, and the others wrap it."""
+
+from jostle.models.gradients.base import (
+    Backprop,
+    Gradients,
+    Objective,
+    Reading,
+    Softness,
+    trial_read,
+)
+from jostle.models.gradients.bpda import Skipping, StraightThrough, Surrogate
+from jostle.models.gradients.eot import Averaged
+from jostle.models.gradients.smoothing import Shifts, Smoothed
+
+__all__ = [
+    "Averaged",
+    "Backprop",
+    "Gradients",
+    "Objective",
+    "Reading",
+    "Shifts",
+    "Skipping",
+    "Smoothed",
+    "Softness",
+    "StraightThrough",
+    "Surrogate",
+    "trial_read",
+]

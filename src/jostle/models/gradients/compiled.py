@@ -1,0 +1,69 @@
+"""Gradients under `torch.compile`, with soft ReLUs, at a few fixed batch sizes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.models.classifier import Model
+from jostle.models.gradients.base import Backprop, Softness, Trace, Wrapper
+from jostle.models.gradients.smoothing import STEEPEST, Shifts, TraceableSoftRelus
+from jostle.models.outputs import scores_in
+
+_SIZE_DIVISORS = (16, 4, 1)
+
+
+def new_compilation(device: torch.device) -> Callable[..., Any]:
+    """Each size is compiled when it is first needed. On a GPU it is replayed as a CUDA graph."""
+    # PyTorch limits the compilations for each code object, so every run gets its own.
+    own_copy = FunctionType(_softly.__code__.replace(), _softly.__globals__)
+    mode = "reduce-overhead" if device.type == "cuda" else None
+    return torch.compile(own_copy, fullgraph=True, dynamic=False, mode=mode)
+
+
+@dataclass(frozen=True)
+class Compiled(Wrapper):
+    """For batches of up to `most` rows. Reads without a gradient stay uncompiled."""
+
+    compilation: Callable[..., Any]
+    shifts: Shifts | None
+    most: int
+
+    def trace(self, x: Tensor, softness: Softness | None) -> Trace:
+        plain, rows = self.classifier, len(x)
+        size = min(size for part in _SIZE_DIVISORS if (size := max(self.most // part, 1)) >= rows)
+        steepness = x.new_full((rows,), STEEPEST)
+        if self.shifts and softness:
+            steepness = self.shifts.steepness(softness).to(x)
+        inverses = self.shifts.inverses if self.shifts else ()
+
+        def model(x: Tensor) -> Tensor:
+            with torch.compiler.set_stance("default"):
+                padded, steep = _padded(x, size), _padded(steepness, size)
+                return scores_in(self.compilation(plain.model, padded, inverses, steep), size)[
+                    :rows
+                ]
+
+        plain.passes.forward += size - rows
+        plain.passes.backward += size - rows
+        if x.is_cuda:
+            torch.compiler.cudagraph_mark_step_begin()
+        compiled = replace(plain, model=model)
+        return Backprop(compiled, compiled).trace(x, None)
+
+
+def _softly(model: Model, x: Tensor, inverses: tuple[Tensor, ...], steepness: Tensor) -> Any:
+    if not inverses:
+        return model(x)
+    with TraceableSoftRelus(inverses, steepness):
+        return model(x)
+
+
+def _padded(rows: Tensor, size: int) -> Tensor:
+    """Always a copy in a standard layout, since other strides would be compiled anew."""
+    last = rows.ndim == 4 and not rows.is_contiguous()
+    padded = torch.cat([rows, rows[-1:].detach().expand(size - len(rows), *rows.shape[1:])])
+    return padded.contiguous(memory_format=torch.channels_last if last else torch.contiguous_format)

@@ -1,0 +1,98 @@
+"""Faster ways for an attack to run a model. The checker takes none of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from jostle.models.classifier import Classifier
+from jostle.models.gradients.base import (
+    Backprop,
+    Gradients,
+    Objective,
+    Reading,
+    Softness,
+    Trace,
+    Wrapper,
+)
+from jostle.parts.logits import widen
+
+_LAYOUT_TOLERANCE = 1e-4  # rounding alone
+
+
+@dataclass(frozen=True)
+class Half(Wrapper):
+    """Gradients under float16 autocast. Reads without a gradient stay exact."""
+
+    def trace(self, x: Tensor, softness: Softness | None) -> Trace:
+        with torch.autocast(x.device.type, torch.float16):
+            trace = self.inner.trace(x, softness)
+        # An overflow anywhere in a row makes all of it NaN, and its gradient too.
+        output = trace.output * (1 + (trace.output - trace.output).detach().sum(1, keepdim=True))
+        return replace(trace, logits=output, output=output)
+
+
+@dataclass(frozen=True)
+class Fallback(Wrapper):
+    """Reads through `fast` until that fails, and through `inner` from then on."""
+
+    fast: Gradients
+    failures: list[str]
+
+    def read(
+        self, x: Tensor, objectives: Sequence[Objective], softness: Softness | None = None
+    ) -> Iterator[Reading]:
+        if not self.failures:
+            try:
+                return iter(list(self.fast.read(x, objectives, softness)))
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # a fault of the model's own recurs below
+                self.failures.append(_first_line(error))
+        return self.inner.read(x, objectives, softness)
+
+
+def in_fastest_layout(classifier: Classifier, x: Tensor) -> Classifier:
+    """Convolutions on a CPU are faster in channels-last. Some models fail on it, or misread it."""
+    parts = (part for module in classifier.modules for part in module.modules())
+    if not (x.is_cpu and x.ndim == 4 and any(isinstance(part, nn.Conv2d) for part in parts)):
+        return classifier
+    if classifier.fitting(2) == 1:  # a single row has every layout at once
+        return classifier
+    model, last = classifier.model, torch.channels_last
+    # Not through `layout`, whose retry would hide a failure.
+    strict = replace(classifier, model=lambda x: model(x.contiguous(memory_format=last)))
+    usual, other = (Backprop(way, way) for way in (classifier, strict))
+    fault = fault_of(usual, other, x[[0, -1]], None, _LAYOUT_TOLERANCE)
+    return classifier if fault else replace(classifier, layout=last)
+
+
+def fault_of(
+    plain: Gradients, other: Gradients, x: Tensor, softness: Softness | None, tolerance: float
+) -> str | None:
+    """What is wrong with another way to read a model. `tolerance` is of the logits' range."""
+    try:
+        expected, found = (_first_gap(way, x, softness) for way in (plain, other))
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # the user's code or the compiler may fail in any way
+        return _first_line(error)
+    if found.logits.isnan().any() or not found.gradient.isfinite().all():
+        return "it overflows"
+    logits = widen(expected.logits)
+    if (widen(found.logits) - logits).abs().max() > tolerance * (logits.max() - logits.min()):
+        return "it changes the logits"
+    first, second = (reading.gradient.flatten().double() for reading in (expected, found))
+    if first.dot(second) > (1 - 2.5 * tolerance) * first.norm() * second.norm():
+        return None
+    return "it changes the gradients"
+
+
+def _first_gap(gradients: Gradients, x: Tensor, softness: Softness | None) -> Reading:
+    """Of two fixed classes, since rounding could change which are the highest."""
+    return next(gradients.read(x, [lambda logits: widen(logits)[:, :2].diff()[:, 0]], softness))
+
+
+def _first_line(error: Exception) -> str:
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])

@@ -1,0 +1,166 @@
+"""A look at the model on a few inputs, before any long work."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.errors import InputError
+from jostle.models.classifier import Classifier, Traits
+from jostle.models.gradients import Backprop, StraightThrough, trial_read
+from jostle.models.squash import FinalSquash
+from jostle.models.state import FoundState
+from jostle.parts.logits import widen
+from jostle.streams import Streams
+
+_DRAWS = 3
+_LEAST_TOLERANCE = 1e-4  # above the jitter of GPU kernels that add in any order
+_WILD = 100.0  # times the inputs' size
+
+
+def find_batch_sizes(
+    classifier: Classifier,
+    x: Tensor,
+    batch_size: int | None,
+    autocasts: Sequence[torch.dtype | None],
+    found: FoundState,
+) -> Traits:
+    """The first calls of the model, which tell how it has to be called."""
+    first_error: Exception | None = None
+    for autocast in autocasts:
+        trial, taken = replace(classifier, traits=Traits(autocast=autocast)), list[int]()
+        for rows in dict.fromkeys([min(2, batch_size or 2), 1, 2, batch_size or 2]):
+            if taken and rows > 1:
+                break
+            try:
+                with nullcontext() if taken else found.adopting_all_called():
+                    trial.scores(x[torch.arange(rows) % len(x)])
+                taken.append(rows)
+            except Exception as error:  # the user's code may fail in any way
+                first_error = first_error or _explained(error, x, rows, classifier.device)
+        if taken:
+            most = 1 if taken == [1] else batch_size and max(batch_size, *taken)
+            stateful = found.reset()
+            return replace(trial.traits, least_rows=min(taken), most_rows=most, stateful=stateful)
+    assert first_error is not None
+    raise first_error
+
+
+def inspect_model(classifier: Classifier, x: Tensor, found: FoundState) -> Traits:
+    x = x[: classifier.fitting(len(x))]
+    try:
+        for inspect in (_head, _outputs, _gradient):
+            traits = replace(classifier.traits, **inspect(classifier, x))
+            classifier = replace(classifier, traits=traits)
+    except torch.OutOfMemoryError as error:
+        if len(x) == 1:
+            raise _explained(error, x, 1, classifier.device) from error
+        return inspect_model(classifier, x[: len(x) // 2], found)
+    except Exception as error:
+        raise _explained(error, x, len(x), classifier.device)  # noqa: B904
+    return replace(
+        traits, was_training=found.was_training, stateful=traits.stateful or found.reset()
+    )
+
+
+def _explained(error: Exception, x: Tensor, rows: int, device: torch.device) -> InputError:
+    if isinstance(error, InputError):
+        return error
+    cure = (
+        "It ran out of memory. Free the device, or use a larger one, smaller inputs or the CPU."
+        if isinstance(error, torch.OutOfMemoryError)
+        else "Check the inputs' size, channel order, type and device. If the model takes batches "
+        "of one size only, give that as the batch size."
+    )
+    explained = InputError(
+        f"The model failed on {x.dtype} inputs of shape {(rows, *x.shape[1:])} on {device}: "
+        f"{error!r}\n{cure}"
+    )
+    explained.__cause__ = error
+    return explained
+
+
+def _head(classifier: Classifier, x: Tensor) -> dict[str, Any]:
+    with FinalSquash() as watch:
+        scores = classifier.scores(classifier.padded(x))
+    squash = watch.behind(scores)
+    if scores.shape[1] > 1:
+        return {"classes": scores.shape[1], "squash": squash and squash.name}
+    if squash and squash.is_probability:
+        return {"classes": 2, "binary_head": "probability", "squash": squash.name}
+    # A single logit is compared with 0, a threshold that a shift after a squash would move.
+    bounded = _in_unit_range(scores) and _stays_in_unit_range(classifier, classifier.padded(x))
+    return {"classes": 2, "binary_head": "probability" if bounded else "logit"}
+
+
+def _stays_in_unit_range(classifier: Classifier, x: Tensor) -> bool:
+    """On inputs far outside the data, a logit leaves [0, 1] and a probability does not."""
+    noise = Streams.of(0, torch.arange(len(x), device=x.device)).normal(x[0].numel())
+    wild = _WILD * x.abs().max().clamp_min(1) * noise.view(x.shape).to(x)
+    try:
+        return all(_in_unit_range(classifier.scores(sign * wild).nan_to_num(0)) for sign in (1, -1))
+    except Exception:  # the model refuses such inputs
+        return True
+
+
+def _in_unit_range(scores: Tensor) -> bool:
+    return bool(((scores >= 0) & (scores <= 1)).all())
+
+
+def _outputs(classifier: Classifier, x: Tensor) -> dict[str, Any]:
+    draws = torch.stack([classifier(x) for _ in range(_DRAWS)])
+    ulps, scores = 4 * torch.finfo(draws.dtype).eps, widen(draws[0])
+    tolerance, noise = max(_LEAST_TOLERANCE, ulps), _change(scores, widen(draws[1:]))
+    dependent = noise <= tolerance and _batch_effect(classifier, x, scores) > tolerance
+    output = "logits"
+    if (scores >= 0).all() and ((scores.sum(1) - 1).abs() < tolerance).all():
+        output = "probabilities"
+    elif (scores.logsumexp(1).abs() < tolerance).all():
+        output = "log-probabilities"
+    return {
+        "output": output,
+        "resolution": max(ulps, min(noise, 1.0) / 10),
+        "random": noise > tolerance,
+        "batch_dependent": dependent,
+        # Batch statistics are undefined for a single input.
+        "least_rows": max(classifier.traits.least_rows, 2 if dependent else 1),
+    }
+
+
+def _change(reference: Tensor, others: Tensor) -> float:
+    """The largest difference, relative to the top logit's size. Masked classes do not count."""
+    size = reference.topk(2).values.abs().median(0).values.max().clamp_min(1e-30)
+    return float(((others - reference).abs().nan_to_num(0) / size).max())
+
+
+def _batch_effect(classifier: Classifier, x: Tensor, scores: Tensor) -> float:
+    """Change the rest of the batch but not its size, on which the choice of kernels depends."""
+    if not (half := len(x) // 2):
+        return 0.0
+    strangers = x.amin() + (x.amax() - x[half:]).flip(-1) / 2
+    mixed = widen(classifier(torch.cat([x[:half], strangers])))[:half]
+    # Dynamic quantisation follows the batch's extremes, which copies of one input lack.
+    alone = widen(classifier(x[-1:].expand_as(x).contiguous()))[-1:]
+    return _change(torch.cat([scores[:half], scores[-1:]]), torch.cat([mixed, alone]))
+
+
+def _gradient(classifier: Classifier, x: Tensor) -> dict[str, Any]:
+    first_error = None
+    for kind in ("own", "reentrant"):
+        trial = replace(classifier, traits=replace(classifier.traits, gradient=kind))
+        straight = StraightThrough(Backprop(trial, trial.logits))
+        try:
+            reading = trial_read(straight, x)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # through NumPy, or an operation without a derivative
+            first_error = first_error or str(error).partition("\n")[0]
+            continue
+        if not reading.reached_input:
+            return {"gradient": "missing"}
+        flat = kind == "own" and not reading.gradient.any()
+        return {"gradient": "zero" if flat else kind, "rounds": bool(straight.roundings)}
+    return {"gradient": "missing", "backward_error": first_error}

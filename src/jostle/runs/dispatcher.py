@@ -1,0 +1,206 @@
+"""Runs each job exactly once, whoever runs it and however often the run starts again.
+
+An evaluation is a deterministic function of its jobs' outcomes. To resume it or to take it further,
+it simply starts again, and the outcomes that the journal holds are not computed a second time.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from jostle.errors import InputError
+from jostle.models.classifier import Passes
+from jostle.results.store import EXAMPLES, Table
+from jostle.rows import take
+from jostle.runs.journal import Journal, join
+from jostle.runs.progress import Progress
+from jostle.runs.ranks import Ranks
+
+_SAVE_EVERY = 10.0  # seconds
+_SEGMENT_BYTES = 32 << 20
+
+_Rows = TypeVar("_Rows")
+
+
+@dataclass(frozen=True)
+class Round(Generic[_Rows]):
+    """Jobs that can run side by side.
+
+    Attributes:
+        kind, samples, variants: Together they name all that a job's outcome depends on.
+        cost: The most passes that one job takes, as far as that is known.
+        work: From (job numbers, batch size) to batches of outcomes with their examples, if any.
+        rows: The dataclass of those outcomes. It has the fields `job` and `sample`.
+        essential: It runs to its end whatever the limits say.
+    """
+
+    stage: str
+    kind: str
+    samples: Tensor
+    variants: Tensor | int
+    cost: int
+    work: Callable[[Tensor, int], Iterator[tuple[_Rows, Tensor | None]]]
+    rows: type[_Rows]
+    essential: bool = False
+
+
+@dataclass(frozen=True)
+class Limits:
+    deadline: float = math.inf
+    """On the monotonic clock."""
+    passes: float = math.inf
+
+
+class _LimitReached(BaseException):
+    """Like an interrupt, it must pass through whatever catches a model's faults."""
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        journal: Journal,
+        passes: Passes,
+        batch_size: int,
+        ranks: Ranks,
+        limits: Limits,
+        progress: Progress,
+    ) -> None:
+        self.journal, self.batch_size, self.progress = journal, batch_size, progress
+        self._passes, self._ranks, self._limits = passes, ranks, limits
+        self.spent, self.seconds = Passes(), 0.0
+        """On the segments that were asked for so far, in this call or an earlier one."""
+        self.stopped_by: str | None = None
+        self._counted: set[int] = set()
+        self._in_all = sum(int(segment.spent[:2].sum()) for segment in journal.segments)
+        self._in_force = Limits()
+        self._saved, self._saved_at, self._shown = Passes(), time.monotonic(), 0
+        passes.before_each = self._tick
+
+    def run(self, round_: Round[_Rows]) -> _Rows | None:
+        """The outcomes in the order of the jobs. Some are missing if `stopped_by` is now set."""
+        keys, order = (
+            self.journal.job_keys(round_.samples, round_.variants),
+            len(self.journal.names),
+        )
+        tables = self.journal.earlier(round_.kind, keys)
+        while len(pending := _missing(len(keys), tables)) and not self.stopped_by:
+            left = math.inf if round_.essential else self._limits.passes - self._in_all
+            pending = pending[: int(max(0, min(len(pending), left / round_.cost)))]
+            if not len(pending):
+                self.stopped_by = "pass budget"
+                break
+            names: list[str] = []
+            with self._ranks.together():
+                share = pending[self._ranks.index :: self._ranks.count]
+                limit = self._work(round_, share, keys, order, left, names)
+            for their_names, their_limit in self._ranks.gather((names, limit)):
+                for name in their_names:
+                    tables.append(self.journal.open(name))
+                    self._in_all += int(self.journal.segments[-1].spent[:2].sum())
+                self.stopped_by = self.stopped_by or their_limit
+        if not tables:
+            return None
+        table = join(tables)
+        self.count(table["segment"].unique().tolist())
+        table = take(table | {"sample": round_.samples[table["job"]]}, table["job"].argsort())
+        kind: Any = round_.rows
+        return kind(**{field.name: table[field.name] for field in fields(kind)})
+
+    def count(self, segments: Iterable[int]) -> None:
+        """Add their work to `spent`, unless it is there."""
+        for number in set(segments) - self._counted:
+            forward, backward, seconds = self.journal.segments[number].spent.tolist()
+            self.spent.forward += int(forward)
+            self.spent.backward += int(backward)
+            self.seconds += seconds
+            self._counted.add(number)
+
+    def fit(self, work: Callable[[int], _Rows], rows: int) -> _Rows:
+        """Run `work(batch_size)` on up to `rows` rows outside any round, in a size that fits."""
+        while True:
+            try:
+                return work(self.batch_size)
+            except torch.OutOfMemoryError:
+                self._shrink_batch(rows)
+
+    def _tick(self) -> None:
+        self.progress.advance(self._passes.total - self._shown)
+        self._shown = self._passes.total
+        if time.monotonic() > self._in_force.deadline:
+            raise _LimitReached("time limit")
+        if self._passes.total > self._in_force.passes:  # a user's function has no known cost
+            raise _LimitReached("pass budget")
+
+    def _shrink_batch(self, rows: int) -> None:
+        """Halve the batch size after work on `rows` rows ran out of memory."""
+        if min(self.batch_size, rows) == 1:
+            raise InputError(
+                "The device ran out of memory on a single sample. Free it, or use a larger device, "
+                "smaller inputs or the CPU."
+            )
+        self.batch_size = min(self.batch_size, rows) // 2
+
+    def _work(
+        self,
+        round_: Round[Any],
+        jobs: Tensor,
+        keys: Tensor,
+        order: int,
+        left: float,
+        names: list[str],
+    ) -> str | None:
+        """Run this rank's jobs and list their segments in `names`. Returns a limit that was hit."""
+        self.progress.begin(round_.stage, len(jobs) * round_.cost)
+        if not round_.essential:
+            self._in_force = Limits(self._limits.deadline, self._passes.total + left)
+        unsaved: list[Table] = []
+
+        def save() -> None:
+            table = join(unsaved)
+            table |= {"job_key": keys[table["job"]], "spent": self._spent_since_saving()}
+            unsaved.clear()
+            names.append(self.journal.write(round_.kind, round_.stage, order, table))
+
+        try:
+            for table in self._within_memory(round_, jobs):
+                unsaved.append(table)
+                size = sum(table[EXAMPLES].nbytes for table in unsaved if EXAMPLES in table)
+                if size > _SEGMENT_BYTES or time.monotonic() - self._saved_at > _SAVE_EVERY:
+                    save()
+        except _LimitReached as limit:
+            return str(limit)
+        finally:
+            self._in_force = Limits()
+            if unsaved:
+                save()
+        return None
+
+    def _within_memory(self, round_: Round[Any], jobs: Tensor) -> Iterator[Table]:
+        done = torch.zeros(len(round_.samples), dtype=torch.bool)
+        while len(jobs := jobs[~done[jobs]]):
+            try:
+                for rows, examples in round_.work(jobs, self.batch_size):
+                    done[rows.job] = True
+                    table = vars(rows) | ({} if examples is None else {EXAMPLES: examples})
+                    yield {name: column.cpu() for name, column in table.items()}
+            except torch.OutOfMemoryError:
+                self._shrink_batch(len(jobs))
+
+    def _spent_since_saving(self) -> Tensor:
+        now, passes, saved = time.monotonic(), self._passes, self._saved
+        seconds = (now - self._saved_at) / self._ranks.count
+        self._saved, self._saved_at = Passes(passes.forward, passes.backward), now
+        spent = [passes.forward - saved.forward, passes.backward - saved.backward, seconds]
+        return torch.tensor(spent, dtype=torch.float64)
+
+
+def _missing(count: int, tables: list[Table]) -> Tensor:
+    missing = torch.ones(count, dtype=torch.bool)
+    for table in tables:
+        missing[table["job"]] = False
+    return missing.nonzero()[:, 0]

@@ -1,0 +1,96 @@
+"""Fingerprints, so that a run is only ever resumed or verified with what began it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jostle.data.samples import Samples
+from jostle.models.classifier import Classifier
+from jostle.models.context import isolated, seed_model_noise
+from jostle.parts.logits import widen
+from jostle.runs.identity import nearly_equal
+from jostle.runs.progress import Progress
+from jostle.threat import Threat
+
+_READ_VALUES = 4_000_000
+_WITNESSED_CLASSES = 16
+
+
+def checked_inputs(data: Samples, threat: Threat, progress: Progress) -> Iterator[Tensor]:
+    """Read all inputs once, refusing any that lie outside the box."""
+    progress.begin("reading the data", len(data))
+    for index in _batches(data):
+        x = data.inputs(index)
+        threat.check_inputs(x)
+        progress.advance(len(index))
+        yield x
+
+
+def fingerprint(tensors: Iterable[Tensor]) -> str:
+    """Of the values alone, so that it does not matter how they were cut into tensors."""
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(_bytes(tensor))
+    return digest.hexdigest()
+
+
+def data_identity(data: Samples, threat: Threat, progress: Progress) -> dict[str, Any]:
+    inputs = fingerprint(checked_inputs(data, threat, progress))
+    return {"shape": list(data.shape), "inputs": inputs, "labels": fingerprint([data.labels])}
+
+
+def sample_keys(data: Samples, threat: Threat) -> Tensor:
+    """A number for each sample, from its input, label, radius and mask. Copies get their own."""
+    keys, seen = [], Counter[bytes]()
+    for index in _batches(data):
+        own = threat.of(index)
+        tables = [data.inputs(index), data.labels[index], own.eps, own.mask]
+        rows = (table.expand(len(index), *table.shape[1:]) for table in tables if table is not None)
+        for sample in zip(*rows, strict=True):
+            digest = hashlib.sha256(b"".join(map(_bytes, sample))).digest()
+            keys.append(int.from_bytes(digest[:7]) + seen[digest])
+            seen[digest] += 1
+    return torch.tensor(keys)
+
+
+def model_identity(classifier: Classifier, x: Tensor) -> dict[str, Any]:
+    """The weights, and a few outputs, which also change when only the model's code does."""
+    with classifier.as_given():
+        states = (value for module in classifier.modules for value in module.state_dict().values())
+        weights = fingerprint(value for value in states if isinstance(value, Tensor))
+    logits, again, other = (_seeded(classifier, x, seed) for seed in (0, 0, 1))
+    tolerance = max(5e-3, 8 * torch.finfo(logits.dtype).eps)  # devices round differently
+
+    def steady(draw: Tensor) -> bool:
+        return nearly_equal(_witness(logits), _witness(draw), tolerance / 10)
+
+    noise = "unseeded" if not steady(again) else None if steady(other) else classifier.device.type
+    return {
+        "weights": weights,
+        "outputs": _witness(logits),
+        "tolerance": tolerance,
+        "noise": noise,
+    }
+
+
+def _batches(data: Samples) -> Sequence[Tensor]:
+    return torch.arange(len(data)).split(max(1, _READ_VALUES // torch.Size(data.shape[1:]).numel()))
+
+
+def _bytes(tensor: Tensor) -> memoryview:
+    plain = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+    return plain.cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+
+
+def _seeded(classifier: Classifier, x: Tensor, seed: int) -> Tensor:
+    with isolated(classifier.device):
+        seed_model_noise(classifier.device, seed)
+        return classifier(x.to(classifier.device))
+
+
+def _witness(logits: Tensor) -> list[float]:
+    return widen(logits)[:, :_WITNESSED_CLASSES].nan_to_num(0).flatten().tolist()

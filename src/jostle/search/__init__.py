@@ -1,1 +1,0 @@
-"""Which sample gets which attack next, and what counts as broken."""
