@@ -5,9 +5,19 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from jostle.attacks import pgd
+from jostle.evaluation import repertoire
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def short_square(monkeypatch):
+    """Square's 5000 steps in a row take seconds, however small the model is."""
+    square = repertoire.Square
+    monkeypatch.setattr(
+        repertoire, "Square", lambda queries=200, **rest: square(queries=queries, **rest)
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,3 @@
-import pytest
 import torch
 
 import jostle
@@ -6,15 +5,6 @@ from jostle.evaluation import repertoire, search
 from jostle.evaluation.stages import ladder, pairs, sweeps
 from jostle.results.statistics import most_unseen
 from tests.checks import assert_backed, codes
-
-
-@pytest.fixture
-def short_square(monkeypatch):
-    """Square's 5000 steps in a row take seconds, however small the model is."""
-    square = repertoire.Square
-    monkeypatch.setattr(
-        repertoire, "Square", lambda queries=200, **rest: square(queries=queries, **rest)
-    )
 
 
 def test_more_effort_costs_more_and_never_leaves_more(digits, short_square):

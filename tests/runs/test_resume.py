@@ -62,7 +62,7 @@ def test_a_finished_run_is_not_searched_again(job, finished):
     assert sum(counting.forwards) < 100
 
 
-@pytest.mark.parametrize("calls", [12, 28, 90])
+@pytest.mark.parametrize("calls", [18, 34, 90])
 def test_ctrl_c_loses_no_stored_work(job, finished, tmp_path, calls, monkeypatch):
     monkeypatch.setattr(dispatcher, "_SAVE_EVERY", 0)
     model, data = job
@@ -123,7 +123,7 @@ def nudged(model):
         (lambda m, x, y: {"eps": 0.1}, "eps was 0.12 and is now 0.1"),
         (lambda m, x, y: {"seed": 1}, "seed was 0"),
         (lambda m, x, y: {"norm": "L2"}, "norm was Linf"),
-        (lambda m, x, y: {"effort": "quick"}, "effort was default"),
+        (lambda m, x, y: {"data": (x[:-1], y[:-1])}, "the data has other inputs"),
         (lambda m, x, y: {"mask": torch.eye(8)[None]}, "mask was False"),
         (lambda m, x, y: {"model": nudged(m)}, "the model has other"),
         (lambda m, x, y: {"model": lambda x: m(1 - x)}, "the model has other"),

@@ -1,0 +1,144 @@
+"""A folder that holds a run is asked for more."""
+
+import shutil
+from functools import partial
+
+import pytest
+import torch
+
+import jostle
+from jostle.attacks import APGD, pgd
+from tests.checks import Counting, assert_backed
+
+EPS = 0.14
+SETUP = 150  # the passes that every call takes to inspect and identify the model
+
+pytestmark = pytest.mark.usefixtures("short_square")
+
+
+@pytest.fixture
+def run(digits, tmp_path):
+    """Gives the result, and the forward passes of this call alone."""
+
+    def evaluate(rows=slice(40), out=tmp_path / "run", **options):
+        model, x, y = digits
+        counting, options = Counting(model), {"eps": EPS, "effort": "quick"} | options
+        result = jostle.evaluate(counting, (x[rows], y[rows]), out=out, **options)
+        assert_backed(result, model, x[rows], y[rows], EPS)
+        assert out is None or not jostle.verify(out, model, (x[rows], y[rows])).failed
+        return result, sum(counting.forwards)
+
+    return evaluate
+
+
+def one_step(model, x, y, share=1.0):
+    return pgd(step=share, steps=1)(model, x, y, eps=EPS)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"effort": "default"},
+        {"audit": 2},
+        {"radii": [0.05, 0.1]},
+        {"attacks": [APGD(steps=20), one_step]},
+    ],
+    ids=lambda more: next(iter(more)),
+)
+def test_only_the_new_work_is_done(run, more):
+    (first, before), (further, added) = run(), run(**more)
+    fresh, whole = run(out=None, **more)
+    assert added <= whole - before + SETUP
+    assert (further.survivors <= first.survivors).all()
+    assert (further.verdicts, further.curve) == (fresh.verdicts, fresh.curve)
+    assert all(
+        old in (None, new) for old, new in zip(first.broken_by, further.broken_by, strict=True)
+    )
+    for again, passes in (run(**more), run()):  # it also keeps what it is not asked for again
+        assert (again.verdicts, again.curve, again.audit) == (
+            fresh.verdicts,
+            fresh.curve,
+            fresh.audit,
+        )
+        assert again.forward_passes == further.forward_passes
+        assert passes <= SETUP
+
+
+def test_an_audit_is_not_repeated_by_a_thorough_run(run):
+    run(slice(12), effort="default", audit=12)
+    assert run(slice(12), effort="thorough")[1] <= SETUP
+
+
+def test_further_radii_never_raise_the_curve(run):
+    first, _ = run(radii=[0.04, 0.08])
+    further, _ = run(radii=[0.06, 0.11])
+    assert [point.eps for point in further.curve] == [0.04, 0.06, 0.08, 0.11, EPS]
+    for old, new in zip(first.curve, further.curve[::2], strict=True):
+        assert new.robust_accuracy <= old.robust_accuracy
+
+
+@pytest.mark.parametrize(
+    "rows", [torch.arange(100), torch.arange(0, 200, 2)], ids=["first", "spread"]
+)
+def test_more_samples_keep_the_examples_of_the_old_ones(run, rows):
+    (first, before), (further, added) = run(rows), run(slice(200))
+    whole = run(slice(200), out=None)[1]
+    assert added < whole - 0.6 * before + SETUP
+    assert (further.survivors[rows] <= first.survivors).all()
+    assert run(slice(200))[1] <= SETUP
+    with pytest.raises(jostle.InputError, match="other inputs"):
+        run(rows)
+
+
+def test_more_samples_must_hold_the_old_ones_under_the_same_threat(run):
+    eps = torch.linspace(0.1, EPS, 60)
+    run(eps=eps[:40])
+    with pytest.raises(jostle.InputError, match="other inputs"):
+        run(slice(1, 61), eps=eps)
+    with pytest.raises(jostle.InputError, match="eps has other values"):
+        run(slice(60), eps=eps.flip(0))
+    assert run(slice(60), eps=eps)[0].count == 60
+
+
+def test_growth_that_is_cut_short_loses_nothing(run):
+    first, _ = run()
+    partial_result, _ = run(slice(80), effort="thorough", time_limit=1e-6)
+    assert not partial_result.complete
+    assert (partial_result.survivors[:40] <= first.survivors).all()
+    assert run(slice(80))[0].settings["effort"] == "quick"
+
+
+def test_the_search_skips_what_an_attack_broke_before_it(run, tmp_path):
+    first, _ = run(effort="none", attacks=[one_step])
+    further, added = run()
+    assert further.broken_by.count("one_step") == first.verdicts.count("broken") > 0
+    assert further.settings["attacks"] == ["one_step"]
+    assert added < run(out=tmp_path / "fresh")[1]
+
+
+def with_share(share):
+    return lambda model, x, y: one_step(model, x, y, share)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_share,
+        lambda share: partial(one_step, share=share),
+        lambda share: pgd(step=share, steps=1),
+        lambda share: jostle.Attack(
+            steps=1, loss=lambda z, y, t: (1 - share) * z[range(len(y)), y]
+        ),
+    ],
+)
+def test_an_attack_with_other_settings_is_another_attack(run, make):
+    weak, _ = run(effort="none", attacks={"mine": make(0.01)})
+    assert run(effort="none", attacks={"mine": make(0.01)})[0].forward_passes == weak.forward_passes
+    assert run(effort="none", attacks={"mine": make(2.0)})[0].robust_accuracy < weak.robust_accuracy
+
+
+def test_a_copy_of_a_segment_changes_no_verdict(run, tmp_path):
+    first, _ = run()
+    for path in list((tmp_path / "run" / "segments").iterdir()):
+        shutil.copy(path, path.with_stem(f"{path.stem}0"))
+    assert run()[0].verdicts == first.verdicts
