@@ -170,7 +170,8 @@ def test_one_probability_is_not_read_as_a_logit(head, count):
     result = jostle.evaluate(lambda x: head(model(x)), (x, y), eps=0.05, effort="quick")
     assert result.survivors.equal(exact_margins(model, x, y, 0.05) > 0)
     assert codes(result) == {"probabilities"}
-    assert jostle.AutoAttack(lambda x: head(model(x)), verbose=False).clean_accuracy(x, y) == 1
+    adversary = jostle.AutoAttack(lambda x: head(model(x)), verbose=False)
+    assert adversary.clean_accuracy(x, model(x).argmax(1)) == 1
 
 
 def test_a_small_logit_is_not_read_as_a_probability():

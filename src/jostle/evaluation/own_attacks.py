@@ -71,7 +71,8 @@ def _require_attack(attack: Any) -> None:
     if wrapped := _PEERS.get(type(attack).__module__.partition(".")[0]):
         raise InputError(f"Wrap {type(attack).__name__} in a function, such as {wrapped}")
     try:
-        inspect.signature(getattr(attack, "forward", attack)).bind("model", "x", "y")
+        called = attack.forward if isinstance(attack, torch.nn.Module) else attack
+        inspect.signature(called).bind("model", "x", "y")
     except (TypeError, ValueError):
         raise InputError(
             "An attack must be one of jostle's, such as jostle.attacks.APGD() with the "

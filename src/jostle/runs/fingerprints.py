@@ -61,7 +61,8 @@ def model_identity(classifier: Classifier, x: Tensor) -> dict[str, Any]:
     """The weights, and a few outputs, which also change when only the model's code does."""
     with classifier.as_given():
         states = (value for module in classifier.modules for value in module.state_dict().values())
-        weights = fingerprint(value for value in states if isinstance(value, Tensor))
+        # Copies, since NumPy's view of a buffer would keep an observer from resizing it.
+        weights = fingerprint(value.clone() for value in states if isinstance(value, Tensor))
     logits, again, other = (_seeded(classifier, x, seed) for seed in (0, 0, 1))
     tolerance = max(5e-3, 8 * torch.finfo(logits.dtype).eps)  # devices round differently
 

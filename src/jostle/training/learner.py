@@ -37,7 +37,7 @@ class Learner:
         if ranks.count > 1:
             self._network = DistributedDataParallel(self._network, find_unused_parameters=True)
         classifier = Classifier(self._network, met.device, met.dtype, met.traits)
-        self._logits = classifier.logits
+        self._logits, self._reentrant = classifier.logits, met.traits.gradient == "reentrant"
 
     def learn(self, x: Tensor, y: Tensor, step: int, steps: int) -> float:
         """One update. Returns the batch's mean loss over all ranks."""
@@ -46,7 +46,9 @@ class Learner:
         self._adversary.load_state_dict({"calls": step})
         with torch.enable_grad():
             with torch.autocast(self._device.type, torch.bfloat16, enabled=recipe.bfloat16):
-                logits = self._logits(self._adversary(self._network, x, y))
+                attacked = self._adversary(self._network, x, y)
+                # A reentrant checkpoint reaches its weights only if its input wants a gradient.
+                logits = self._logits(attacked.requires_grad_(self._reentrant))
             loss = cross_entropy(widen(logits), y)
             self._optimizer.zero_grad()
             loss.backward()

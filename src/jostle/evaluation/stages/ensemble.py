@@ -18,7 +18,7 @@ def on_all_survivors(search: Search) -> None:
 
 
 def audit(search: Search) -> None:
-    if search.request.audit and search.ledger.open.any():
+    if search.request.audit:
         search.record.audit = _audit(search, search.request.audit)
 
 
