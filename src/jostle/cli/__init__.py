@@ -2,12 +2,13 @@
 
 import typer
 
+from jostle.cli.compare import compare
 from jostle.cli.evaluate import evaluate
 from jostle.cli.exits import explaining_errors
-from jostle.cli.runs import compare, verify
 from jostle.cli.study import study
 from jostle.cli.train import train
 from jostle.cli.transfer import transfer
+from jostle.cli.verify import verify
 
 app = typer.Typer(
     help="Measure how robust a PyTorch classifier is against adversarial examples.",

@@ -1,14 +1,22 @@
-"""The flags of `jostle evaluate`."""
+"""`jostle evaluate`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jostle.cli import values
-from jostle.cli.exits import explaining_errors
-from jostle.cli.options import BatchSize, Checkpoint, Device, Json
+from jostle.cli import options
+from jostle.cli.exits import Exit, explaining_errors, print_json, stop
+from jostle.errors import InputError
+
+if TYPE_CHECKING:
+    from jostle.cli.sources import Loaded
+    from jostle.evaluation.own_attacks import OwnAttack
+    from jostle.evaluation.request import Request
+    from jostle.results.result import Result
 
 Text = str | None
 
@@ -24,35 +32,45 @@ def evaluate(
     data: Annotated[
         Path, Option(help="An .npz file, class folders, a CSV or Parquet file, CIFAR or MNIST.")
     ],
-    eps: Annotated[str, Option(help="The radius, in the inputs' units, such as 8/255.")],
-    norm: Annotated[str, Option(help="Linf, L2 or L1.")] = "Linf",
-    bounds: Annotated[str, Option(help="The range of valid input values.")] = "0,1",
+    eps: options.Eps,
+    norm: options.Norm = "Linf",
+    bounds: options.Bounds = "0,1",
     mask: Annotated[Path | None, Option(help="An .npy array: 1 where inputs may change.")] = None,
-    eight_bit: Annotated[
-        bool, Option("--eight-bit", help="Accept only examples that survive saving as PNG.")
-    ] = False,
-    checkpoint: Checkpoint = None,
-    mean: Annotated[Text, Option(help="Subtracted before the model, per channel: a,b,c.")] = None,
-    std: Annotated[Text, Option(help="Divided by before the model, per channel: a,b,c.")] = None,
+    eight_bit: options.EightBit = False,
+    checkpoint: options.Checkpoint = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     surrogate: Annotated[
         Text, Option(help="A differentiable stand-in, named like --model.")
     ] = None,
-    limit: Annotated[
-        int | None, Option(help="Evaluate a reproducible subset of this size.")
+    limit: options.Limit = None,
+    layout: options.Layout = "auto",
+    size: options.Size = None,
+    resize: options.Resize = None,
+    channels: options.Channels = None,
+    classes: options.Classes = None,
+    effort: Annotated[
+        str, Option(help="quick, default or thorough. none runs only --attack and --examples.")
+    ] = "default",
+    attack: Annotated[
+        list[str] | None,
+        Option(
+            help="A further attack, as file.py:name or module:name: one of jostle's, such as "
+            "jostle.attacks:APGD, a function (model, x, y) -> x_adv, or what builds either without "
+            "arguments. May be repeated."
+        ),
     ] = None,
-    layout: Annotated[str, Option(help="Of arrays: auto, channels-last or as-stored.")] = "auto",
-    size: Annotated[int | None, Option(help="Scale and crop images to this side.")] = None,
-    resize: Annotated[int | None, Option(help="Scale the shorter side to this first.")] = None,
-    channels: Annotated[int | None, Option(help="Load images as grey (1) or RGB (3).")] = None,
-    classes: Annotated[Path | None, Option(help="The model's class names, one a line.")] = None,
-    effort: Annotated[str, Option(help="quick, default or thorough.")] = "default",
+    examples: Annotated[
+        Path | None,
+        Option(help="A candidate for each input, in an .npy, .npz, .safetensors or .pt file."),
+    ] = None,
     radii: Annotated[Text, Option(help="Smaller radii to report too, such as 2/255,4/255.")] = None,
     audit: Annotated[
         int, Option(help="Test the nearest survivors and this many others with far more work.")
     ] = 0,
     seed: Annotated[int, Option(help="Decides every random choice of the search.")] = 0,
-    batch_size: BatchSize = None,
-    device: Device = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
     compile: Annotated[
         bool, Option("--compile", help="Search with torch.compile, if that proves faster.")
     ] = False,
@@ -68,8 +86,8 @@ def evaluate(
     ] = None,
     html: Annotated[Path | None, Option(help="Write the report page to this file.")] = None,
     csv: Annotated[Path | None, Option(help="Write a row for each sample to this file.")] = None,
-    json: Json = False,
-    quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
     fail_under: Annotated[
         Text,
         Option(help="Exit with 1 below this robust accuracy (0.45), or if partial or unreliable."),
@@ -78,12 +96,143 @@ def evaluate(
     """Find a model's robust accuracy: an upper bound, with a checked example for each break."""
     flags = SimpleNamespace(**locals())
     with explaining_errors("Repeat the command to go on." if out else ""):
-        # Read before PyTorch is imported, so that a typing error is answered at once.
-        flags.eps = values.number("--eps", eps)
-        for name in ("bounds", "mean", "std", "radii"):
-            setattr(flags, name, values.numbers(f"--{name}", getattr(flags, name)))
-        flags.time = None if time is None else values.seconds("--time", time)
-        flags.fail_under = None if fail_under is None else values.share("--fail-under", fail_under)
-        from jostle.cli.evaluation import run
+        options.read_numbers(flags)
+        flags.time = None if time is None else options.seconds("--time", time)
+        flags.fail_under = None if fail_under is None else options.share("--fail-under", fail_under)
+        _check(flags)
+        _run(flags)
 
-        run(flags)
+
+def _check(flags: SimpleNamespace) -> None:
+    for spec in flags.attack or ():
+        source, _, name = spec.rpartition(":")
+        if not source or not all(part.isidentifier() for part in name.split(".")):
+            raise InputError(
+                f"--attack takes file.py:name or module:name, such as jostle.attacks:pgd, not "
+                f"{spec!r}. A file of examples goes in --examples."
+            )
+    if flags.effort == "none" and not flags.attack and not flags.examples:
+        raise InputError("--effort none runs only what you bring. Add --attack or --examples.")
+    for path in filter(None, (flags.html, flags.csv)):
+        in_run_folder = flags.out and path.parent.resolve() == flags.out.resolve()
+        if path.is_dir() or not (path.parent.is_dir() or in_run_folder):
+            raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+
+
+def _run(flags: SimpleNamespace) -> None:
+    from rich.console import Console
+
+    from jostle.cli.sources import check_hub_flags, load_sources
+    from jostle.cli.torchrun import torchrun_group
+    from jostle.evaluation.session import run_evaluation
+    from jostle.report.files import write_reports
+    from jostle.report.terminal import print_summary
+    from jostle.threat.arguments import read_bounds
+
+    check_hub_flags(flags.model, flags.mean, flags.std, flags.bounds)
+    flags.bounds, sources = read_bounds(flags.bounds), _sources(flags)
+    # Whatever the user's code prints must not end up in the JSON.
+    with torchrun_group() as rank, redirect_stdout(sys.stderr):
+        loaded = load_sources(sources, flags.bounds, flags.device, flags.batch_size)
+        result = run_evaluation(loaded.model, loaded.data, _request(flags, loaded, sources))
+    if rank:
+        return
+    if flags.json:
+        print_json(result.to_dict())
+    else:
+        print_summary(result, Console(highlight=False))
+    write_reports(result, loaded.data, html=flags.html, csv=flags.csv)
+    if flags.out and not flags.quiet:
+        print(f"Report: {flags.out / 'report.html'}", file=sys.stderr)
+    if flags.fail_under is not None:
+        _gate(result, flags.fail_under)
+
+
+def _sources(flags: SimpleNamespace) -> dict[str, Any]:
+    def absolute(path: Path | None) -> str | None:
+        return None if path is None else str(path.expanduser().resolve())
+
+    def located(spec: str) -> str:
+        file, _, name = spec.rpartition(":")
+        return f"{absolute(Path(file))}:{name}" if file.endswith(".py") else spec
+
+    reading = {name: getattr(flags, name) for name in ("limit", *options.PREPARATION)}
+    reading["classes"] = absolute(flags.classes)
+    brought = {
+        "attack_specs": list(dict.fromkeys(map(located, flags.attack or ()))),
+        "examples_file": absolute(flags.examples),
+    }
+    return {
+        "model": located(flags.model),
+        "checkpoint": absolute(flags.checkpoint),
+        "data": absolute(flags.data),
+        "data_options": {name: value for name, value in reading.items() if value is not None},
+        **{name: value for name, value in brought.items() if value},
+        "command": ["jostle", *sys.argv[1:]],
+    }
+
+
+def _request(flags: SimpleNamespace, loaded: "Loaded", sources: dict[str, Any]) -> "Request":
+    import torch.distributed as dist
+
+    from jostle.cli.sources import moved
+    from jostle.data.tensor_files import read_candidates, read_mask
+    from jostle.evaluation.request import Request
+    from jostle.loading import load_model
+    from jostle.threat import Threat
+
+    mask = flags.mask and read_mask(flags.mask)
+    shape = loaded.data.shape
+    return Request(
+        threat=Threat.build(shape, flags.eps, flags.norm, flags.bounds, mask, flags.eight_bit),
+        mean=flags.mean,
+        std=flags.std,
+        effort=flags.effort,
+        attacks=_attacks(sources.get("attack_specs", [])),
+        examples=flags.examples
+        and read_candidates(flags.examples, loaded.data, loaded.total, flags.layout, flags.bounds),
+        radii=flags.radii or (),
+        audit=flags.audit,
+        surrogate=flags.surrogate and moved(load_model(flags.surrogate).model, loaded.device),
+        seed=flags.seed,
+        batch_size=flags.batch_size,
+        device=loaded.device,
+        compile=flags.compile,
+        half=flags.half,
+        out=flags.out,
+        time_limit=flags.time,
+        max_passes=flags.max_passes,
+        distributed=dist.is_available() and dist.is_initialized(),
+        progress=not flags.quiet,
+        sources=sources,
+    )
+
+
+def _attacks(specs: list[str]) -> list["OwnAttack"]:
+    from jostle.evaluation.own_attacks import read_attacks
+    from jostle.loading.user_code import load_attack
+
+    attacks: list[OwnAttack] = []
+    names: list[str] = []
+    for spec in specs:
+        source, _, name = spec.rpartition(":")
+        attack = load_attack(source, name)
+        names.append(name)
+        number = names.count(name)
+        try:
+            attacks += read_attacks({f"{name} {number}" if number > 1 else name: attack})
+        except InputError as error:
+            raise InputError(
+                f"--attack {spec}: {error}\nTo set an attack's arguments, name a function of your "
+                "own that takes none and returns the attack."
+            ) from None
+    return attacks
+
+
+def _gate(result: "Result", least: float) -> None:
+    if not result.complete:
+        stop(Exit.CHECK_FAILED, "Failed: the run is partial.")
+    if not result.reliable:
+        stop(Exit.CHECK_FAILED, "Failed: the figure is unreliable. See the warnings.")
+    if result.robust_accuracy < least:
+        stop(Exit.CHECK_FAILED, f"Failed: robust accuracy {result.robust_accuracy:g} < {least:g}.")

@@ -1,16 +1,104 @@
-"""Flags that several commands share."""
+"""Flags that several commands share, and readers of their values that need no PyTorch."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+from jostle.errors import InputError, require_choice
+
+if TYPE_CHECKING:
+    from jostle.attacks import Attack
+
+Eps = Annotated[str, Option(help="The radius, in the inputs' units, such as 8/255.")]
+Norm = Annotated[str, Option(help="Linf, L2 or L1.")]
+Bounds = Annotated[str, Option(help="The range of valid input values.")]
+EightBit = Annotated[
+    bool, Option("--eight-bit", help="Accept only examples that survive saving as PNG.")
+]
 
 Checkpoint = Annotated[
     Path | None, Option(help="Weights for the model: safetensors or a state dict.")
 ]
+Mean = Annotated[str | None, Option(help="Subtracted before the model, per channel: a,b,c.")]
+Std = Annotated[str | None, Option(help="Divided by before the model, per channel: a,b,c.")]
+
+Limit = Annotated[int | None, Option(help="Use a reproducible subset of this size.")]
+Layout = Annotated[str | None, Option(help="Of arrays: auto, channels-last or as-stored.")]
+Size = Annotated[int | None, Option(help="Scale and crop images to this side.")]
+Resize = Annotated[int | None, Option(help="Scale the shorter side to this first.")]
+Channels = Annotated[int | None, Option(help="Load images as grey (1) or RGB (3).")]
+Classes = Annotated[Path | None, Option(help="The model's class names, one a line.")]
+PREPARATION = ("layout", "size", "resize", "channels", "classes")
+
 BatchSize = Annotated[int | None, Option(help="By default chosen from the inputs' size.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU, if any.")]
-EightBit = Annotated[
-    bool, Option("--eight-bit", help="Accept only examples that survive saving as PNG.")
-]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+
+# The attack that train and transfer craft their examples with.
+Rule = Annotated[str, Option(help="pgd, raw-pgd, rgd or scale-free-rgd, each on cross-entropy.")]
+Step = Annotated[
+    str | None,
+    Option(help="The step size. By default 0.25 (of eps) for pgd, and 4 for scale-free-rgd."),
+]
+Steps = Annotated[int, Option(help="The attack's number of steps.")]
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_USUAL_STEPS = {"pgd": 0.25, "raw-pgd": None, "rgd": None, "scale-free-rgd": 4.0}
+
+
+def read_step(rule: str, text: str | None) -> float:
+    require_choice("--attack", rule, _USUAL_STEPS)
+    step = _USUAL_STEPS[rule] if text is None else number("--step", text)
+    if step is None:
+        raise InputError(
+            f"--attack {rule} needs a --step that suits the model: try 1, 10 and 100. "
+            "scale-free-rgd needs no such search."
+        )
+    return step
+
+
+def build_attack(rule: str, step: float, steps: int) -> "Attack":
+    from jostle.attacks import Attack, pgd, raw_pgd, rgd
+    from jostle.parts import CrossEntropy, ScaleFreeRGD
+
+    if rule == "scale-free-rgd":
+        return Attack(loss=CrossEntropy(), update=ScaleFreeRGD(step), steps=steps, keep="last")
+    return {"pgd": pgd, "raw-pgd": raw_pgd, "rgd": rgd}[rule](step=step, steps=steps)
+
+
+def number(flag: str, text: str) -> float:
+    """A decimal number, or a fraction such as 8/255."""
+    numerator, slash, denominator = text.partition("/")
+    try:
+        return float(numerator) / (float(denominator) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise InputError(f"{flag} takes a number such as 0.5 or 8/255, not {text!r}.") from None
+
+
+def read_numbers(flags: SimpleNamespace) -> None:
+    """Replace the text of --eps and of the lists of numbers, where they are given."""
+    if flags.eps is not None:
+        flags.eps = number("--eps", flags.eps)
+    for name in ("bounds", "mean", "std", "radii"):
+        if (text := getattr(flags, name, None)) is not None:
+            setattr(flags, name, [number(f"--{name}", part) for part in text.split(",")])
+
+
+def share(flag: str, text: str) -> float:
+    """0.45 or 45%."""
+    percent = text.strip().endswith("%")
+    value = number(flag, text.strip().removesuffix("%")) / (100 if percent else 1)
+    if not 0 <= value <= 1:
+        raise InputError(f"{flag} takes a fraction such as 0.45, or a percentage such as 45%.")
+    return round(value, 12)  # 57% must equal 57/100
+
+
+def seconds(flag: str, text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([smh]?)", text.strip().lower())
+    if not match:
+        raise InputError(f"{flag} takes a duration such as 90s, 10m or 2h, not {text!r}.")
+    return float(match[1]) * _SECONDS[match[2]]

@@ -1,19 +1,18 @@
-"""Load the model and the data that a command names."""
+"""Load the models and the data that a command names."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from jostle.data.loading import load_data
 from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import limit
-from jostle.errors import InputError
-from jostle.loading import load_model
+from jostle.errors import InputError, require_count
+from jostle.loading import LoadedModel, load_model
 from jostle.loading.hubs import HUBS
 from jostle.models.classifier import Model
 from jostle.models.context import usable_device
@@ -22,35 +21,52 @@ from jostle.models.door import open_model
 
 @dataclass(frozen=True)
 class Loaded:
-    model: Model
+    models: Sequence[Model]
     data: Samples
+    total: int
+    """The number of samples before --limit."""
     device: torch.device
+
+    @property
+    def model(self) -> Model:
+        return self.models[0]
 
 
 def load_sources(
-    sources: dict[str, Any], bounds: tuple[float, float], device: str | None, local_rank: int = 0
+    sources: Mapping[str, Any],
+    bounds: tuple[float, float],
+    device: str | None,
+    batch_size: int | None = None,
+    models: Sequence[LoadedModel] = (),
 ) -> Loaded:
-    """`sources` has the entries model, checkpoint, data and data_options, as a run stores them."""
-    loaded = load_model(sources["model"], sources["checkpoint"])
-    place = device_for(loaded.model, device, local_rank)
-    model = moved(loaded.model, place)
+    """`sources` has the entries model, checkpoint, data and data_options, as a run stores them.
+
+    `models` stands in for the first two. The data is prepared for the first model.
+    """
+    if batch_size is not None:
+        require_count("batch_size", batch_size)
+    models = models or [load_model(sources["model"], sources["checkpoint"])]
+    placed = [moved(one.model, _device_for(one.model, device)) for one in models]
+    place = _device_for(placed[0], device)
+    named = next((one for one in models if one.class_names), models[0])
 
     def count_outputs(x: Tensor) -> int:
-        with open_model(model, Tensors(x, [0] * len(x)), device=place) as classifier:
+        samples = Tensors(x, [0] * len(x))
+        with open_model(placed[0], samples, batch_size=batch_size, device=place) as classifier:
             return classifier.classes
 
     options = dict(sources["data_options"])
     count = options.pop("limit", None)
     data = load_data(
         sources["data"],
-        prepare=loaded.prepare,
-        class_names=loaded.class_names,
-        synsets=loaded.synsets,
+        prepare=models[0].prepare,
+        class_names=named.class_names,
+        synsets=named.synsets,
         bounds=bounds,
         count_outputs=count_outputs,
         **options,
     )
-    return Loaded(model, data if count is None else limit(data, count), place)
+    return Loaded(placed, data if count is None else limit(data, count), len(data), place)
 
 
 def check_hub_flags(spec: str, mean: Any, std: Any, bounds: Sequence[float]) -> None:
@@ -65,19 +81,10 @@ def moved(model: Model, device: torch.device) -> Model:
     return model.to(device) if isinstance(model, nn.Module) else model
 
 
-def load_mask(path: Path) -> Tensor:
-    try:
-        return torch.from_numpy(np.load(path, allow_pickle=False))
-    except (OSError, ValueError, TypeError, EOFError) as error:
-        raise InputError(
-            f"Cannot read {path} as a mask ({error}). Save an array of 0 and 1 with numpy.save."
-        ) from None
-
-
-def device_for(model: Model, device: str | None, local_rank: int) -> torch.device:
+def _device_for(model: Model, device: str | None) -> torch.device:
     """A GPU if there is one, unless the model is a plain function, which cannot be moved."""
     if device is None:
         device = "cuda" if torch.cuda.is_available() and isinstance(model, nn.Module) else "cpu"
     if device == "cuda" and torch.cuda.is_available():
-        device = f"cuda:{local_rank % torch.cuda.device_count()}"
+        device = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
     return usable_device(device)

@@ -1,36 +1,44 @@
-"""The flags of `jostle study`."""
+"""`jostle study`."""
 
+import sys
+import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from jostle.cli import values
+from jostle.cli import options
 from jostle.cli.exits import explaining_errors
-from jostle.cli.options import BatchSize, Checkpoint, Device
 from jostle.errors import InputError, require_choice
 from jostle.studies.options import Options
-from jostle.studies.registry import SUMMARIES
+from jostle.studies.registry import SUMMARIES, find_study
+
+if TYPE_CHECKING:
+    from jostle.studies.outcome import Outcome
 
 Text = str | None
 Count = int | None
 File = Path | None
+
+_LOG_WIDTH = 200
 
 
 def study(
     name: Annotated[str, Argument(help="One of the studies above.")],
     out: Annotated[Path, Option(help="A folder for tables and figures. A rerun goes on from it.")],
     model: Annotated[Text, Option(help="As for jostle evaluate.")] = None,
-    checkpoint: Checkpoint = None,
-    mean: Annotated[Text, Option(help="Subtracted before the model, per channel: a,b,c.")] = None,
-    std: Annotated[Text, Option(help="Divided by before the model, per channel: a,b,c.")] = None,
+    checkpoint: options.Checkpoint = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
     data: Annotated[File, Option(help="The test samples, as for jostle evaluate.")] = None,
     limit: Annotated[Count, Option(help="Test on a reproducible subset of this size.")] = None,
-    layout: Annotated[Text, Option(help="Of arrays: auto, channels-last or as-stored.")] = None,
-    size: Annotated[Count, Option(help="Scale and crop images to this side.")] = None,
-    resize: Annotated[Count, Option(help="Scale the shorter side to this first.")] = None,
-    channels: Annotated[Count, Option(help="Load images as grey (1) or RGB (3).")] = None,
-    classes: Annotated[File, Option(help="The model's class names, one a line.")] = None,
+    layout: options.Layout = None,
+    size: options.Size = None,
+    resize: options.Resize = None,
+    channels: options.Channels = None,
+    classes: options.Classes = None,
     eps: Annotated[Text, Option(help="The radius, in the inputs' units, such as 8/255.")] = None,
     norm: Annotated[Text, Option(help="Linf or L2, in the T-MIFPE studies.")] = None,
     bounds: Annotated[Text, Option(help="The range of valid input values: 0,1.")] = None,
@@ -50,23 +58,18 @@ def study(
     target: Annotated[
         list[str] | None, Option(help="A model to transfer to. Repeat it for several.")
     ] = None,
-    batch_size: BatchSize = None,
-    device: Device = None,
-    quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+    quiet: options.Quiet = False,
 ) -> None:
-    flags = {key: value for key, value in locals().items() if key not in ("name", "out", "quiet")}
+    flags = SimpleNamespace(**locals())
+    del flags.name, flags.out, flags.quiet
     with explaining_errors("Repeat the command to go on."):
-        # Read before PyTorch is imported, so that a typing error is answered at once.
         require_choice("The study", name, SUMMARIES)
-        flags["eps"] = None if eps is None else values.number("--eps", eps)
-        for key in ("bounds", "mean", "std"):
-            flags[key] = values.numbers(f"--{key}", flags[key])
-        flags["steps"] = None if steps is None else _counts("--steps", steps)
-        flags["target"] = target or None
-        options = Options(**flags)
-        from jostle.cli.study_run import run
-
-        run(name, options, out.expanduser(), quiet)
+        options.read_numbers(flags)
+        flags.steps = None if steps is None else _counts("--steps", steps)
+        flags.target = target or None
+        _run(name, Options(**vars(flags)), out.expanduser(), quiet)
 
 
 # \b keeps the list from being wrapped as one paragraph.
@@ -80,3 +83,63 @@ def _counts(flag: str, text: str) -> list[int]:
         return sorted({int(part) for part in text.split(",")})
     except ValueError:
         raise InputError(f"{flag} takes whole numbers such as 7 or 5,10, not {text!r}.") from None
+
+
+def _run(name: str, chosen: Options, out: Path, quiet: bool) -> None:
+    from jostle.cli.sources import check_hub_flags, load_sources
+    from jostle.data.loading import load_data
+    from jostle.data.samples import Samples
+    from jostle.runs.progress import Progress
+    from jostle.studies.cache import Cache
+    from jostle.studies.outcome import write_outcome
+    from jostle.studies.study import Source, Study
+    from jostle.threat.arguments import read_bounds
+
+    definition = find_study(name)
+    chosen = chosen.fitted_to(name, definition.NEEDS, definition.TAKES)
+    bounds = read_bounds(chosen.bounds or (0, 1))
+    check_hub_flags(chosen.model or "", chosen.mean, chosen.std, bounds)
+    reading = {key: value for key, value in chosen.given().items() if key in options.PREPARATION}
+
+    def load(model: str, checkpoint: Path | None, data: Path) -> Source:
+        sources = {"model": model, "checkpoint": checkpoint, "data": data, "data_options": reading}
+        loaded = load_sources(sources, bounds, chosen.device, chosen.batch_size)
+        return Source(loaded.model, loaded.data, loaded.device)
+
+    def load_alone(data: Path) -> Samples:
+        return load_data(data, bounds=bounds, **reading)
+
+    cache = Cache(out)
+    with cache.claimed(), redirect_stdout(sys.stderr), warnings.catch_warnings():
+        # AutoAttack warns in Python's way, and a line of jostle's source would tell a user nothing.
+        warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
+        with Progress(not quiet) as progress:
+            outcome = definition.run(Study(chosen, cache, progress, load, load_alone))
+        page = write_outcome(name, outcome, out)
+    _print(outcome)
+    if not quiet:
+        print(f"Tables and figures: {page}", file=sys.stderr)
+
+
+def _print(outcome: "Outcome") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from jostle.studies.tables import Cell, shown
+
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else _LOG_WIDTH)
+
+    def text(cell: Cell) -> Text:
+        return Text(shown(cell).encode(console.encoding, "replace").decode(console.encoding))
+
+    for note in outcome.notes:
+        console.print(text(note))
+    for table in outcome.tables.values():
+        grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        for column, numeric in zip(table.columns, table.numeric(), strict=True):
+            grid.add_column(text(column), justify="right" if numeric else "left", overflow="fold")
+        for row in table.rows:
+            grid.add_row(*map(text, row))
+        console.print("", text(table.title), grid, sep="\n")

@@ -1,4 +1,4 @@
-"""Models that the user's own Python code builds."""
+"""Models and attacks that the user's own Python code builds."""
 
 import importlib
 import importlib.util
@@ -15,18 +15,18 @@ from torch import Tensor, nn
 from jostle.errors import InputError
 from jostle.loading.checkpoints import Checkpoint
 
+_WANTED = {
+    "--model": "a function in it that returns the model",
+    "--attack": "an attack in it, a function (model, x, y) -> x_adv, or what builds one",
+}
+_LATEST_IMPORTS: dict[Path, ModuleType] = {}
+
 
 def load_from_code(source: str, name: str, weights: Checkpoint | None) -> Callable[[Tensor], Any]:
     """`name` is a function or class that builds the model, or an nn.Module that is built."""
     spec = f"{source}:{name}"
-    module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
-    try:
-        found = attrgetter(name)(module)
-    except AttributeError:
-        raise InputError(
-            f"{source} has no {name!r}. Name a function in it that returns the model."
-        ) from None
-    model = found if isinstance(found, nn.Module) else _build(found, spec)
+    found = _find(source, name, "--model")
+    model = found if isinstance(found, nn.Module) else _build(found, spec, "model")
     if not callable(model):
         raise InputError(
             f"{spec} returned a {type(model).__name__}. It must return the model alone: an "
@@ -42,34 +42,66 @@ def load_from_code(source: str, name: str, weights: Checkpoint | None) -> Callab
     return model
 
 
-def _build(builder: Any, spec: str) -> Any:
+def load_attack(source: str, name: str) -> Any:
+    """What `name` builds, if it is a class or a function that needs no arguments, or else itself.
+
+    A file that a model or another attack came from is not imported again.
+    """
+    found = _find(source, name, "--attack")
+    is_builder = isinstance(found, type) or _needs_no_arguments(found)
+    return _build(found, f"{source}:{name}", "attack") if is_builder else found
+
+
+def _find(source: str, name: str, flag: str) -> Any:
+    module = _import_file(Path(source), flag) if source.endswith(".py") else _import(source, flag)
+    try:
+        return attrgetter(name)(module)
+    except AttributeError:
+        raise InputError(f"{source} has no {name!r}. Name {_WANTED[flag]}.") from None
+
+
+def _needs_no_arguments(function: Any) -> bool:
+    """Not so for *args, behind which a module or a decorator hides what it needs."""
+    try:
+        signature = inspect.signature(function)
+        signature.bind()
+    except (TypeError, ValueError):
+        return False
+    return all(one.kind != one.VAR_POSITIONAL for one in signature.parameters.values())
+
+
+def _build(builder: Any, spec: str, what: str) -> Any:
     try:
         inspect.signature(builder).bind()
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{spec} cannot be called without arguments: {error}. Name a function that takes "
-            "none and returns the model."
+            f"none and returns the {what}."
         ) from None
     return builder()
 
 
-def _import_module(name: str) -> ModuleType:
+def _import(name: str, flag: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"{name!r} is neither a module's name nor a file that ends in .py.")
     _make_importable(Path.cwd())
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
+        hubs = " The prefixes of hubs are timm:, torchvision:, hf: and robustbench:."
         raise InputError(
-            f"Cannot import {name}: {error}. Install it or run from its folder. The prefixes of "
-            "hubs are timm:, torchvision:, hf: and robustbench:."
+            f"Cannot import {name}: {error}. Install it or run from its folder."
+            + (hubs if flag == "--model" else "")
         ) from error
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, flag: str) -> ModuleType:
     path = path.expanduser().absolute()
     if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path in --model.")
+        raise InputError(f"There is no file {path}. Check the path in {flag}.")
+    # Models never share an import: each may load a checkpoint into a module that the file holds.
+    if flag == "--attack" and path.resolve() in _LATEST_IMPORTS:
+        return _LATEST_IMPORTS[path.resolve()]
     _make_importable(Path.cwd())
     _make_importable(path.parent)
     # A name of its own, so that a file called model.py or test.py replaces no other module.
@@ -84,6 +116,7 @@ def _import_file(path: Path) -> ModuleType:
             f"Cannot import {path}: {error}. Install what it needs. If it is part of a package, "
             "name it as package.module:function."
         ) from error
+    _LATEST_IMPORTS[path.resolve()] = module
     return module
 
 

@@ -1,4 +1,4 @@
-"""The commands that read run folders."""
+"""`jostle verify`."""
 
 import sys
 from contextlib import redirect_stdout
@@ -41,7 +41,8 @@ def verify(
                 "jostle.verify(run, model, data)."
             )
         print(f"Loading the model {sources['model']!r}")
-        loaded = load_sources(sources, verification.stored_threat(folder).bounds, device)
+        bounds = verification.stored_threat(folder).bounds
+        loaded = load_sources(sources, bounds, device, batch_size)
         outcome = verification.verify(
             run, loaded.model, loaded.data, batch_size=batch_size, device=loaded.device
         )
@@ -53,20 +54,3 @@ def verify(
         listed = ", ".join(map(str, outcome.failed[:_MOST_LISTED]))
         more = ", ..." if len(outcome.failed) > _MOST_LISTED else ""
         stop(Exit.CHECK_FAILED, f"No valid example for samples {listed}{more}")
-
-
-def compare(
-    runs: Annotated[list[Path], Argument(help="Two or more run folders, on the same data.")],
-    json: Json = False,
-) -> None:
-    """Set runs side by side, with a paired test and the worst case over them."""
-    with explaining_errors():
-        from rich.console import Console
-
-        from jostle.report import comparison, terminal
-
-        compared = comparison.compare(runs)
-        if json:
-            print_json(compared.to_dict())
-        else:
-            terminal.print_comparison(compared, Console(highlight=False))
