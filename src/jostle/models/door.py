@@ -76,7 +76,8 @@ def open_model(
         resetting = replace(classifier, around=[*around, lambda: nullcontext(found.reset())])
         if known is None:
             traits = inspect_model(resetting if traits.stateful else classifier, x, found)
-        if traits.gradient == "reentrant":
+        # Weights that were made in inference mode fail in any pass that builds a graph.
+        if traits.gradient == "reentrant" or (weight is not None and weight.is_inference()):
             found.freeze()
         yield replace(resetting if traits.stateful else classifier, traits=traits)
 

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 
@@ -27,6 +28,8 @@ class FoundState:
         self._outermost: list[ref[nn.Module]] = []
         self._switched: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
         self._tensors: list[tuple[nn.Module, str, Tensor, Tensor]] = []
+        self._attributes: WeakKeyDictionary[nn.Module, dict[str, Any]] = WeakKeyDictionary()
+        self._empty_buffers: list[tuple[nn.Module, str]] = []
         self._gradients: dict[Tensor, tuple[Tensor | None, bool]] = {}
         self._optimizers: dict[torch.optim.Optimizer, dict[str, Any]] = {}
 
@@ -44,14 +47,14 @@ class FoundState:
         if module in self._modes:
             return
         self._outermost.append(ref(module))
-        for part in module.modules():
-            if part not in self._modes:
-                self._modes[part] = in_training(part)
-                self._copy(part)
+        new = {part: in_training(part) for part in module.modules() if part not in self._modes}
+        self._modes.update(new)
         if self._to_eval and any(map(in_training, module.modules())):
             with suppress(NotImplementedError):
                 module.eval()
                 self._switched[module] = self._modes[module]
+        for part in new:  # only now, since `eval` may move weights, as LoRA's merging does
+            self._copy(part)
 
     @contextmanager
     def adopting_all_called(self) -> Iterator[None]:
@@ -103,6 +106,11 @@ class FoundState:
                 else:
                     tensor.data = values.clone()
                 changed = True
+        for module, name in self._empty_buffers:
+            changed |= getattr(module, name, None) is not None
+            setattr(module, name, None)
+        if changed:
+            self._reset_attributes()
         for optimizer, state in self._optimizers.items():
             optimizer.load_state_dict(deepcopy(state))
             optimizer.zero_grad()
@@ -111,14 +119,25 @@ class FoundState:
     def restore(self) -> None:
         self.reset()
         for weight, (gradient, wanted) in self._gradients.items():
-            weight.requires_grad_(wanted).grad = gradient
+            with torch.inference_mode(weight.is_inference()):  # else such a weight refuses
+                weight.requires_grad_(wanted).grad = gradient
         for root, training in self._switched.items():
             root.train(training)
         _set_modes(dict(self._modes))
 
+    def _reset_attributes(self) -> None:
+        """A flag or a counter may say that the change was made, as for a cache."""
+        for module, attributes in self._attributes.items():
+            for name in _plain_attributes(module).keys() - attributes.keys():
+                delattr(module, name)
+            vars(module).update(attributes)
+
     def _copy(self, module: nn.Module) -> None:
         if not self._copies:
             return
+        if not isinstance(module, LazyModuleMixin):  # its first call is for good
+            self._attributes[module] = _plain_attributes(module)
+        self._empty_buffers += [(module, name) for name, b in module._buffers.items() if b is None]
         named = chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
         for name, tensor in named:
             if nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.layout != torch.strided:
@@ -130,6 +149,11 @@ class FoundState:
         for value in vars(module).values():
             if isinstance(value, torch.optim.Optimizer):  # of a model that adapts at test time
                 self._optimizers[value] = deepcopy(value.state_dict())
+
+
+def _plain_attributes(module: nn.Module) -> dict[str, Any]:
+    plain = (type(None), int, float, str, tuple, Tensor)
+    return {k: v for k, v in vars(module).items() if isinstance(v, plain) and k != "training"}
 
 
 def _set_modes(modes: dict[nn.Module, bool]) -> None:
