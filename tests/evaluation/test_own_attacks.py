@@ -166,3 +166,14 @@ def test_a_lone_attack_without_gradients_is_unreliable():
 def test_bad_attacks_and_examples_are_named(given, message):
     with pytest.raises(jostle.InputError, match=message):
         alone(**given)
+
+
+def test_examples_may_be_big_endian():
+    model, x, y = linear_case()
+    found = jostle.Attack()(model, x, y, eps=0.05).numpy()
+    native, swapped = (
+        jostle.evaluate(model, (x, y), eps=0.05, examples=examples, effort="none")
+        for examples in (found, found.astype(found.dtype.newbyteorder()))
+    )
+    assert "broken" in native.verdicts
+    assert swapped.verdicts == native.verdicts

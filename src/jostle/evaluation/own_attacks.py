@@ -55,7 +55,7 @@ def read_examples(examples: Any, data: Samples) -> Tensor:
 
 def as_candidates(source: str, values: Tensor | np.ndarray, shape: tuple[int, ...]) -> Tensor:
     if isinstance(values, np.ndarray):
-        values = torch.as_tensor(np.require(values, requirements=["C", "W"]))
+        values = torch.as_tensor(np.require(values, values.dtype.newbyteorder("="), ["C", "W"]))
     if values.shape != tuple(shape) or not values.is_floating_point():
         raise InputError(
             f"{source} {values.dtype} of shape {tuple(values.shape)}. jostle needs floating point "
