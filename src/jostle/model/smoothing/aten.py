@@ -1,0 +1,110 @@
+"""What is assumed of PyTorch's operators. All use of its private API is here."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tag, Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_UNTAGGED = {
+    "hardswish",
+    "log_sigmoid_forward",
+    "_prelu_kernel",
+    "floor_divide",
+    "_to_copy",
+    "copy",
+}
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    """Without the underscore of an in-place form."""
+    run: Callable[..., Any]
+    pure: Callable[..., Any]
+    """The form that leaves its first argument alone."""
+    repeatable: bool
+    """Whether `pure` changes nothing, not even the state of a random generator."""
+    in_place: bool
+    pointwise: bool
+    view: bool
+
+
+@cache
+def describe(func: Any) -> Op:
+    writes = [bool(arg.alias_info and arg.alias_info.is_write) for arg in func._schema.arguments]
+    name, in_place = func.overloadpacket.__name__, any(writes[:1])
+    name = name.removesuffix("_") if in_place else name
+    family: Any = getattr(torch.ops.aten, name, None) if func.namespace == "aten" else None
+    forms = [getattr(family, form) for form in family.overloads()] if family else []
+    return Op(
+        name,
+        run=func,
+        pure=family if in_place else func,
+        repeatable=bool(forms)
+        and not any(writes[1:])
+        and Tag.nondeterministic_seeded not in func.tags,
+        in_place=in_place,
+        # Some forms lack the tag. `max(x)` shares its name with the pointwise `max(x, y)`.
+        pointwise=name in _UNTAGGED
+        or (name not in ("max", "min") and any(Tag.pointwise in form.tags for form in forms)),
+        view=func.is_view or Tag.inplace_view in func.tags,
+    )
+
+
+class Interceptor(TorchDispatchMode):
+    """Sees each operation below autograd, where all kinds of model look alike."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.is_inference_mode_enabled() and func.has_kernel_for_dispatch_key(_COMPOSITE):
+            with self:  # autograd would have taken this one apart
+                return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
+        return self.handle(describe(func), args, kwargs or {})
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # that would import it, which takes seconds; `uncompiled` keeps it away
+
+
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Fused kernels would hide their operations."""
+    compiler = "torch._dynamo" in sys.modules
+    eager = torch.compiler.set_stance("force_eager") if compiler else nullcontext()
+    with eager, torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        yield
+
+
+def recording() -> torch.inference_mode:
+    """Switches autograd back on inside `handle`, which `enable_grad` alone does not."""
+    return torch.inference_mode(False)
+
+
+def values(tensor: Tensor) -> Tensor:
+    """Detached, and fit to be saved for a backward pass."""
+    return tensor.clone() if tensor.is_inference() else tensor.data
+
+
+def tensors_in(args: tuple[Any, ...]) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_tensors(found.append, args)
+    return found
+
+
+def map_tensors(change: Callable[[Tensor], Any], arg: Any) -> Any:
+    kind = type(arg)
+    if kind is list or kind is tuple:
+        return [item if type(item) is int else map_tensors(change, item) for item in arg]
+    return change(arg) if isinstance(arg, Tensor) else arg

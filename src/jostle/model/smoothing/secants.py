@@ -1,0 +1,84 @@
+"""The slope of a curve: the mean of two secants (f(z + w) − f(z − w)) / 2w."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import hardsigmoid
+
+from jostle.devices import surely
+from jostle.model.smoothing.curves import Curve, Kind, Source, Threshold, wide
+
+_NEAR, _FAR = 1.5, 4.0  # in widths; together they give a ReLU nearly the slope of a sigmoid
+TINY = 1e-15
+
+Widths = Callable[[Tensor, Kind], tuple[Tensor, Tensor]]
+"""The inputs of a layer of units to (a width for each row, a shift for each unit)."""
+
+
+class Link(torch.autograd.Function):
+    """A node with a given elementwise slope. Its values mean nothing."""
+
+    @staticmethod
+    def forward(ctx: Any, node: Tensor, slope: Tensor) -> Tensor:
+        ctx.save_for_backward(slope)
+        return slope.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient * ctx.saved_tensors[0], None
+
+
+def node_of(curve: Curve, shape: torch.Size, widths: Widths) -> Tensor:
+    """The curve's result, of that shape, as a node."""
+    source = curve.source
+    if curve.kind is Kind.PLAIN:
+        source.node.data = source.values
+        return curve(source.node)
+    z = source.values.to(wide(source.values.dtype))
+    width, shift = widths(z, curve.kind)
+    reach = width.clamp_min(TINY) * shift
+    if curve.function is torch.relu and isinstance(curve.args[0], Source):
+        return Link.apply(source.node, _relu_slope(z, reach, width == 0))
+    slope = _secants(curve, z, reach)
+    if curve.kind is Kind.BENT and not surely(width, Tensor.bool):
+        slope = slope.where(width > 0, _true_slope(curve, z.expand(shape)))
+    node, gate = Link.apply(source.node, slope), curve.gate or curve
+    if threshold := gate.threshold:
+        moved = _by_rank(gate, threshold, z, reach) if threshold.node is None else threshold.node
+        node = node + Link.apply(moved, _by_threshold(curve, threshold, z, reach))
+    return node
+
+
+def _secants(function: Callable[[Tensor], Tensor], z: Tensor, reach: Tensor) -> Tensor:
+    slopes = []
+    for factor in (_NEAR, _FAR):
+        above, below = z.add(reach, alpha=factor), z.sub(reach, alpha=factor)
+        rise = function(above).to(z.dtype) - function(below).to(z.dtype)
+        slopes.append(rise.div_(above.sub_(below)))
+    return slopes[0].lerp_(slopes[1], 0.5).nan_to_num_(0, 0, 0)
+
+
+def _true_slope(curve: Curve, z: Tensor) -> Tensor:
+    z = z.detach().requires_grad_()
+    return torch.autograd.grad(curve(z).sum(), z)[0].nan_to_num(0, 0, 0)
+
+
+def _relu_slope(z: Tensor, reach: Tensor, hard: Tensor) -> Tensor:
+    """The secants in closed form, since most units are ReLUs."""
+    ramp = torch.addcdiv(hard * -1e3, z, reach, value=3 / _NEAR)  # a hard ReLU is off at 0
+    near = hardsigmoid(ramp)
+    return near.lerp_(hardsigmoid(ramp.mul_(_NEAR / _FAR), inplace=True), 0.5)
+
+
+def _by_threshold(curve: Curve, threshold: Threshold, z: Tensor, reach: Tensor) -> Tensor:
+    return _secants(lambda moved: curve(z, {threshold: moved}), threshold.values.to(z), reach)
+
+
+def _by_rank(gate: Curve, threshold: Threshold, z: Tensor, reach: Tensor) -> Tensor:
+    """The k-th largest moves with all the units near it, so that k stay above it."""
+    shape = threshold.values.shape
+    crossing = Link.apply(gate.source.node, _secants(gate, z, reach)).sum_to_size(shape)
+    density = _by_threshold(gate, threshold, z, reach).sum_to_size(shape)
+    return Link.apply(crossing, (-1 / density).nan_to_num_(0, 0, 0))

@@ -1,0 +1,121 @@
+"""Measure how far an attack moves each unit's input, and smooth the model by that much."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from jostle.devices import send
+from jostle.model.smoothing.curves import Kind, wide
+from jostle.model.smoothing.secants import TINY
+from jostle.model.smoothing.shadows import Past
+from jostle.model.smoothing.tracer import Tracer
+
+_LAYER_SHARE = 0.2  # of a unit's squared shift, since a few samples say little about one unit
+_LEAST_STEP_WIDTH = 0.1  # a step's true slope is of no use
+
+Forward = Callable[[Tensor], Tensor]
+Layer = tuple[tuple[int, ...], int]
+"""The shape of one row's units, and how many layers of that shape came before."""
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """How far an attack of size `radius` moves each unit's input: the pre-activation shift."""
+
+    units: Mapping[bool, Mapping[Layer, Tensor]]
+    """By `through_detach`, since that decides which layers are met."""
+    radius: float
+    has_steps: bool
+    """Whether a sign, rounding, comparison or argmax lies between the input and the logits."""
+    cuts_gradients: bool
+    """Whether `detach`, `no_grad` or `inference_mode` does."""
+
+
+def smoothed(
+    forward: Forward, x: Tensor, shifts: Shifts, width: Tensor, through_detach: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One forward pass: (the model's own logits, the output to differentiate, the leaf).
+
+    `width` has a value for each row, in shifts. Where no gradient can be had, the output does not
+    require one.
+    """
+    layers, units = _Layers(len(x)), shifts.units[through_detach]
+    width = send(width.float(), x.device)
+
+    def widths(z: Tensor, kind: Kind) -> tuple[Tensor, Tensor]:
+        layer, axis = layers.name(z)
+        if layer not in units:  # rows cannot be told apart, or the model took another path
+            return z.new_full((), kind is Kind.STEP, dtype=width.dtype), z.new_ones(())
+        rows = width.clamp_min(_LEAST_STEP_WIDTH) if kind is Kind.STEP else width
+        return send(rows, z.device).view(-1, *[1] * (z.ndim - axis - 1)), send(
+            units[layer], z.device
+        )
+
+    return Tracer(widths, through_detach).trace(forward, x)[:3]
+
+
+def measure_shifts(
+    forward: Forward, batches: Iterable[tuple[Tensor, Tensor]], radius: float
+) -> Shifts | None:
+    """From batches of (clean, attacked) inputs. None if there is nothing to smooth."""
+    batches = list(batches)
+    units, past = _measure(forward, batches, through_detach=True)
+    if not radius or not (units or past):
+        return None
+    cuts = Past.CUT in past
+    uncut = _measure(forward, batches, through_detach=False)[0] if cuts else units
+    return Shifts({True: units, False: uncut}, radius, Past.STEP in past, cuts)
+
+
+def _measure(
+    forward: Forward, batches: list[tuple[Tensor, Tensor]], through_detach: bool
+) -> tuple[dict[Layer, Tensor], Past]:
+    sums: defaultdict[Layer, list[Tensor]] = defaultdict(list)
+    rows, past = Counter[Layer](), Past.NOTHING
+    for pair in batches:
+        (clean, before), (attacked, after) = (_inputs(forward, x, through_detach) for x in pair)
+        past |= before | after
+        for layer in clean.keys() & attacked.keys():
+            (z, axis), (moved, _) = clean[layer], attacked[layer]
+            squares = moved.sub_(z).nan_to_num_(0, 0, 0).square_()
+            like = torch.empty_like(squares.narrow(axis, 0, 1))  # in the layer's memory layout
+            sums[layer].append(like.copy_(squares.sum(axis, keepdim=True)))
+            rows[layer] += z.shape[axis]
+    means = {layer: sum(parts[1:], parts[0]) / rows[layer] for layer, parts in sums.items()}
+    return {
+        layer: squares.lerp(squares.mean(), _LAYER_SHARE).sqrt_().clamp_min_(TINY)
+        for layer, squares in means.items()
+        if squares.any()
+    }, past
+
+
+def _inputs(
+    forward: Forward, x: Tensor, through_detach: bool
+) -> tuple[dict[Layer, tuple[Tensor, int]], Past]:
+    """What each layer of units receives, with the axis of its rows."""
+    layers, seen = _Layers(len(x)), {}
+
+    def widths(z: Tensor, kind: Kind) -> tuple[Tensor, Tensor]:
+        layer, axis = layers.name(z)
+        if axis >= 0:
+            seen[layer] = z.to(wide(z.dtype), copy=True), axis
+        return z.new_ones(()), z.new_ones(())
+
+    return seen, Tracer(widths, through_detach).trace(forward, x)[3]
+
+
+class _Layers:
+    """Names the layers of one pass, in a way that holds for any number of rows."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows, self._counts = rows, Counter[tuple[int, ...]]()
+
+    def name(self, z: Tensor) -> tuple[Layer, int]:
+        """With the axis of the rows, which is −1 if none is as long as the batch."""
+        axis = z.shape.index(self._rows) if self._rows in z.shape else -1
+        shape = tuple(-1 if k == axis else size for k, size in enumerate(z.shape))
+        self._counts[shape] += 1
+        return (shape, self._counts[shape] - 1), axis
