@@ -138,6 +138,21 @@ def test_rounding_counts_as_the_identity(f):
     assert shifts_of(f).has_steps
 
 
+def test_roots_and_logarithms_keep_their_slope_where_it_is_finite():
+    close(
+        gradient(lambda z: z.tanh() + (z + 3).log() + (0 * z).sqrt()),
+        secants(torch.tanh) + 1 / (Z + 3),
+    )
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_callers_grad_mode_does_not_matter(mode):
+    with mode():
+        shifts = shifts_of(torch.tanh)
+        _, output, leaf = smoothed(torch.tanh, Z.clone(), shifts, WIDTH.clone(), False)
+    close(torch.autograd.grad(output.sum(), leaf)[0], secants(torch.tanh))
+
+
 def test_a_straight_through_estimator_counts_once():
     def f(z):
         soft = z.clamp(-1, 1)

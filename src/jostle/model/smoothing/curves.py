@@ -19,7 +19,7 @@ _STEPS = COMPARISONS | {"eq", "ne", "sign", "sgn", "signbit", "heaviside"}
 _ROUNDINGS = {"round", "floor", "ceil", "trunc"}
 _PLAIN = {"add", "sub", "rsub", "mul", "div", "floor_divide", "neg", "exp", "pow", "clone"}
 _PLAIN |= _ROUNDINGS | {"_to_copy", "copy", "where", "masked_fill"}
-_HALF_LINE = {"log", "log2", "log10", "sqrt", "rsqrt"}
+HALF_LINE = {"log", "log2", "log10", "sqrt", "rsqrt"}
 
 
 class Kind(IntEnum):
@@ -93,7 +93,7 @@ def joins_curves(op: Op, args: tuple[Any, ...]) -> bool:
     """Not where the ends of a secant could leave the operation's domain."""
     if op.name == "pow":
         return isinstance(args[1], int | float) and args[1] >= 0 and args[1] % 1 == 0
-    return op.pointwise and op.name not in _HALF_LINE
+    return op.pointwise and op.name not in HALF_LINE
 
 
 def rounds(op: Op, kwargs: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from jostle.model.smoothing import aten, curves
 from jostle.model.smoothing.curves import COMPARISONS, Curve, Kind, Source, Threshold, wide
-from jostle.model.smoothing.secants import TINY, Link, node_of
+from jostle.model.smoothing.secants import TINY, Link, node_of, true_slope
 from jostle.model.smoothing.shadows import Choice, Shadows, layout
 
 _ARITHMETIC = {"sum", "mean", "cat", "stack", "add", "sub", "mul", "div", "copy"}
@@ -118,6 +118,11 @@ def _extremum(call: Call) -> Tensor:
     return b + excess if call.op.name == "maximum" else a - excess
 
 
+def _with_pole(call: Call) -> Tensor:
+    z = call.real(call.args[0])
+    return Link.apply(z, true_slope(getattr(torch, call.op.name), z.data))
+
+
 def _temperature(call: Call, scores: Tensor, axis: int, kind: Kind) -> Tensor:
     width, shift = call.shadows.widths(scores.data, kind)
     return width * shift.expand_as(scores).mean(axis, keepdim=True)
@@ -168,5 +173,6 @@ _RULES: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(COMPARISONS, _comparison),
     **dict.fromkeys(("maximum", "minimum"), _extremum),
     **dict.fromkeys(("argmax", "argmin", "max", "min"), _argmax),
+    **dict.fromkeys(curves.HALF_LINE, _with_pole),
     "_softmax": _softmax,
 }

@@ -43,7 +43,7 @@ def node_of(curve: Curve, shape: torch.Size, widths: Widths) -> Tensor:
         return Link.apply(source.node, _relu_slope(z, reach, width == 0))
     slope = _secants(curve, z, reach)
     if curve.kind is Kind.BENT and not surely(width, Tensor.bool):
-        slope = slope.where(width > 0, _true_slope(curve, z.expand(shape)))
+        slope = slope.where(width > 0, true_slope(curve, z.expand(shape)))
     node, gate = Link.apply(source.node, slope), curve.gate or curve
     if threshold := gate.threshold:
         moved = _by_rank(gate, threshold, z, reach) if threshold.node is None else threshold.node
@@ -60,9 +60,10 @@ def _secants(function: Callable[[Tensor], Tensor], z: Tensor, reach: Tensor) -> 
     return slopes[0].lerp_(slopes[1], 0.5).nan_to_num_(0, 0, 0)
 
 
-def _true_slope(curve: Curve, z: Tensor) -> Tensor:
+def true_slope(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
+    """Zero where it is not finite, so that one unit cannot spoil the whole gradient."""
     z = z.detach().requires_grad_()
-    return torch.autograd.grad(curve(z).sum(), z)[0].nan_to_num(0, 0, 0)
+    return torch.autograd.grad(function(z).sum(), z)[0].nan_to_num(0, 0, 0)
 
 
 def _relu_slope(z: Tensor, reach: Tensor, hard: Tensor) -> Tensor:
