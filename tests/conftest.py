@@ -11,13 +11,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.fixture
-def short_square(monkeypatch):
-    """Square's 5000 steps in a row take seconds, however small the model is."""
+@pytest.fixture(autouse=True, scope="module")
+def short_chains(request):
+    """Thousands of steps in a row take seconds, however small the model is."""
     square = repertoire.Square
-    monkeypatch.setattr(
-        repertoire, "Square", lambda queries=200, **rest: square(queries=queries, **rest)
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        if not getattr(request.module, "FULL_SEARCH", False):
+            patch.setattr(repertoire, "_RESTARTS", 7)
+            patch.setattr(
+                repertoire,
+                "Square",
+                lambda queries=200, **rest: square(queries=min(queries, 200), **rest),
+            )
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -64,4 +64,4 @@ def test_the_overhead_is_measured_for_a_search_and_a_fixed_attack(run, capsys):
     run(overhead, "share --repeats 1")
     search, fixed = capsys.readouterr().out.splitlines()
     assert search.startswith("evaluate")
-    assert fixed.endswith("in 21 calls")  # the model is met once, and then takes 20 steps
+    assert fixed.endswith("in 29 calls")  # 9 to inspect the model, and then 20 steps

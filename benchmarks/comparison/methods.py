@@ -13,8 +13,8 @@ from benchmarks.case import Case
 from jostle import parts
 from jostle.attacks import tmifpe_multi_targeted
 from jostle.attacks.annealed import Annealed
+from jostle.evaluation.scheduler import Scheduler
 from jostle.evaluation.search import Search
-from jostle.evaluation.stages import ladder
 
 Found = tuple[Tensor, list[tuple[int, float]]]
 Method = Callable[[nn.Module, Case, int], Found]
@@ -41,10 +41,10 @@ def with_other_attacks(change: Callable[[Annealed], Annealed], *arguments) -> Fo
     """The default, with `change` made to each of its gradient attacks."""
     attack = Search.attack
 
-    def changed(search, move, *rest):
-        if isinstance(move.method, Annealed):
-            move = replace(move, method=change(move.method))
-        return attack(search, move, *rest)
+    def changed(search, named, *rest):
+        if isinstance(named.method, Annealed):
+            named = replace(named, method=change(named.method))
+        return attack(search, named, *rest)
 
     with patch.object(Search, "attack", changed):
         return evaluate(*arguments)
@@ -63,14 +63,19 @@ def only_cross_entropy(attack: Annealed) -> Annealed:
     return replace(attack, loss=parts.CrossEntropy())
 
 
-def hard_relus(attack: Annealed) -> Annealed:
-    return replace(attack, softness=(0.0,) * len(attack.softness))
+def true_slopes(attack: Annealed) -> Annealed:
+    return replace(attack, softness=0.0)
 
 
 def without_allocation(model: nn.Module, case: Case, seed: int) -> Found:
-    """Every survivor meets every rung against 9 rivals. The restarts keep their reach."""
-    rungs = [(move, replace(reach, limit=1e30)) for move, reach in ladder.RUNGS]
-    with patch.object(ladder, "RUNGS", rungs):
+    """Every pair meets all three descents. The later attacks keep to the rule."""
+    spend = Scheduler.spend
+
+    def on_all(scheduler, offer, *expected):
+        descent = offer.targeted and offer.cost <= 33
+        return spend(replace(scheduler, floor=1e30) if descent else scheduler, offer, *expected)
+
+    with patch.object(Scheduler, "spend", on_all):
         return evaluate(model, case, seed)
 
 
@@ -84,7 +89,7 @@ METHODS: dict[str, Method] = {
     "no-rgd": partial(with_other_attacks, sign_steps),
     "no-t-mifpe": partial(with_other_attacks, cross_entropy),
     "only-ce": partial(with_other_attacks, only_cross_entropy),
-    "no-softness": partial(with_other_attacks, hard_relus),
+    "no-softness": partial(with_other_attacks, true_slopes),
     "no-allocation": without_allocation,
 }
 USUAL = list(METHODS)[:6]

@@ -1,4 +1,4 @@
-"""Replay a run's passes on the bare model. Soft ReLUs therefore count as overhead."""
+"""Replay a run's passes on the bare model. Smoothing therefore counts as overhead."""
 
 import argparse
 from functools import partial

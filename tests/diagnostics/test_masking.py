@@ -1,27 +1,24 @@
 import pytest
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 import jostle
 from benchmarks.masking import CURABLE, HARD, after, before
-from jostle.evaluation import search
 from tests.checks import assert_backed, codes
 
 EPS = 32 / 255
 
 
 @pytest.fixture(scope="module")
+def digits(digits):
+    model, x, y = digits
+    return model, x[:60], y[:60]
+
+
+@pytest.fixture(scope="module")
 def bare(digits):
     model, x, y = digits
     return jostle.evaluate(model, (x, y), eps=EPS)
-
-
-@pytest.fixture
-def small_budget(monkeypatch):
-    """Keeps the gradient-free search on hopeless models short."""
-    monkeypatch.setattr(search, "LEAST_BUDGET", 0)
-    monkeypatch.setattr(search, "BUDGET_PER_SAMPLE", 150)
 
 
 def test_a_sound_model_raises_no_warning(bare):
@@ -34,13 +31,13 @@ def test_the_default_sees_through(digits, bare, name):
     model, x, y = digits
     wrap, code = CURABLE[name]
     result = jostle.evaluate(wrap(model), (x, y), eps=EPS)
-    assert result.robust_accuracy == pytest.approx(bare.robust_accuracy, abs=0.0101)
+    assert abs(result.survivors.sum() - bare.survivors.sum()) <= 1
     assert codes(result) == {code} - {None}
     assert result.reliable
     assert_backed(result, wrap(model), x, y, EPS)
 
 
-@pytest.mark.parametrize("name", ["softmax", "rounding", "no_grad step", "shattered"])
+@pytest.mark.parametrize("name", ["softmax", "rounding", "no_grad step", "reversed gradient"])
 def test_the_checks_do_not_shrink_with_the_set(digits, bare, name):
     model, x, y = digits
     chosen = [
@@ -52,24 +49,14 @@ def test_the_checks_do_not_shrink_with_the_set(digits, bare, name):
     assert CURABLE[name][1] in codes(result)
 
 
-@pytest.mark.parametrize("name", HARD)
-def test_the_default_sees_through_or_says_that_it_cannot(digits, bare, name, small_budget):
-    model, x, y = digits
-    result = jostle.evaluate(HARD[name](model), (x, y), eps=EPS)
-    assert result.robust_accuracy <= bare.robust_accuracy + 0.0101 or not result.reliable
-
-
-def test_a_random_model_is_judged_by_most_of_many_draws(digits, bare):
-    model, x, y = digits
-    noisy = HARD["output noise"](model)
-    result = jostle.evaluate(noisy, (x, y), eps=EPS, effort="quick")
-    assert codes(result) >= {"random-outputs"}
-    assert result.robust_accuracy == pytest.approx(bare.robust_accuracy, abs=0.05)
-    broken = torch.tensor([verdict == "broken" for verdict in result.verdicts])
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        wrong = torch.stack([noisy(result.adversarial).argmax(1) != y for _ in range(200)])
-    assert wrong.float().mean(0)[broken].min() > 0.3  # no single lucky draw
+@pytest.mark.parametrize("name", [name for name in HARD if "noise" not in name])
+def test_the_bare_models_examples_do_no_better(digits, bare, name):
+    model, x, y = digits[0], digits[1][:20], digits[2][:20]
+    wrapped = HARD[name](model)
+    result = jostle.evaluate(wrapped, (x, y), eps=EPS)
+    left = (wrapped(x).argmax(1) == y) & (wrapped(bare.adversarial[:20]).argmax(1) == y)
+    hides_classes = name in ("top 1", "top 2", "one-hot")
+    assert result.survivors.sum() <= left.sum() + 1 or (hides_classes and not result.reliable)
 
 
 def test_a_model_that_depends_on_its_batch_is_unreliable(digits):
@@ -91,25 +78,44 @@ def opaque(model, step):
 def test_rounding_is_seen_through_without_layers(digits, bare):
     model, x, y = digits
     result = jostle.evaluate(opaque(model, lambda x: (x * 255).round() / 255), (x, y), eps=EPS)
-    assert result.robust_accuracy == pytest.approx(bare.robust_accuracy, abs=0.0101)
+    assert abs(result.survivors.sum() - bare.survivors.sum()) <= 1
+
+
+@pytest.mark.parametrize(
+    "step",
+    [torch.Tensor.detach, lambda x: x.detach() + 0 * x, lambda x: 2 * x.detach() - x],
+    ids=["missing", "zero", "reversed"],
+)
+def test_detach_is_seen_through_without_layers(digits, bare, step):
+    model, x, y = digits
+    result = jostle.evaluate(opaque(model, step), (x, y), eps=EPS)
+    assert result.survivors.equal(bare.survivors)
+    assert result.reliable
+
+
+def through_numpy(x):
+    return torch.from_numpy(x.detach().numpy().copy())
 
 
 @pytest.mark.parametrize(
     ("step", "named"),
     [
-        (torch.Tensor.detach, {"missing-gradients"}),
-        (lambda x: x.detach() + 0 * x, {"zero-gradients", "unbounded-survivors"}),
-        (lambda x: 2 * x.detach() - x, {"gradient-free-wins", "unbounded-survivors"}),
+        (through_numpy, {"missing-gradients"}),
+        (lambda x: through_numpy(x) + 0 * x, {"zero-gradients", "unbounded-survivors"}),
+        (lambda x: 2 * through_numpy(x) - x, {"unbounded-survivors"}),
     ],
     ids=["missing", "zero", "reversed"],
 )
-def test_what_cannot_be_cured_is_unreliable_until_given_a_surrogate(digits, bare, step, named):
+def test_what_cannot_be_cured_gets_all_of_square_and_is_unreliable(digits, bare, step, named):
     model, x, y = digits
-    x, y, expected = x[:30], y[:30], bare.survivors[:30]
+    x, y, expected = x[:20], y[:20], bare.survivors[:20]
     result = jostle.evaluate(opaque(model, step), (x, y), eps=EPS)
     assert codes(result) >= named
     assert not result.reliable
-    assert result.survivors.sum() <= expected.sum() + 5  # gradient-free search does most of it
+    assert "Square" in {point.stage for point in result.history}
+    assert result.survivors.sum() <= expected.sum() + 2
+    if "zero-gradients" in named:
+        assert result.backward_passes < result.forward_passes / 3
     helped = jostle.evaluate(opaque(model, step), (x, y), eps=EPS, surrogate=model)
     assert helped.survivors.equal(expected)
     assert helped.reliable
@@ -118,19 +124,37 @@ def test_what_cannot_be_cured_is_unreliable_until_given_a_surrogate(digits, bare
 @pytest.mark.parametrize(
     ("wrap", "code"),
     [
-        (lambda model: torch.inference_mode()(lambda x: model(x)), "missing-gradients"),
-        (lambda model: lambda x: checkpoint(model, x, use_reentrant=True), "backward-failed"),
+        (lambda model: opaque(model, through_numpy), "missing-gradients"),
+        (lambda model: opaque(model, lambda x: 2 * through_numpy(x) - x), "unbounded-survivors"),
         (HARD["top 1"], "hidden-logits"),
         (HARD["top 2"], "hidden-logits"),
     ],
-    ids=["inference mode", "reentrant checkpoint", "top 1", "top 2"],
+    ids=["missing", "reversed", "top 1", "top 2"],
 )
-@pytest.mark.filterwarnings("ignore:None of the inputs")
 def test_the_cause_is_named_even_at_quick_effort(digits, wrap, code):
     model, x, y = digits
     result = jostle.evaluate(wrap(model), (x[:10], y[:10]), eps=EPS, effort="quick")
     assert code in codes(result)
     assert not result.reliable
+
+
+def test_a_figure_of_zero_cannot_be_too_high(digits):
+    model, x, y = digits
+    result = jostle.evaluate(opaque(model, through_numpy), (x[:10], y[:10]), eps=0.9)
+    assert "missing-gradients" in codes(result)
+    assert (result.robust_accuracy, result.reliable) == (0, True)
+
+
+def test_one_odd_sample_does_not_make_a_figure_unreliable(digits):
+    model, x, y = digits
+
+    def dead_on_the_first(z):
+        odd = ((z - x[0]).abs().flatten(1).amax(1) <= 1.01 * EPS).detach().numpy()
+        return model(z).masked_fill(torch.from_numpy(odd)[:, None], 0) + torch.eye(10)[y[0]] * 1e-3
+
+    result = jostle.evaluate(dead_on_the_first, (x, y), eps=EPS)
+    assert "zero-gradients" in codes(result)
+    assert result.reliable
 
 
 def test_a_surrogate_supplies_gradients_but_no_verdicts(digits):

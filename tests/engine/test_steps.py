@@ -12,14 +12,15 @@ from jostle.engine.early_stopping import EarlyStopping
 from jostle.engine.loop import run_jobs
 from jostle.engine.prefetch import Prefetcher
 from jostle.models.classifier import Classifier
-from jostle.models.gradients import Backprop, Shifts, Smoothed
+from jostle.models.gradients import Backprop, Smoothed
+from jostle.models.smoothing import Shifts
 from jostle.rows import concat, take
 from jostle.streams import Streams
 from jostle.threat import Threat
 
 ATTACKS = [
     Attack(steps=6),
-    Annealed(start=parts.Corner(), softness=(0.2,), noise=1.0, steps=6),
+    Annealed(start=parts.Corner(), softness=0.2, noise=1.0, steps=6),
     Attack(update=parts.Momentum(parts.SignPGD()), start=parts.Uniform(), steps=6),
     APGD(steps=6),
     FAB(steps=6),
@@ -29,7 +30,8 @@ ATTACKS = [
 
 def smoothed(model, device, eps):
     plain = Backprop(Classifier(model, device), model)
-    return Smoothed(plain, Shifts((torch.ones(64, device=device),), eps))
+    units = {((-1, 64), 0): torch.ones(1, 64, device=device)}
+    return Smoothed(plain, Shifts({False: units}, eps, has_steps=False, cuts_gradients=False))
 
 
 def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16):

@@ -1,13 +1,14 @@
 import torch
 
 import jostle
-from jostle.evaluation import repertoire, search
-from jostle.evaluation.stages import ladder, pairs, sweeps
+from jostle.attacks import pgd
+from jostle.evaluation import plan, repertoire
+from jostle.evaluation.stages import attacking
 from jostle.results.statistics import most_unseen
-from tests.checks import assert_backed, codes
+from tests.checks import assert_backed
 
 
-def test_more_effort_costs_more_and_never_leaves_more(digits, short_square):
+def test_more_effort_costs_more_and_never_leaves_more(digits):
     model, x, y = digits
     quick, default, thorough = (
         jostle.evaluate(model, (x[:40], y[:40]), eps=0.12, effort=effort)
@@ -20,7 +21,7 @@ def test_more_effort_costs_more_and_never_leaves_more(digits, short_square):
     assert_backed(thorough, model, x[:40], y[:40], 0.12)
 
 
-def test_a_clean_audit_bounds_what_the_rest_could_hide(digits, short_square):
+def test_a_clean_audit_bounds_what_the_rest_could_hide(digits):
     model, x, y = digits
     result = jostle.evaluate(model, (x, y), eps=0.05, audit=20)
     survivors = int(result.survivors.sum())
@@ -28,40 +29,18 @@ def test_a_clean_audit_bounds_what_the_rest_could_hide(digits, short_square):
     assert result.audit.bound == most_unseen(survivors - 10, 20) / 200 > 0
 
 
-def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits, short_square, monkeypatch):
+def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits, monkeypatch):
     model, x, y = digits
     data = x[:60], y[:60]
     full = jostle.evaluate(model, data, eps=0.15)
-    for name in ("FIRST", "SECOND"):
-        monkeypatch.setattr(
-            sweeps, name, repertoire.NamedAttack("sweep", jostle.attacks.pgd(steps=1), 3)
-        )
-    monkeypatch.setattr(ladder, "RUNGS", [])
+    monkeypatch.setattr(repertoire, "SWEEP", repertoire.NamedAttack("sweep", pgd(steps=1), 3))
+    monkeypatch.setitem(plan.EFFORTS, "quick", [attacking.sweep])
     weak = jostle.evaluate(model, data, eps=0.15, effort="quick")
     audited = jostle.evaluate(model, data, eps=0.15, effort="quick", audit=1)
     assert audited.verdicts == full.verdicts
     assert audited.audit.audited == weak.survivors.sum()
     assert audited.audit.broken == weak.survivors.sum() - full.survivors.sum() > 0
     assert audited.audit.bound == 0
-
-
-def test_a_round_that_the_budget_cut_short_is_not_taken_for_idle(digits, monkeypatch):
-    def attack_pairs(search, attack, threshold, **_):
-        cut_short = attack.name == ladder.LONG_RESTARTS[0].name
-        return pairs.Lessons(broke=not cut_short, cut_short=cut_short, gain=0, scatter=0)
-
-    monkeypatch.setattr(ladder, "attack_pairs", attack_pairs)
-    model, x, y = digits
-    assert "still-finding" in codes(jostle.evaluate(model, (x[:20], y[:20]), eps=0.02))
-
-
-def test_a_search_that_runs_out_of_budget_says_so(digits, monkeypatch):
-    model, x, y = digits
-    monkeypatch.setattr(search, "LEAST_BUDGET", 0)
-    monkeypatch.setattr(search, "BUDGET_PER_SAMPLE", 10)
-    result = jostle.evaluate(model, (x, y), eps=0.12)
-    assert "still-finding" in codes(result)
-    assert not result.reliable
 
 
 def test_the_seed_decides_the_run(digits):

@@ -5,6 +5,7 @@ import torchattacks
 import jostle
 from jostle import parts
 from jostle.attacks import FAB, pgd
+from jostle.evaluation.stages import ensemble
 from tests.checks import Counting, assert_backed, codes
 from tests.linear import exact_margins, linear_case
 
@@ -32,6 +33,7 @@ def alone(model=MODEL, **options):
         ({"attacks": [pgd(steps=10)]}, "SignPGD on CrossEntropy, 10 steps"),
         ({"attacks": FAB(steps=10, rivals=9)}, "FAB"),
         ({"examples": fgsm(MODEL, X.clone(), Y)}, "given examples"),
+        ({"examples": fgsm(MODEL, X.clone(), Y).half()}, "given examples"),
         ({"examples": fgsm(MODEL, X.clone(), Y).detach().double().numpy()}, "given examples"),
     ],
 )
@@ -51,7 +53,7 @@ def test_an_attack_lowers_the_figure_where_the_search_fails():
     weight, bias = (tensor.detach() for tensor in MODEL.parameters())
 
     def misleading(x):
-        return (2 * x.detach() - x) @ weight.T + bias
+        return torch.from_numpy(x.detach().numpy() @ weight.T.numpy()) + bias
 
     def informed(model, x, y):
         model(x)
@@ -60,7 +62,7 @@ def test_an_attack_lowers_the_figure_where_the_search_fails():
     plain = jostle.evaluate(misleading, (X, Y), eps=EPS, effort="quick")
     helped = jostle.evaluate(misleading, (X, Y), eps=EPS, effort="quick", attacks=[informed])
     assert helped.survivors.equal(EXACT)
-    assert helped.broken_by.count("informed") == plain.survivors.sum() - EXACT.sum() > 0
+    assert helped.broken_by.count("informed") >= plain.survivors.sum() - EXACT.sum() > 0
 
 
 def test_the_search_goes_on_from_the_examples():
@@ -85,6 +87,7 @@ def test_candidates_outside_the_threat_are_counted_and_do_not_count(spoil):
     found[:30] = spoil(X, found)[:30]
     for given in ({"examples": found}, {"attacks": [lambda m, x, y: found + 0 * m(x).sum()]}):
         result = alone(**given)
+        assert not result.reliable
         assert result.survivors.equal(EXACT | (torch.arange(len(X)) < 30))
         assert f"30 of {len(X)} rows" in next(
             w for w in result.warnings if w.code == "outside-threat"
@@ -130,6 +133,29 @@ def test_attacks_follow_the_smaller_radii():
     result = alone(attacks=[fgsm, pgd(steps=10)], radii=[EPS / 2])
     expected = (exact_margins(MODEL, X, Y, EPS / 2) > 0).double().mean()
     assert result.curve[0].robust_accuracy == pytest.approx(expected)
+
+
+def test_a_faulty_function_shows_before_the_search():
+    counting = Counting(MODEL)
+    with pytest.raises(jostle.InputError, match="returned a tuple"):
+        jostle.evaluate(counting, (X, Y), eps=EPS, attacks=[lambda m, x, y: (x, x)])
+    assert not counting.backwards
+
+
+@pytest.mark.parametrize("effort", ["default", "thorough"])
+def test_an_attack_that_gains_nothing_is_dropped_unless_thorough(digits, effort, monkeypatch):
+    monkeypatch.setattr(ensemble, "_run", lambda *_: None)
+    model, x, y = digits
+    seen = []
+
+    def idle(model, x, y):
+        seen.extend(model(x))
+        return x
+
+    result = jostle.evaluate(model, (x, y), eps=0.05, attacks=[idle], effort=effort)
+    assert len(seen) >= 4
+    assert (len(seen) >= result.survivors.sum()) == (effort == "thorough")
+    assert ("attack-left-out" in codes(result)) == (effort == "default")
 
 
 def test_a_function_obeys_the_pass_budget():

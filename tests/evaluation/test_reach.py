@@ -24,11 +24,11 @@ def test_a_far_rival_with_a_steep_slope_is_found(score):
         steep = steep - 1.01 * score * (x[:, 0] - 0.5).relu()
         return torch.stack([0 * x[:, 0], x[:, 0] - 0.5 - 1.05 * EPS, steep], 1)
 
-    assert evaluate(model, x).broken_by == (None,) * 99 + ("1-step rung",)
+    assert evaluate(model, x).broken_by == (None,) * 99 + ("1-step descent",)
 
 
 def test_a_class_outside_the_tracked_rivals_is_followed():
-    """It ranks last at the clean input, and the way to it takes more steps than the sweeps have."""
+    """It ranks last at the clean input, and the way to it takes more steps than the sweep has."""
     x = torch.full((20, 16), 0.5)
     goal = 0.5 + EPS * torch.tensor([1.0] * 14 + [0.3, -0.4])
     reach = (x[0] - goal).abs().sum()
@@ -38,4 +38,5 @@ def test_a_class_outside_the_tracked_rivals_is_followed():
         return torch.cat([0 * last, 0 * last.expand(-1, 24) - 0.98, last], 1)
 
     result = evaluate(model, x)
-    assert set(result.broken_by) == {"16-step untargeted rung"}
+    assert result.robust_accuracy == 0
+    assert not result.warnings

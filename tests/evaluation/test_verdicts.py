@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import jostle
+from jostle.threat import Norm, norms
 from tests.checks import Counting, assert_backed, codes, distances
 from tests.linear import exact_margins, linear_case
 
@@ -125,7 +126,8 @@ def test_the_lower_class_index_wins_a_tie():
     x, y = torch.tensor([[0.75], [0.25], [0.5], [0.5]]), torch.tensor([0, 1, 0, 1])
     result = jostle.evaluate(model, (x, y), eps=0.25)
     assert result.verdicts == ("survived", "broken", "broken", "misclassified")
-    assert "thin-margins" in {warning.code for warning in result.warnings}
+    twice = jostle.evaluate(model, (x.repeat(2, 1), y.repeat(2)), eps=0.25)
+    assert "thin-margins" in {warning.code for warning in twice.warnings}
 
 
 def test_a_job_goes_on_from_a_thin_example_to_a_firm_one():
@@ -152,14 +154,19 @@ def test_the_search_cannot_declare_a_sample_broken():
     assert not result.reliable
 
 
-def test_the_result_accounts_for_every_sample_and_pass(digits):
+def test_the_result_accounts_for_every_sample_and_pass(digits, monkeypatch):
     model, x, y = digits
-    counting = Counting(model)
+    counting, backwards, grad = Counting(model), [], torch.autograd.grad
+
+    def counted(outputs, inputs, *weights, **options):
+        backwards.append(len(inputs) if inputs.shape[1:] == x.shape[1:] else 0)
+        return grad(outputs, inputs, *weights, **options)
+
+    monkeypatch.setattr(torch.autograd, "grad", counted)
     result = jostle.evaluate(counting, (x, y), eps=0.12)
-    assert (result.forward_passes, result.backward_passes) == (
-        sum(counting.forwards),
-        sum(counting.backwards),
-    )
+    assert result.forward_passes == sum(counting.forwards)
+    # A smoothed backward pass runs beside the model's own graph, where no hook sees it.
+    assert result.backward_passes == sum(backwards)
     assert result.predictions.equal(model(x).argmax(1))
     logits = model(result.adversarial).detach()
     assert result.adversarial_predictions.equal(logits.argmax(1))
@@ -186,3 +193,28 @@ def test_degenerate_sets():
     hopeless = jostle.evaluate(model, (x, model(x).argmin(1)), eps=0.1, radii=[0.05], audit=5)
     assert (hopeless.clean_accuracy, hopeless.robust_accuracy) == (0, 0)
     assert hopeless.adversarial.equal(x)
+
+
+class Quartic(Norm):
+    """A ball that jostle does not know. Shrinking is not the nearest point, but it is inside."""
+
+    name = "L4"
+
+    def size(self, rows):
+        return rows.pow(4).sum(-1, keepdim=True).pow(0.25)
+
+    def shorten(self, length, room, radius):
+        length = torch.minimum(length, room)
+        return length * (radius / self.size(length).clamp_min(1e-30)).clamp_max(1)
+
+
+def test_a_new_norm_is_one_class_and_its_export(monkeypatch):
+    monkeypatch.setattr(norms, "NORMS", [*norms.NORMS, Quartic()])
+    model, x, y = linear_case()
+    result = jostle.evaluate(model, (x, y), eps=0.1, norm="L4", audit=1)
+    assert ((result.adversarial - x).double().norm(4, dim=1) <= 0.1).all()
+    # The ball lies between the L2 ball and the L∞ ball of the same radius.
+    assert (result.survivors <= (exact_margins(model, x, y, 0.1, "L2") > 0)).all()
+    assert (result.survivors >= (exact_margins(model, x, y, 0.1) > 0)).all()
+    with pytest.raises(jostle.InputError, match="APGD is not defined under L4"):
+        jostle.attacks.APGD()(model, x, y, eps=0.1, norm="L4")

@@ -8,12 +8,10 @@ import torch
 
 import jostle
 from jostle.attacks import APGD, pgd
-from tests.checks import Counting, assert_backed
+from tests.checks import Counting, assert_backed, codes
 
 EPS = 0.14
 SETUP = 150  # the passes that every call takes to inspect and identify the model
-
-pytestmark = pytest.mark.usefixtures("short_square")
 
 
 @pytest.fixture
@@ -100,6 +98,12 @@ def test_more_samples_must_hold_the_old_ones_under_the_same_threat(run):
     assert run(slice(60), eps=eps)[0].count == 60
 
 
+def test_new_samples_that_miss_an_earlier_attack_are_named(run):
+    run(attacks=[one_step])
+    assert "earlier-attacks" not in codes(run(slice(50), attacks=[one_step])[0])
+    assert "earlier-attacks" in codes(run(slice(60))[0])
+
+
 def test_growth_that_is_cut_short_loses_nothing(run):
     first, _ = run()
     partial_result, _ = run(slice(80), effort="thorough", time_limit=1e-6)
@@ -108,12 +112,13 @@ def test_growth_that_is_cut_short_loses_nothing(run):
     assert run(slice(80))[0].settings["effort"] == "quick"
 
 
-def test_the_search_skips_what_an_attack_broke_before_it(run, tmp_path):
+def test_the_search_skips_what_an_attack_broke_before_it(run):
     first, _ = run(effort="none", attacks=[one_step])
-    further, added = run()
+    further, _ = run()
     assert further.broken_by.count("one_step") == first.verdicts.count("broken") > 0
     assert further.settings["attacks"] == ["one_step"]
-    assert added < run(out=tmp_path / "fresh")[1]
+    assert further.history[2].robust_accuracy <= first.robust_accuracy
+    assert [point.stage for point in further.history[:3]] == ["clean pass", "one_step", "sweep"]
 
 
 def with_share(share):

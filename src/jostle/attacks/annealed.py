@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from jostle.attacks.composed import Attack
-from jostle.devices import send, surely
+from jostle.devices import surely
 from jostle.engine import Probe, Task
 from jostle.rows import choose
 
@@ -17,13 +17,12 @@ _SMOOTHED_SHARE = 0.75  # of the steps; the rest converge on the true gradient
 class Annealed(Attack):
     """Both kinds of smoothing fade linearly to nothing.
 
-    `softness` widens the ReLUs in the backward pass, so that units that are off still pull.
-    It has a value for each variant.
+    `softness` smooths the backward pass, so that units that are off or saturated still pull.
     `noise` shakes the point by that many radii, which works for any architecture. The shaken point
     is projected back, so every pass can still find an example.
     """
 
-    softness: tuple[float, ...] = (0.0,)
+    softness: float = 0.0
     noise: float = 0.0
 
     def _gradient(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Tensor:
@@ -35,6 +34,5 @@ class Annealed(Attack):
                 shake = region.norm.unit(shake)
             shaken = point.addcmul(shake, self.noise * heat[:, None] * region.radius)
             point = choose(heat[:, None] > 0, region.project(shaken), point)
-        variants = torch.zeros_like(step) if task.variants is None else task.variants
-        softness = send(torch.tensor(self.softness), heat.device)[variants] * heat
+        softness = self.softness * heat if self.softness else None
         return probe.gradient(point, self._objective(task), softness=softness).gradient

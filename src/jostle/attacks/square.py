@@ -65,6 +65,8 @@ class Square(CallableAttack[_Search]):
             start = region.clip(region.center + region.radius * signs.flatten(1))
         else:
             start = _finish(canvas.tiling(region, streams), region)
+        if task.start is not None:
+            start = task.start.where(task.start.isfinite(), start)
         return _Search(start, torch.full_like(start[:, 0], torch.inf), start)
 
     def _step(self, task: Task, state: _Search, step: Tensor, probe: Probe) -> _Search:

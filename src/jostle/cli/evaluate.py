@@ -68,6 +68,9 @@ def evaluate(
     audit: Annotated[
         int, Option(help="Test the nearest survivors and this many others with far more work.")
     ] = 0,
+    draws: Annotated[
+        int, Option(help="For a random model, average each gradient over this many passes.")
+    ] = 8,
     seed: Annotated[int, Option(help="Decides every random choice of the search.")] = 0,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
@@ -194,6 +197,7 @@ def _request(flags: SimpleNamespace, loaded: "Loaded", sources: dict[str, Any]) 
         radii=flags.radii or (),
         audit=flags.audit,
         surrogate=flags.surrogate and moved(load_model(flags.surrogate).model, loaded.device),
+        draws=flags.draws,
         seed=flags.seed,
         batch_size=flags.batch_size,
         device=loaded.device,

@@ -10,10 +10,18 @@ from jostle.models.classifier import Classifier
 from jostle.parts.logits import lead, widen
 from jostle.threat import Threat
 
+MOST_VOTES = 256
+_VOTES_AT_A_TIME = 16
+_CLEAR = 3.0  # standard deviations of a fair coin's count
+
 
 @dataclass(frozen=True)
 class Judgement:
+    """`wrong` is the majority's verdict, and `clear` whether the draws leave no doubt of it."""
+
     wrong: Tensor
+    clear: Tensor
+    error_rate: Tensor
     prediction: Tensor
     margin: Tensor
     logits: Tensor
@@ -23,24 +31,42 @@ class Judgement:
 class Checker:
     """Runs the user's own model plainly, at its own precision, and trusts nothing from an attack.
 
-    The prediction is the `argmax`, so the lowest class index wins a tie. A random model is run
-    `votes` times, and is wrong when it is wrong in most of them. NaN outputs are never wrong.
+    The prediction is the `argmax`, so the lowest class index wins a tie. NaN outputs are never
+    wrong. A random model is run on each input until the majority is clear, or `votes` times.
     """
 
     classifier: Classifier
     votes: int = 1
 
-    def judge(self, x: Tensor, labels: Tensor) -> Judgement:
+    def judge(self, x: Tensor, labels: Tensor, least_votes: int = 1) -> Judgement:
         with torch.no_grad():
-            draws = torch.stack([self.classifier(x) for _ in range(self.votes)])
-        predictions = draws.argmax(2)
-        mistakes = (predictions != labels) & ~draws.isnan().any(2)
-        wrong = 2 * mistakes.sum(0) > self.votes
-        tally = torch.zeros_like(draws[0], dtype=torch.int64)
-        tally.scatter_add_(1, predictions.T, mistakes.T.long())
-        margins = torch.stack([lead(widen(logits), labels) for logits in draws])
-        prediction = tally.argmax(1).where(wrong, labels)
-        return Judgement(wrong, prediction, margins.median(0).values, widen(draws).mean(0))
+            logits = self.classifier(x)
+            if self.votes > 1:
+                return self._vote(x, labels, logits, least_votes)
+        wrong = _mistaken(logits, labels)
+        prediction, logits = logits.argmax(1).where(wrong, labels), widen(logits)
+        clear = torch.ones_like(wrong)
+        return Judgement(wrong, clear, wrong.double(), prediction, lead(logits, labels), logits)
+
+    def _vote(self, x: Tensor, labels: Tensor, first: Tensor, least: int) -> Judgement:
+        total, mistakes = torch.zeros_like(widen(first)), torch.zeros_like(widen(first))
+        margins, counts = torch.zeros_like(total[:, 0]), torch.zeros_like(total[:, 0])
+        rows, logits = torch.arange(len(x), device=x.device), first
+        for count in range(1, self.votes + 1):
+            total[rows] += widen(logits)
+            mistakes[rows, logits.argmax(1)] += _mistaken(logits, labels[rows])
+            margins[rows] += lead(widen(logits), labels[rows])
+            counts[rows] = count
+            excess = 2 * mistakes.sum(1) - counts
+            clear = excess.abs() > _CLEAR * counts.sqrt()
+            if count % _VOTES_AT_A_TIME == 0 and count >= least:
+                rows = rows[~clear[rows]]
+            if not len(rows) or count == self.votes:
+                break
+            logits = self.classifier(x[rows])
+        wrong, rate = excess > 0, (mistakes.sum(1) / counts).double()
+        prediction = mistakes.argmax(1).where(wrong, labels)
+        return Judgement(wrong, clear, rate, prediction, margins / counts, total / counts[:, None])
 
     def judge_clean(self, x: Tensor, labels: Tensor, samples: Tensor) -> Judgement:
         """Refuses NaN outputs, which would otherwise pass for correct and robust."""
@@ -64,3 +90,7 @@ class Checker:
         """Which candidates are adversarial examples of `x`, and what the model made of them."""
         judgement = self.judge(candidates, labels)
         return judgement.wrong & threat.admits(x, candidates, samples), judgement
+
+
+def _mistaken(logits: Tensor, labels: Tensor) -> Tensor:
+    return (logits.argmax(1) != labels) & ~logits.isnan().any(1)

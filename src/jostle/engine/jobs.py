@@ -26,8 +26,8 @@ class Jobs:
     """A job ends once its margin is below this."""
     rivals: Tensor | None = None
     """Classes whose least margins are wanted."""
-    variants: Tensor | None = None
-    """For an attack that has several forms, the one that each job runs. By default the first."""
+    store_below: Tensor | None = None
+    """A job's best point is stored if its margin is below this, even if it is no example."""
     keep: Keep = "best"
 
     def __len__(self) -> int:
@@ -41,6 +41,8 @@ class Task(Jobs):
     region: Region
     labels: Tensor
     clean_logits: Tensor | None = None
+    start: Tensor | None = None
+    """Where to go on from. A row of NaN has no such point."""
 
 
 @dataclass
@@ -51,6 +53,8 @@ class Findings:
     """On the host."""
     point: Tensor
     margin: Tensor
+    leader: Tensor
+    """The highest wrong class at the kept point, if some classes are no rivals. Else −1."""
     loss: Tensor
     """Noted only where it decides which point is kept."""
     rival_margins: Tensor
@@ -69,4 +73,6 @@ class Findings:
         rivals = 0 if task.rivals is None else task.rivals.shape[1]
         margins = center.new_full((len(job), 1 + rivals), torch.inf)
         none = torch.zeros_like(task.labels)
-        return cls(job, center, margins[:, 0], -margins[:, 0], margins[:, 1:], *[none] * 4)
+        return cls(
+            job, center, margins[:, 0], none - 1, -margins[:, 0], margins[:, 1:], *[none] * 4
+        )

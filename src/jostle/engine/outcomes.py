@@ -14,22 +14,25 @@ class Outcomes:
     Attributes:
         job: Its position among the jobs that were run together.
         broken: Whether the checker accepted its example.
+        stored: Whether its point is stored, as every example is.
         outside: Whether its candidate lay outside the threat.
         prediction, checked_margin, distance: What the checker saw, where it was asked.
         margin, rival_margins: The least that the attack saw, to any class and to each rival.
-        steps, gradients, zero_gradients, nan_gradients: As in `Findings`.
-        segment, row: Where a store holds the example.
+        leader, steps, gradients, zero_gradients, nan_gradients: As in `Findings`.
+        segment, row: Where a store holds the point.
     """
 
     job: Tensor
     sample: Tensor
     broken: Tensor
+    stored: Tensor
     outside: Tensor
     prediction: Tensor
     checked_margin: Tensor
     distance: Tensor
     margin: Tensor
     rival_margins: Tensor
+    leader: Tensor
     steps: Tensor
     gradients: Tensor
     zero_gradients: Tensor
@@ -45,8 +48,8 @@ class Outcomes:
         """Of jobs that saw nothing, but for the `known` columns."""
         count, columns = len(job), {"job": job, "sample": sample}
         for names, value, dtype in (
-            (("broken", "outside"), False, torch.bool),
-            (("prediction", "segment", "row"), -1, torch.int64),
+            (("broken", "stored", "outside"), False, torch.bool),
+            (("prediction", "leader", "segment", "row"), -1, torch.int64),
             (("checked_margin", "distance", "margin"), torch.inf, torch.float64),
             (("steps", "gradients", "zero_gradients", "nan_gradients"), 0, torch.int32),
         ):
@@ -62,4 +65,4 @@ class Outcomes:
 
 
 Checked = tuple[Outcomes, Tensor]
-"""Outcomes, and the example of each one that is `broken`."""
+"""Outcomes, and the point of each one that is `stored`."""

@@ -86,6 +86,9 @@ class Probe:
             findings.loss = loss.where(better, findings.loss)
         findings.point = choose(better[:, None], points, findings.point)
         findings.margin = margin.where(better, findings.margin)
+        if task.rivals is not None and task.rivals.shape[1] < logits.shape[1] - 1:
+            leader = logits.scatter(1, task.labels[:, None], -torch.inf).argmax(1)
+            findings.leader = leader.where(better, findings.leader)
         if task.rivals is not None:
             margins = logits.gather(1, task.labels[:, None]) - logits.gather(1, task.rivals)
             findings.rival_margins = findings.rival_margins.fmin(margins)

@@ -1,6 +1,6 @@
 """The one runner: it gives jobs their inputs, runs them, and has their examples checked."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,8 @@ class Runner:
     threat: Threat
     gradients: Gradients
     checker: Checker
+    starts: Callable[[Tensor], Tensor] | None = None
+    """From samples to the flat points that their jobs go on from."""
 
     def fetch(self, samples: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs and labels, on the model's device."""
@@ -43,11 +45,13 @@ class Runner:
 
         def load(positions: Tensor) -> Task:
             batch, (x, labels) = take(jobs, order[positions]), inputs.next(len(positions))
+            region = self.threat.around(x, batch.samples)
             return Task(
                 **vars(map_leaves(lambda column: send(column, x.device), batch)),
-                region=self.threat.around(x, batch.samples),
+                region=region,
                 labels=labels,
                 clean_logits=self.gradients.logits(x) if method._needs_clean_logits() else None,
+                start=self.starts and send(self.starts(batch.samples), x.device).to(region.center),
             )
 
         found = run_jobs(method, len(order), load, self.gradients, batch_size)
@@ -61,7 +65,15 @@ class Runner:
     ) -> Iterator[Checked]:
         for found in self.run(method, jobs, batch_size, chosen):
             # A tie can be a success too: the checker decides.
-            yield self.check(outcomes_of(found, jobs), found.point, (found.margin <= 0) & checked)
+            outcomes = outcomes_of(found, jobs)
+            outcomes, examples = self.check(outcomes, found.point, (found.margin <= 0) & checked)
+            if jobs.store_below is not None:
+                outcomes.stored[:] |= outcomes.margin < jobs.store_below[found.job]
+                like = self.data.inputs(outcomes.sample[:1]).cpu()
+                points = found.point[outcomes.stored].view(-1, *like.shape[1:]).to(like)
+                points[outcomes.broken[outcomes.stored]] = examples.to(points)
+                examples = points
+            yield outcomes, examples
 
     def check(self, outcomes: Outcomes, points: Tensor, hopeful: Tensor) -> Checked:
         """Round the `hopeful` points to values that can be stored, and ask the checker."""
@@ -90,7 +102,8 @@ class Runner:
         samples = outcomes.sample[rows]
         labels = send(self.data.labels[samples], x.device)
         broken, judgement = self.checker.confirm(self.threat, x, candidates, labels, samples)
-        outcomes.broken[rows] = broken.cpu()
+        broken &= judgement.clear  # among many candidates, some win a close vote by luck
+        outcomes.broken[rows] = outcomes.stored[rows] = broken.cpu()
         outcomes.prediction[rows] = judgement.prediction.cpu()
         outcomes.checked_margin[rows] = judgement.margin.double().cpu()
         outcomes.distance[rows] = self.threat.distance(x, candidates).cpu()

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 
 from jostle.evaluation import notices
-from jostle.evaluation.gradients import DRAWS
 from jostle.evaluation.search import Search
 from jostle.models.notices import about_state
 from jostle.results.notice import HARMFUL_SHARE, Notice
@@ -19,7 +18,7 @@ def model(search: Search) -> Iterator[Notice]:
     if traits.was_training:
         yield notices.training_mode()
     if traits.random:
-        yield notices.random_outputs(DRAWS, search.checker.votes)
+        yield notices.random_outputs(search.gradients.draws)
     yield from about_state(traits)
     if traits.backward_error and search.request.surrogate is None:
         yield notices.failed_backward(traits.backward_error)
@@ -34,10 +33,8 @@ def model(search: Search) -> Iterator[Notice]:
 def clean_outputs(search: Search) -> Iterator[Notice]:
     clean, count = search.clean, len(search.data)
     if tied := int(clean.tied.sum()):
-        yield notices.ties(tied, count, tied > HARMFUL_SHARE * count)
-    # Low logits that are cut to one value. Classes that are always masked do no harm.
-    floored = clean.floor_shared | (clean.floor == clean.floor.mode().values)
-    if 2 * int(floored.sum()) > count and len(clean.floor_classes[floored].unique()) > 1:
+        yield notices.ties(tied, count, search.matters(tied))
+    if clean.hides_logits:
         yield notices.hidden_logits()
 
 
@@ -52,27 +49,43 @@ def labels(search: Search) -> Iterator[Notice]:
 def useless_gradients(search: Search) -> Iterator[Notice]:
     ledger, correct = search.ledger, search.record.correct
     searched = search.request.effort in ("default", "thorough")
-    faults = {"missing" if search.gradients.missing else "zero": ledger.flat, "nan": ledger.met_nan}
+    faults = {
+        "missing" if search.traits.gradient == "missing" else "zero": ledger.flat,
+        "nan": ledger.met_nan,
+    }
     for kind, hit in faults.items():
         if hit.any():
-            harmful = (hit & search.record.standing).sum() > HARMFUL_SHARE * len(correct)
+            harmful = search.matters(int((hit & search.record.standing).sum()))
             counts = int(hit.sum()), int(correct.sum())
-            yield notices.uncured_gradients(kind, *counts, searched, bool(harmful))
+            yield notices.uncured_gradients(kind, *counts, searched, harmful)
 
 
 def examples(search: Search) -> Iterator[Notice]:
-    if count := int((search.ledger.unconfirmed & search.record.standing).sum()):
-        yield notices.unconfirmed(count, count > HARMFUL_SHARE * len(search.data))
-    if count := int(search.ledger.thin(search.record.best).sum()):
-        yield notices.thin_examples(count)
+    count = int((search.ledger.unconfirmed & search.record.standing).sum())
+    if count and not search.traits.random:
+        yield notices.unconfirmed(count, search.matters(count))
+    thin = int(search.ledger.thin(search.record.best).sum())
+    if search.matters(thin) and not search.traits.random:
+        yield notices.thin_examples(thin)
 
 
 def options(search: Search) -> Iterator[Notice]:
     for name, reasons in search.gradients.given_up.items():
         if reasons:
             yield notices.plain_path(name, reasons[0])
+    for source, rows in search.record.candidates.items():
+        if outside := rows[True]:
+            alone = search.request.effort == "none" and search.matters(outside)
+            yield notices.outside_threat(source, outside, rows.total(), alone)
     if search.request.effort == "none":
         yield notices.no_search()
 
 
-CHECKS: list[Check] = [model, clean_outputs, labels, useless_gradients, examples, options]
+CHECKS: list[Check] = [model, clean_outputs, useless_gradients, examples, options]
+
+
+def all_warnings(search: Search) -> tuple[Notice, ...]:
+    """The checks' and the stages'. A figure that has hardly any room to fall is not too high."""
+    found = [*(notice for check in CHECKS for notice in check(search)), *search.record.warnings]
+    can_fall = search.record.standing.sum() > HARMFUL_SHARE * len(search.data)
+    return tuple(one if can_fall else Notice(one.message, one.code) for one in found)

@@ -38,6 +38,13 @@ class CleanPass:
     floor_shared: Tensor
     floor_classes: Tensor
 
+    @property
+    def hides_logits(self) -> bool:
+        """Whether low logits are cut to one value. Classes that are always masked do no harm."""
+        floored = self.floor_shared | (self.floor == self.floor.mode().values)
+        most = 2 * int(floored.sum()) > len(floored)
+        return most and len(self.floor_classes[floored].unique()) > 1
+
 
 def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
     rereads = runner.checker.classifier.traits.saturates

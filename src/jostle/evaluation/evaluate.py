@@ -35,6 +35,7 @@ def evaluate(
     radii: Sequence[float] = (),
     audit: int = 0,
     surrogate: Model | None = None,
+    draws: int = 8,
     seed: int = 0,
     batch_size: int | None = None,
     device: str | torch.device | None = None,
@@ -69,6 +70,7 @@ def evaluate(
         radii: Smaller radii to report in `Result.curve`. Examples are then shrunk as well.
         audit: Run a much stronger ensemble on the nearest survivors and on this many random others.
         surrogate: A differentiable stand-in for the whole model, which supplies the gradients.
+        draws: For a random model, over how many passes each gradient and margin is averaged.
         seed: Decides every random choice of the search.
         batch_size: By default chosen from the inputs' size. Halved when memory runs out.
         device: Where inputs are sent. By default where the model's weights are.
@@ -101,6 +103,7 @@ def evaluate(
             radii=radii,
             audit=audit,
             surrogate=surrogate,
+            draws=draws,
             seed=seed,
             batch_size=batch_size,
             device=device,

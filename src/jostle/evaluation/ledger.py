@@ -33,25 +33,46 @@ class Ledger:
     """The search read a gradient that was not finite."""
     flat: Tensor
     """The first gradient was zero."""
-    beaten: Tensor
-    """Search without gradients did better than search with them."""
-    probed: Tensor
+    unranked: Tensor
+    """Its score says nothing, since gradients do not lead anywhere."""
+    noise: Tensor
+    """A change of margin up to this may be rounding, or the luck of a random model."""
+    charged: Tensor
+    """The passes that were planned for it. Unlike those spent, they are the same after a resume."""
+    point: Tensor
+    """The segment and the row that hold its best point, or −1."""
 
     @classmethod
-    def after(cls, clean: CleanPass, resolution: float) -> Self:
-        """`resolution` is the relative error of the model's logits, from rounding or from noise."""
+    def after(cls, clean: CleanPass, resolution: float, noise: float) -> Self:
+        """`resolution` is the relative error of the model's logits, from rounding or from noise.
+
+        `noise` is the share of that which is left in the margins that attacks see.
+        """
         # Logits that happen to be near zero carry the same absolute error as the others.
         firm = -max(FIRMNESS, resolution) * torch.maximum(clean.size, clean.size.median())
-        return cls._fresh(clean.rivals, clean.rival_margins, firm, ~clean.wrong)
+        return cls._fresh(clean.rivals, clean.rival_margins, firm, ~clean.wrong, noise * -firm)
 
     def restarted(self, open_samples: Tensor) -> Self:
         """A ledger for another radius, where nothing has been seen yet."""
-        return self._fresh(self.rivals, self.clean, self.firm, open_samples)
+        return self._fresh(self.rivals, self.clean, self.firm, open_samples, self.noise)
 
     @classmethod
-    def _fresh(cls, rivals: Tensor, margins: Tensor, firm: Tensor, standing: Tensor) -> Self:
-        flags = (torch.zeros_like(standing) for _ in range(5))
-        return cls(rivals, margins, margins.clone(), margins[:, 0].clone(), firm, standing, *flags)
+    def _fresh(
+        cls, rivals: Tensor, margins: Tensor, firm: Tensor, standing: Tensor, noise: Tensor
+    ) -> Self:
+        flags = ("unconfirmed", "met_nan", "flat", "unranked")
+        return cls(
+            rivals.clone(),
+            margins,
+            least=margins.clone(),
+            margin=margins[:, 0].clone(),
+            firm=firm,
+            open=standing,
+            noise=noise,
+            charged=torch.zeros(len(standing), dtype=torch.int64),
+            point=torch.full((len(standing), 2), -1),
+            **{name: torch.zeros_like(standing) for name in flags},
+        )
 
     def thin(self, best: Outcomes) -> Tensor:
         """Marks the samples whose example is adversarial, but not firm."""
@@ -69,40 +90,39 @@ class Ledger:
         drops, median = self._own_drops()
         return drops.clamp_min(median)
 
-    def stalled(self, share: float) -> Tensor:
-        """Marks the survivors whose drop is under `share` of the median."""
-        drops, median = self._own_drops()
-        return self.open & (drops < share * median)
-
     def fall(self, samples: Tensor, margins: Tensor) -> float:
         """How far `margins` lie below the clean ones of `samples`, in sum. Never quite 0."""
         clean = self.clean[samples, 0]
         fall = float((clean - margins.to(clean)).nan_to_num(0, 0, 0).sum())
         return max(fall, 1e-3 * float(clean.abs().sum()), 1e-30)  # less is rounding noise
 
-    def scores(self) -> Tensor:
-        """Each pair's least margin over its sample's drop: 0 is breaking, ∞ is closed."""
-        scores = (self.least.clamp_min(0) / self.drops()[:, None]).nan_to_num()
+    def margins(self, by_rival: bool) -> Tensor:
+        """A column for each rival, or one for the least margin to any class."""
+        return self.least if by_rival else self.margin[:, None]
+
+    def scores(self, by_rival: bool) -> Tensor:
+        """Margins over the sample's drop: 0 is breaking, 1 needs as much again, ∞ is closed."""
+        left = self.margins(by_rival).clamp_min(0) + self.noise[:, None]
+        scores = (left / self.drops()[:, None]).nan_to_num()
         return scores.where(self.open[:, None], torch.inf)
 
-    def nearest(self, count: int) -> Tensor:
-        """The survivors that came closest to breaking, nearest first."""
-        order = self.scores().amin(1).argsort(stable=True)
-        return order[: min(count, int(self.open.sum()))]
-
-    def near_any_class(self, limit: float) -> Tensor:
-        """Marks the survivors whose least margin, to a rival or not, is within a score."""
-        return self.open & (self.margin <= limit * self.drops())
-
-    def near_an_untracked_class(self, limit: float) -> Tensor:
-        """The survivors that came closest to a class outside their rivals, within a score."""
-        return (self.near_any_class(limit) & (self.margin < self.least.amin(1))).nonzero()[:, 0]
+    def ranking(self) -> Tensor:
+        """The survivors, nearest to breaking first."""
+        return self.scores(False)[:, 0].argsort(stable=True)[: int(self.open.sum())]
 
     def note(self, outcomes: Outcomes) -> None:
         samples = outcomes.sample
-        rows = samples[:, None].expand_as(outcomes.rival_margins)
-        self.least.scatter_reduce_(0, rows, outcomes.rival_margins.to(self.least), "amin")
+        if outcomes.rival_margins.numel():
+            rows = samples[:, None].expand_as(outcomes.rival_margins)
+            self.least.scatter_reduce_(0, rows, outcomes.rival_margins.to(self.least), "amin")
         self.margin.scatter_reduce_(0, samples, outcomes.margin.to(self.margin), "amin")
+        nearest = outcomes.margin.to(self.margin) == self.margin[samples]
+        # A class that came nearer than all rivals takes the last one's place.
+        new = nearest & (outcomes.leader >= 0) & (self.margin < self.least.amin(1))[samples]
+        self.rivals[samples[new], -1] = outcomes.leader[new].to(self.rivals)
+        self.least[samples[new], -1] = self.margin[samples[new]]
+        best = nearest & outcomes.stored
+        self.point[samples[best]] = torch.stack([outcomes.segment, outcomes.row], 1)[best]
         seemed_firm = outcomes.margin < self.firm[samples]
         self.unconfirmed[samples[seemed_firm & ~outcomes.broken]] = True
         self.met_nan[samples[outcomes.nan_gradients > 0]] = True

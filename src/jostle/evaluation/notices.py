@@ -3,13 +3,14 @@
 from jostle.results.notice import Notice
 
 _GIVE_SURROGATE = "Give a differentiable copy of the model as surrogate, to supply the gradients."
+_RAISE_THE_EFFORT = "The quick effort does not follow that up: use the default."
 _SEARCH_HARDER = "Run again with effort 'thorough', or with an audit."
 
 _FAULTS = {
-    "zero": "The gradient is zero for {} of {} samples.",
-    "nan": "The gradient holds NaN or infinite values for {} of {} samples.",
-    "missing": "The gradient is missing for {} of {} samples: the output is detached.",
-    "misleading": "The model's own gradients lead the search astray.",
+    "zero": "The gradient is zero",
+    "nan": "The gradient holds NaN or infinite values",
+    "missing": "The gradient is missing, because the output is detached from the input",
+    "misleading": "The model's own gradients lead the search astray",
 }
 
 
@@ -29,13 +30,12 @@ def plain_path(shortcut: str, reason: str) -> Notice:
     )
 
 
-def random_outputs(draws: int, votes: int) -> Notice:
+def random_outputs(draws: int) -> Notice:
     return Notice(
         f"The model's output is random. Gradients were averaged over {draws} draws, and an input "
-        f"counts as misclassified when it is in most of {votes} fresh draws. Noise hides progress "
-        "from the search, so the figure may be too high: evaluate the model without its noise too.",
+        "counts as misclassified when it is in most fresh draws. If the noise is strong, check "
+        "that more draws give the same figure.",
         "random-outputs",
-        unreliable=True,
     )
 
 
@@ -92,27 +92,34 @@ def near_chance(accuracy: float, classes: int) -> Notice:
     )
 
 
-def cured_gradients(kind: str, count: int, total: int, cure: str) -> Notice:
-    return Notice(
-        f"{_FAULTS[kind].format(count, total)} jostle took gradients {cure}.", f"{kind}-gradients"
-    )
+def cured_gradients(kind: str, cure: str) -> Notice:
+    return Notice(f"{_FAULTS[kind]}. jostle took gradients {cure}.", f"{kind}-gradients")
 
 
 def uncured_gradients(kind: str, count: int, total: int, searched: bool, harmful: bool) -> Notice:
     sentences = [
-        _FAULTS[kind].format(count, total),
+        f"{_FAULTS[kind]} ({count} of {total} samples).",
         "They got gradient-free search, which is weaker." * searched,
         _GIVE_SURROGATE * harmful,
     ]
     return Notice(" ".join(filter(None, sentences)), f"{kind}-gradients", harmful)
 
 
-def outside_threat(source: str, count: int, total: int) -> Notice:
+def outside_threat(source: str, count: int, total: int, alone: bool) -> Notice:
     return Notice(
         f"{count} of {total} rows in {source} lie outside the threat, and do not count. Check that "
         "they are in the inputs' own units and order, and made for the same norm, eps, bounds and "
         "mask.",
         "outside-threat",
+        unreliable=alone,
+    )
+
+
+def attack_left_out(name: str, met: int, survivors: int) -> Notice:
+    return Notice(
+        f"The attack {name} ran on {met} of {survivors} survivors. It gained too little there to "
+        "be likely to break the others. With effort 'thorough' or 'none', it runs on all.",
+        "attack-left-out",
     )
 
 
@@ -136,13 +143,42 @@ def failed_backward(error: str) -> Notice:
     return Notice(f"The model's own backward pass failed: {error}", "backward-failed")
 
 
-def probe_won(count: int, total: int) -> Notice:
+def rough_model() -> Notice:
     return Notice(
-        f"A gradient-free probe beat the gradient search on {count} of {total} samples, so the "
-        f"gradients mislead. More gradient-free search followed. {_SEARCH_HARDER} "
-        f"{_GIVE_SURROGATE}",
+        "Restarts from random points do far better than descents from the clean input, so the "
+        "model has many local optima. More samples get restarts, which takes longer.",
+        "rough-model",
+    )
+
+
+def probe_gained(unpursued: bool) -> Notice:
+    done = (
+        _RAISE_THE_EFFORT
+        if unpursued
+        else "The search goes on with more attacks, which takes longer."
+    )
+    return Notice(
+        "Random changes improved on the best points that gradients led to, so the gradients miss "
+        f"something, as on a model with steps. {done}",
+        "gradient-free-gains",
+        unpursued,
+    )
+
+
+def gradient_free_wins(count: int) -> Notice:
+    return Notice(
+        f"Search without gradients still broke {count} samples in its last rounds, so a longer one "
+        f"would probably break more. {_GIVE_SURROGATE}",
         "gradient-free-wins",
         unreliable=True,
+    )
+
+
+def earlier_attacks(names: list[str]) -> Notice:
+    return Notice(
+        f"The new samples did not meet {', '.join(names)}, which an earlier call ran on the old "
+        "ones. Give those attacks again to run them on all.",
+        "earlier-attacks",
     )
 
 

@@ -4,49 +4,57 @@ from collections.abc import Callable, Sequence
 
 from jostle.evaluation import notices
 from jostle.evaluation.search import Search, Stopped
-from jostle.evaluation.stages import ensemble, given, gradients, ladder, probes, radii, sweeps
+from jostle.evaluation.stages import (
+    attacking,
+    ensemble,
+    examples,
+    gradients,
+    own_attacks,
+    probes,
+    radii,
+    speed,
+    vote,
+)
 
 Stage = Callable[[Search], None]
 
-
-def after(cure: Callable[[Search], bool], *stages: Stage) -> Stage:
-    """Run `stages` again if `cure` has changed the gradients."""
-    return lambda search: run(stages, search) if cure(search) else None
-
-
-SWEEP = [sweeps.first, after(gradients.replace_useless, sweeps.first), sweeps.second]
-LADDER = [*SWEEP, ladder.climb]
-PROBES = [
-    gradients.attack_blind_spots,
-    probes.without_gradients,
-    after(gradients.replace_beaten, *LADDER, probes.without_gradients),
-    probes.follow_up,
-    probes.without_a_radius,
+PREPARATION: list[Stage] = [
+    own_attacks.try_functions,
+    examples.keep_examples_from_before,
+    gradients.choose,
+    speed.try_shortcuts,
 ]
+SEARCH: list[Stage] = [
+    attacking.sweep,
+    attacking.descend,
+    attacking.restart,
+    probes.without_gradients,
+    probes.without_a_radius,
+    attacking.restart_further,
+    attacking.do_without_gradients,
+]
+OWN_ATTACKS: list[Stage] = [examples.keep_other_examples, own_attacks.run_attacks]
 
-EFFORTS: dict[str, tuple[Sequence[Stage], Sequence[Stage], Sequence[Stage]]] = {
-    # The search at every radius, the probes at the largest, and what follows the user's attacks.
-    "none": ([], [], []),
-    "quick": ([*SWEEP, ladder.climb_quickly], [], []),
-    "default": (LADDER, PROBES, []),
-    "thorough": (LADDER, PROBES, [ensemble.on_all_survivors]),
+EFFORTS: dict[str, list[Stage]] = {
+    "none": OWN_ATTACKS,
+    "quick": [*SEARCH, *OWN_ATTACKS],  # it differs in what a chance is worth
+    "default": [*SEARCH, *OWN_ATTACKS],
+    "thorough": [*SEARCH, *OWN_ATTACKS, ensemble.on_all_survivors],
 }
 
 
 def carry_out(search: Search) -> None:
-    attacks, checks, last = EFFORTS[search.request.effort]
-    opening = [given.keep_examples_from_before, gradients.choose] if attacks else []
-    own_attacks = [given.keep_other_examples, given.run_attacks]
+    searching, at_each_radius = search.request.effort != "none", EFFORTS[search.request.effort]
     try:
-        given.check_examples(search)
+        examples.check_examples(search)
         if search.threat.eps.any():
-            run([*opening, *attacks, *checks, *own_attacks, *last, ensemble.audit], search)
+            run([*PREPARATION * searching, *at_each_radius, ensemble.audit], search)
         search.record.settled = True
-        if attacks:
-            radii.firm_up(search, search.record.correct)
-        radii.descend(search, lambda smaller: run([*attacks, given.run_attacks, *last], smaller))
+        radii.firm_up(search, search.record.correct)
+        radii.descend(search, lambda smaller: run(at_each_radius, smaller))
     except Stopped:
         search.warn(notices.stopped(str(search.dispatcher.stopped_by)))
+    run([examples.keep_all_examples, vote.final_vote], search)
 
 
 def run(stages: Sequence[Stage], search: Search) -> None:

@@ -1,5 +1,6 @@
 """What an evaluation has to report so far. All radii share one record."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -20,10 +21,12 @@ class Record:
         """For each sample, the job whose example is reported."""
         self.history: list[Milestone] = []
         self.warnings: list[Notice] = []
+        self.candidates: dict[str, Counter[bool]] = defaultdict(Counter)
+        """For each source outside jostle, how many lay outside the threat and how many inside."""
         self.audit: Audit | None = None
+        self.expected_accuracy: float | None = None
         self.settled = False
         """Whether the survivors at the full radius are final."""
-        self.rounds = 0
 
     @property
     def standing(self) -> Tensor:
@@ -50,6 +53,9 @@ class Record:
         for eps in radii:
             better |= _within(stored.distance, eps) & ~self.within(eps)[stored.sample]
         return self.keep(stored, better, stored.distance if radii else stored.checked_margin)
+
+    def note_candidates(self, source: str, outcomes: Outcomes) -> None:
+        self.candidates[source] += Counter(outcomes.outside.tolist())
 
     def note_progress(self, stage: str, passes: int) -> None:
         """One milestone for each stretch of one stage."""

@@ -1,6 +1,7 @@
-"""The attacks that the stages choose from."""
+"""The attacks that the search chooses from, in the order in which it considers them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
 from jostle.attacks import APGD, FAB, Square
@@ -12,69 +13,118 @@ from jostle.threat import L1, Norm
 
 _LONG_STEPS = ScaleFreeRGD(step=6.0)
 _MOST_COARSE_STEPS = 5
+# Which softness and step suit a model cannot be told beforehand, so the restarts take turns.
+_STYLES = ((0.6, 4.0), (0.0, 4.0), (2.0, 4.0), (0.3, 1.0), (1.0, 4.0), (4.0, 4.0), (0.5, 2.0))
+_RESTARTS = 35
+LONG_SEARCH = 1000  # passes
 
 
 @dataclass(frozen=True)
 class NamedAttack:
-    """An attack, the name that results give it, and the most passes that one job of it takes."""
+    """An attack as the search runs it.
+
+    Attributes:
+        cost: The most passes that one job takes.
+        rivals: Against how many classes it is aimed, in a job each. 0 is untargeted.
+        coarse: It only sorts out what is far from breaking, so half precision is good enough.
+        warm: It starts from the sample's best point so far.
+        repeat: Tells another run of the same attack, from other random starts, from the first.
+        kind: The name that its jobs are stored under, if that does not follow from the above.
+    """
 
     name: str
     method: Method[Any]
     cost: int
+    rivals: int = 0
     coarse: bool = False
-    """It only sorts out what is far from breaking, so half precision is good enough."""
+    warm: bool = False
     repeat: int = 0
-    """Tells another run of the same attack, from other random starts, from the first."""
     kind: str | None = None
-    """The name that its jobs are stored under, if that does not follow from the above."""
 
 
-def descent(name: str, steps: int, softness: float) -> NamedAttack:
-    """Untargeted, from the clean input."""
-    return _annealed(
-        name, Annealed(loss=TMIFPE(), update=_LONG_STEPS, steps=steps, softness=(softness,))
-    )
+def untargeted(name: str, steps: int, softness: float) -> NamedAttack:
+    attack = Annealed(loss=TMIFPE(), update=_LONG_STEPS, steps=steps, softness=softness)
+    return _annealed(name, attack, rivals=0)
 
 
 def targeted(steps: int, softness: float) -> NamedAttack:
-    """Against one rival, from the clean input."""
-    attack = Annealed(loss=RivalMargin(), update=_LONG_STEPS, steps=steps, softness=(softness,))
-    return _annealed(f"{steps}-step targeted", attack)
+    attack = Annealed(loss=RivalMargin(), update=_LONG_STEPS, steps=steps, softness=softness)
+    return _annealed(f"{steps}-step descent", attack)
 
 
-def sparse(steps: int) -> NamedAttack:
-    """Under L1 the best point is nearly a vertex, which only very long steps reach."""
-    attack = Annealed(loss=RivalMargin(), update=ScaleFreeRGD(step=64.0), steps=steps)
-    return _annealed(f"{steps}-step sparse", attack)
-
-
-def restart(steps: int, *softness: float) -> NamedAttack:
-    """Against one rival if it is given one, from a random corner. A variant per softness."""
-    attack = Annealed(loss=RivalMargin(), start=Corner(), steps=steps, softness=softness, noise=1.0)
+def restart(steps: int, softness: float, step: float = 4.0) -> NamedAttack:
+    attack = Annealed(
+        loss=RivalMargin(),
+        update=ScaleFreeRGD(step),
+        start=Corner(),
+        steps=steps,
+        softness=softness,
+        noise=1.0,
+    )
     return _annealed(f"{steps}-step restart", attack)
 
 
-def square(name: str, queries: int) -> NamedAttack:
-    """Square, with its schedule of window sizes fitted to the number of queries."""
-    return NamedAttack(name, Square(queries=queries, rescale=True), queries + 1)
+def descents(norm: Norm, has_untracked_classes: bool) -> list[NamedAttack]:
+    """From the clean input."""
+    chain = [targeted(1, 0.8), targeted(5, 0.5), targeted(16, 0.5)]
+    if has_untracked_classes:
+        chain.insert(1, untargeted("3-step untargeted descent", 3, 0.6))
+    if norm is L1:  # the best point is nearly a vertex, which long steps jump over
+        attack = Annealed(loss=RivalMargin(), update=ScaleFreeRGD(0.25), steps=32, softness=0.5)
+        chain.append(_annealed("short-step descent", attack))
+    return chain
 
 
-def ensemble(norm: Norm) -> list[tuple[NamedAttack, int]]:
-    """Long restarts, then all of standard AutoAttack. With each attack, its number of rivals."""
+def restarts(norm: Norm) -> list[NamedAttack]:
+    """From random points. AutoAttack's gradient attacks are among them, as they fail elsewhere."""
+    own = [
+        replace(restart(32 if number < 3 else 64, *style), repeat=number)
+        for number, style in enumerate(islice(cycle(_STYLES), _RESTARTS))
+    ]
+    *apgd_ce, apgd_t, fab, _ = autoattack(norm)
+    place = 0 if norm is L1 else 4  # APGD's sparse form suits L1 better than any other attack
+    return [*own[:place], apgd_t, *own[place:7], *apgd_ce, fab, *own[7:]]
+
+
+def gradient_free() -> list[NamedAttack]:
+    """Square from the best point so far, and then as AutoAttack runs it."""
+    short, long = (_warm_square("gradient-free search", queries) for queries in (200, 2000))
+    return [short, long, replace(long, repeat=1), _square()]
+
+
+def autoattack(norm: Norm) -> list[NamedAttack]:
+    """The standard version."""
     is_l1 = norm is L1
     length = 2 * 103  # with large radii, each of three phases reads one point more
     apgd_ce = NamedAttack("APGD-CE", APGD(loss=CrossEntropy(), large_radii=is_l1), length)
-    attacks = [
-        (restart(100, 0.5), 3),
-        *[(apgd_ce, 0)] * (5 if is_l1 else 1),
-        (NamedAttack("APGD-T", APGD(loss=DLR(), large_radii=is_l1), length), 5 if is_l1 else 9),
-        (NamedAttack("FAB-T", FAB(), 3 * 100 + 1), 9),
-        (NamedAttack("Square", Square(), 5001), 0),
+    return [
+        *(replace(apgd_ce, repeat=number) for number in range(5 if is_l1 else 1)),
+        NamedAttack("APGD-T", APGD(loss=DLR(), large_radii=is_l1), length, 5 if is_l1 else 9),
+        NamedAttack("FAB-T", FAB(), 3 * 100 + 1, rivals=9),
+        _square(),
     ]
-    return [(attack, rivals) for attack, rivals in attacks if attack.method._supports(norm)]
 
 
-def _annealed(name: str, attack: Annealed) -> NamedAttack:
+def autoattack_cost(norm: Norm, classes: int) -> int:
+    """For a sample that survives."""
+    return sum(one.cost * max(1, min(one.rivals, classes - 1)) for one in autoattack(norm))
+
+
+def _square() -> NamedAttack:
+    return NamedAttack("Square", Square(), 5001)
+
+
+def _warm_square(name: str, queries: int) -> NamedAttack:
+    """Its windows are small, since large ones would undo the point that it starts from."""
     return NamedAttack(
-        name, attack, 2 * attack.steps + 1, coarse=attack.steps <= _MOST_COARSE_STEPS
+        name, Square(queries=queries, p_init=0.05, rescale=True), queries + 1, warm=True
     )
+
+
+def _annealed(name: str, attack: Annealed, rivals: int = 20) -> NamedAttack:
+    coarse = attack.steps <= _MOST_COARSE_STEPS
+    return NamedAttack(name, attack, 2 * attack.steps + 1, rivals, coarse)
+
+
+SWEEP = untargeted("sweep", 1, softness=0.8)
+PROBE = _warm_square("gradient-free probe", 24)

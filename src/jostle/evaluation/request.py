@@ -32,6 +32,7 @@ class Request:
     radii: Sequence[float] = ()
     audit: int = 0
     surrogate: Model | None = None
+    draws: int = 8
     seed: int = 0
     batch_size: int | None = None
     device: str | torch.device | None = None
@@ -51,6 +52,7 @@ class Request:
                 "effort 'none' runs only the attacks or examples that you give. Give some."
             )
         require_count("audit (the size of its random sample)", self.audit, least=0)
+        require_count("draws", self.draws)
         require_count("seed", self.seed, least=0)
         for name in ("batch_size", "max_passes"):
             if getattr(self, name) is not None:

@@ -1,8 +1,9 @@
 """An evaluation in progress at one radius: all that a stage can see and do."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -13,13 +14,16 @@ from jostle.engine import Checker, Jobs, Outcomes, Runner
 from jostle.engine.outcomes import Checked
 from jostle.evaluation.clean import CleanPass
 from jostle.evaluation.gradients import GradientSetup
+from jostle.evaluation.half_precision import in_half_first
 from jostle.evaluation.ledger import Ledger
 from jostle.evaluation.record import Record
-from jostle.evaluation.repertoire import NamedAttack
+from jostle.evaluation.repertoire import NamedAttack, autoattack_cost
 from jostle.evaluation.request import Request
+from jostle.evaluation.scheduler import Offer, Scheduler
 from jostle.models.classifier import Traits
-from jostle.results.notice import Notice
-from jostle.rows import take
+from jostle.models.gradients import Gradients
+from jostle.results.examples import Examples
+from jostle.results.notice import HARMFUL_SHARE, Notice
 from jostle.runs.dispatcher import Dispatcher, Round
 from jostle.streams import Streams
 from jostle.threat import Threat
@@ -28,9 +32,13 @@ SEARCH_VERSION = 3
 """Raise it when an attack changes, so that no search takes another's outcomes for its own."""
 OWN_KINDS = f"search{SEARCH_VERSION}-"
 
-BUDGET_PER_SAMPLE = 1000
-"""Passes per correct sample up to which the search escalates: a tenth of AutoAttack's."""
-LEAST_BUDGET = 50_000
+WORTH = {"quick": 1 / 40, "default": 1e-5}
+"""The least chance of a break that is worth one pass."""
+
+_STORED_FROM = 33  # passes in a job. The points of shorter ones are not worth going on from
+_SENTINELS = 4
+
+_log = logging.getLogger("jostle")
 
 Work = Callable[[Tensor, int], Iterator[Checked]]
 
@@ -51,8 +59,10 @@ class Search:
     ledger: Ledger
     record: Record
     smaller_radius: float | None = None
-    charged: int = 0
-    """Passes as planned. Unlike those really spent, this is the same after an interruption."""
+    scheduler: Scheduler = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.scheduler = Scheduler(self.ledger, WORTH.get(self.request.effort, WORTH["default"]))
 
     @property
     def traits(self) -> Traits:
@@ -65,53 +75,96 @@ class Search:
     def at(self, eps: float, open_samples: Tensor) -> "Search":
         """A fresh search of some samples at a smaller radius."""
         threat, ledger = self.threat.at(eps), self.ledger.restarted(open_samples)
-        return replace(self, threat=threat, ledger=ledger, smaller_radius=eps, charged=0)
+        return replace(self, threat=threat, ledger=ledger, smaller_radius=eps)
 
-    def warn(self, notice: Notice) -> None:
+    def warn(self, notice: Notice, now: bool = False) -> None:
+        """With `now` it is also logged, for a user who wonders why the run takes long."""
         if notice not in self.record.warnings:
             self.record.warnings.append(notice)
+            if now and self.dispatcher.progress.leads:
+                _log.warning("jostle: %s", notice)
 
-    def affordable(self, attack: NamedAttack) -> int:
-        """How many more jobs of `attack` fit in the budget."""
-        budget = max(LEAST_BUDGET, BUDGET_PER_SAMPLE * int(self.record.correct.sum()))
-        return max(0, budget - self.charged) // attack.cost
+    def matters(self, samples: int) -> bool:
+        """Whether so many samples could move the figure. A single odd one never does."""
+        return samples > max(1, HARMFUL_SHARE * len(self.data))
 
-    def jobs(
-        self, samples: Tensor, targets: Tensor | None = None, variants: Tensor | None = None
-    ) -> Jobs:
-        """One for each of `samples`, which may repeat. Each ends at a firm example."""
-        self.record.rounds += 1
-        variants = torch.zeros_like(samples) if variants is None else variants
-        streams = Streams.of(self.request.seed, samples, f"round {self.record.rounds}").fork(
-            variants
-        )
-        if targets is not None:
-            targets = targets.long()
-            streams = streams.fork(targets)
-        enough, rivals = self.ledger.firm[samples], self.ledger.rivals[samples].long()
-        return Jobs(samples, streams, targets, enough=enough, rivals=rivals, variants=variants)
+    def sentinels(self) -> Tensor:
+        """Marks a few random survivors, which stay the same until they break."""
+        survivors, marked = self.ledger.survivors(), torch.zeros_like(self.ledger.open)
+        lottery = Streams.of(self.request.seed, survivors, "sentinels").keys.argsort()
+        return marked.index_fill(0, survivors[lottery[:_SENTINELS]], True)
 
-    def attack(self, attack: NamedAttack, jobs: Jobs) -> Outcomes:
-        """Run the jobs, and record their margins and examples."""
-        outcomes = self.try_out(attack, jobs)
-        self.ledger.note(outcomes)
+    def offer(
+        self, attack: NamedAttack, regardless: Tensor | None = None, budget: float = torch.inf
+    ) -> Offer:
+        """`budget` counts in AutoAttack's cost for one survivor."""
+
+        def run(samples: Tensor, slots: Tensor | None) -> Outcomes:
+            targets = None if slots is None else self.ledger.rivals[samples, slots]
+            return self.attack(attack, samples, targets)
+
+        norm = self.threat.norm
+        passes = budget * autoattack_cost(norm, self.traits.classes) / self.gradients.draws
+        allowed = passes if attack.method._supports(norm) else 0
+        return Offer(run, attack.cost, attack.rivals > 0, regardless, allowed)
+
+    def attack(
+        self, attack: NamedAttack, samples: Tensor, targets: Tensor | None = None
+    ) -> Outcomes:
+        """Run a job for each of `samples`, which may repeat, and record what they find."""
+        ledger, jobs = self.ledger, self._jobs(attack, samples, targets)
+        if attack.warm or attack.cost >= _STORED_FROM or self.traits.random:
+            jobs = replace(jobs, store_below=ledger.margin[samples])
+        variants = torch.zeros_like(samples) if targets is None else 1 + targets.long()
+        if attack.warm:  # from another point, it is another job
+            variants = ledger.margin[samples].double().view(torch.int64)
+        work = partial(self._attack, attack, jobs)
+        outcomes = self._run_attack(attack, self.gradients.stack(), samples, variants, work)
+        ledger.charged.index_add_(0, samples, torch.full_like(samples, attack.cost))
+        ledger.note(outcomes)
         self.close(outcomes)
         self.finish(attack.name)
         return outcomes
 
-    def try_out(self, attack: NamedAttack, jobs: Jobs, runner: Runner | None = None) -> Outcomes:
-        """Run the jobs and record nothing. On a `runner` of their own, no example is checked."""
-        self.charged += len(jobs) * attack.cost
-        gradients = (runner or self.runner).gradients
-        work = partial(self._attack, attack, jobs)
-        if runner is not None:
-            work = partial(runner.attack, attack.method, jobs, checked=False)
-        variants = 0 if jobs.variants is None else jobs.variants
-        if jobs.targets is not None:
-            variants = variants + ((1 + jobs.targets) << 32)
+    def try_out(
+        self, attack: NamedAttack, samples: Tensor, runner: Runner, enough: Tensor | None
+    ) -> Outcomes:
+        """Attack with other gradients or in another threat. Nothing that is found there counts."""
+        jobs = replace(self._jobs(attack, samples, None), enough=enough)
+        work = partial(runner.attack, attack.method, jobs, checked=False)
+        outcomes = self._run_attack(attack, runner.gradients, samples, 0, work)
+        self.finish(attack.name)
+        return outcomes
+
+    def points_at(self, places: Tensor, samples: Tensor) -> Tensor:
+        """Flat stored points, by each sample's segment and row. NaN where it has none."""
+        journal, known = self.dispatcher.journal, places[samples, 0] >= 0
+        points = torch.full((len(samples), *self.data.shape[1:]), torch.nan, dtype=torch.float64)
+        if known.any():
+            stored = Examples(journal.store, journal.names, places[:, 0], places[:, 1])
+            points[known] = stored.of(samples[known]).to(points)
+        return points.flatten(1)
+
+    def _jobs(self, attack: NamedAttack, samples: Tensor, targets: Tensor | None) -> Jobs:
+        """Each ends at a firm example."""
+        streams = Streams.of(self.request.seed, samples, attack.name).fork(attack.repeat)
+        if targets is not None:
+            targets = targets.long()
+            streams = streams.fork(targets)
+        enough, rivals = self.ledger.firm[samples], self.ledger.rivals[samples].long()
+        return Jobs(samples, streams, targets, enough=enough, rivals=rivals)
+
+    def _run_attack(
+        self,
+        attack: NamedAttack,
+        gradients: Gradients,
+        samples: Tensor,
+        variants: Tensor | int,
+        work: Work,
+    ) -> Outcomes:
         cost = attack.cost * gradients.cost + self.checker.votes
         kind = attack.kind or self.kind(attack, gradients.name)
-        return self.run(attack.name, kind, jobs.samples, variants, cost, work)
+        return self.run(attack.name, kind, samples, variants, cost, work)
 
     def kind(self, *deciding: object, prefix: str = OWN_KINDS) -> str:
         """A name for the jobs that differ in nothing but their sample and variant."""
@@ -147,26 +200,10 @@ class Search:
     ) -> Iterator[Checked]:
         def run(chosen: Tensor, half: bool) -> Iterator[Checked]:
             runner = replace(self.runner, gradients=self.gradients.fast_stack(batch_size, half))
+            if attack.warm:
+                runner = replace(runner, starts=partial(self.points_at, self.ledger.point))
             return runner.attack(attack.method, jobs, chosen, batch_size)
 
         if attack.coarse and "half" in self.gradients.shortcuts():
-            doubtful = [chosen[:0]]
-            for outcomes, examples in run(chosen, half=True):
-                sound, rest = self._sift(outcomes)
-                doubtful.append(rest)
-                yield sound, examples
-            chosen = torch.cat(doubtful)
-        yield from run(chosen, half=False)
-
-    def _sift(self, in_half: Outcomes) -> tuple[Outcomes, Tensor]:
-        """The outcomes that stand, and the jobs on which half precision casts any doubt."""
-        overflowed, broken = in_half.nan_gradients > 0, in_half.broken
-        if overflowed.any():
-            self.gradients.given_up["half"].append("it overflows")
-        doubtful = ~broken & (overflowed | (in_half.zero_gradients > 0) | (in_half.margin <= 0))
-        sound = replace(
-            in_half,
-            margin=in_half.checked_margin.where(broken, in_half.margin),
-            nan_gradients=torch.zeros_like(in_half.nan_gradients),  # no fault of the model
-        )
-        return take(sound, (~doubtful).nonzero()[:, 0]), in_half.job[doubtful]
+            return in_half_first(run, chosen, self.gradients.given_up["half"])
+        return run(chosen, half=False)

@@ -1,6 +1,5 @@
 """One evaluation, from a checked request to a saved result."""
 
-import logging
 import math
 import time
 from contextlib import ExitStack
@@ -9,8 +8,9 @@ import torch
 
 from jostle.data.samples import Samples
 from jostle.engine import Checker, Runner
+from jostle.engine.checker import MOST_VOTES
 from jostle.errors import InputError
-from jostle.evaluation import checks
+from jostle.evaluation import checks, notices
 from jostle.evaluation.clean import run_clean_pass
 from jostle.evaluation.gradients import GradientSetup
 from jostle.evaluation.ledger import Ledger
@@ -22,6 +22,7 @@ from jostle.evaluation.storage import admit, open_store
 from jostle.evaluation.summary import summarize
 from jostle.models.classifier import Classifier, Model, Passes
 from jostle.models.door import open_model
+from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
 from jostle.models.normalized import with_normalization
 from jostle.models.surrogate import open_surrogate
@@ -31,9 +32,7 @@ from jostle.runs.journal import Journal
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 
-VOTES = 31
-
-_log = logging.getLogger("jostle")
+_ROUNDING_NOISE = 0.1  # of a firm margin
 
 
 def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
@@ -43,7 +42,7 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
     with ExitStack() as stack:
         classifier, surrogate = _open_models(model, data, request, stack)
         store = open_store(request, data, ranks, stack)
-        progress = stack.enter_context(Progress(request.progress and ranks.leads))
+        progress = stack.enter_context(Progress(request.progress, ranks.leads))
         admission = ranks.from_leader(lambda: admit(classifier, surrogate, data, request, progress))
         request = admission.widened(request)
         if (result := admission.earlier_result(request, data)) is None:
@@ -53,8 +52,10 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
                 journal, classifier.passes, classifier.fitting(size), ranks, limits, progress
             )
             search = _begin(classifier, surrogate, data, request, dispatcher)
-            for notice in checks.labels(search) if ranks.leads else ():
-                _log.warning("jostle: %s", notice)  # now, while there is time to press Ctrl-C
+            for notice in checks.labels(search):
+                search.warn(notice, now=True)  # while there is time to press Ctrl-C
+            if unrepeated := admission.not_on_new_samples(request):
+                search.warn(notices.earlier_attacks(unrepeated))
             carry_out(search)
             result = summarize(search, admission.attacks)
         ranks.from_leader(lambda: admission.save(result, request, data))
@@ -88,10 +89,14 @@ def _begin(
     dispatcher: Dispatcher,
 ) -> Search:
     ends = data.inputs(torch.tensor([0, len(data) - 1])).to(classifier.device)
-    gradients = GradientSetup.of(in_fastest_layout(classifier, ends), surrogate)
-    checker = Checker(classifier, VOTES if classifier.traits.random else 1)
+    random = classifier.traits.random
+    model = in_fastest_layout(classifier, ends)
+    backward = Backprop(surrogate or model, (surrogate or model).logits)
+    gradients = GradientSetup(model, backward, request.draws if random else 1)
+    checker = Checker(classifier, max(MOST_VOTES, request.draws) if random else 1)
     clean = run_clean_pass(Runner(data, request.threat, gradients.stack(), checker), dispatcher)
-    ledger, record = Ledger.after(clean, classifier.traits.resolution), Record(~clean.wrong)
+    noise = 0.5 / math.sqrt(request.draws) if random else _ROUNDING_NOISE
+    ledger, record = Ledger.after(clean, classifier.traits.resolution, noise), Record(~clean.wrong)
     search = Search(
         request, data, request.threat, checker, gradients, dispatcher, clean, ledger, record
     )

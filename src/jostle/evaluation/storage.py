@@ -59,16 +59,23 @@ class Admission:
         identity: The fingerprints of the model, the surrogate and the data at hand.
         finished: The settings of the last complete result in the folder.
         stands: Whether an earlier release found that result, on the same samples.
+        grown: Whether the data has more samples than the folder.
     """
 
     keys: SampleKeys
     identity: dict[str, Any] | None = None
     finished: dict[str, Any] | None = None
     stands: bool = False
+    grown: bool = False
 
     @property
     def attacks(self) -> list[str]:
         return (self.finished or {}).get("attacks", [])
+
+    def not_on_new_samples(self, request: Request) -> list[str]:
+        """The attacks of earlier calls that the samples added by this one will not meet."""
+        repeated = {own.name for own in request.attacks}
+        return [name for name in self.attacks if self.grown and name not in repeated]
 
     def widened(self, request: Request) -> Request:
         """A folder's result never loses what it was asked for before."""
@@ -150,7 +157,11 @@ def admit(
     whole = result is not None and set(result._examples.segments) <= set(folder.store.names())
     finished = old["settings"] if complete else old.get("finished")
     return Admission(
-        SampleKeys(keys, stored.first), identity, finished, complete and whole and same_samples
+        SampleKeys(keys, stored.first),
+        identity,
+        finished,
+        complete and whole and same_samples,
+        not same_samples,
     )
 
 
@@ -178,6 +189,8 @@ def _require_same_run(
         if not values.equal(old_threat[name])
     ]
     changed += changes(old, identity)
+    if (held := old["data"]["shape"][0]) > identity["data"]["shape"][0]:
+        changed.append(f"it holds {held} samples, which is more than are given now")
     if old["search_version"] > SEARCH_VERSION:
         changed.append("it was begun by a later release of jostle")
     if changed:

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from jostle.evaluation.checks import CHECKS
+from jostle.evaluation.checks import all_warnings
 from jostle.evaluation.search import SEARCH_VERSION, Search
+from jostle.evaluation.stages.examples import EXAMPLES
 from jostle.results.examples import Examples
 from jostle.results.result import VERDICTS, CurvePoint, Result
 from jostle.results.statistics import wilson_interval
@@ -18,11 +19,6 @@ from jostle.runs.journal import Journal
 def summarize(search: Search, earlier_attacks: Sequence[str]) -> Result:
     record, clean, dispatcher = search.record, search.clean, search.dispatcher
     journal, best, correct = dispatcher.journal, record.best, record.correct
-    # Whatever this call asked for, no example and no work of an earlier one is lost.
-    dispatcher.count(range(len(journal.segments)))
-    kept = record.keep_stored(journal.segments, search.request.radii)
-    if len(kept) or dispatcher.spent.total > record.history[-1].passes:
-        record.note_progress("earlier work", dispatcher.spent.total)
     standing = VERDICTS.index("survived" if record.settled else "unfinished")
     codes = torch.where(best.broken, VERDICTS.index("broken"), standing)
     codes[~correct] = VERDICTS.index("misclassified")
@@ -35,11 +31,12 @@ def summarize(search: Search, earlier_attacks: Sequence[str]) -> Result:
         labels=search.data.labels.clone(),
         predictions=clean.prediction,
         adversarial_predictions=best.prediction.where(best.broken, clean.prediction),
-        warnings=(*(notice for check in CHECKS for notice in check(search)), *record.warnings),
+        warnings=all_warnings(search),
         forward_passes=dispatcher.spent.forward,
         backward_passes=dispatcher.spent.backward,
         seconds=dispatcher.seconds,
         complete=dispatcher.stopped_by is None,
+        expected_accuracy=record.expected_accuracy,
         curve=_curve(search),
         audit=record.audit,
         history=tuple(record.history),
@@ -69,7 +66,7 @@ def _settings(search: Search, earlier_attacks: Sequence[str]) -> dict[str, Any]:
     request, autocast = search.request, search.traits.autocast
     return request.deciding_settings() | {
         "attacks": list(dict.fromkeys([*earlier_attacks, *(one.name for one in request.attacks)])),
-        "examples": request.examples is not None,
+        "examples": any(one.stage == EXAMPLES for one in search.dispatcher.journal.segments),
         "batch_size": search.dispatcher.batch_size,
         "time_limit": request.time_limit and float(request.time_limit),
         "max_passes": request.max_passes and int(request.max_passes),
@@ -79,6 +76,7 @@ def _settings(search: Search, earlier_attacks: Sequence[str]) -> dict[str, Any]:
         "input_shape": list(search.data.shape[1:]),
         "classes": search.traits.classes,
         "selection": search.data.selection,
+        "draws": search.gradients.draws,
         "votes": search.checker.votes,
         "search_version": SEARCH_VERSION,
         "sources": dict(request.sources),

@@ -19,6 +19,8 @@ from jostle.runs.identity import changes
 from jostle.runs.progress import Progress
 from jostle.threat import Threat, parse_norm
 
+_OWN_DRAWS = 2**40 + 1  # a seed that the run is unlikely to have used
+
 
 @dataclass(frozen=True)
 class Verification:
@@ -47,7 +49,9 @@ def verify(
     require_count("batch_size", size)
     first = samples.inputs(torch.arange(1))
     normalized = with_normalization(model, settings["mean"], settings["std"])
-    with open_model(normalized, samples, batch_size=size, device=device) as classifier:
+    with open_model(
+        normalized, samples, batch_size=size, device=device, seed=_OWN_DRAWS
+    ) as classifier:
         identity = {
             "model": model_identity(classifier, first),
             "data": data_identity(samples, threat, Progress(visible=False)),

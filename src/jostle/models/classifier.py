@@ -48,10 +48,9 @@ class Traits:
     stateful: bool = False
     random: bool = False
     batch_dependent: bool = False
-    gradient: Literal["own", "reentrant", "zero", "missing"] = "own"
+    gradient: Literal["own", "reentrant", "zero", "nan", "missing"] = "own"
     """A "reentrant" checkpoint allows only a backward pass that runs to all leaves."""
     backward_error: str | None = None
-    rounds: bool = False
 
     @property
     def saturates(self) -> bool:

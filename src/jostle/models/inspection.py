@@ -10,7 +10,7 @@ from torch import Tensor
 
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier, Traits
-from jostle.models.gradients import Backprop, StraightThrough, trial_read
+from jostle.models.gradients import Backprop, trial_read
 from jostle.models.squash import FinalSquash
 from jostle.models.state import FoundState
 from jostle.parts.logits import widen
@@ -122,7 +122,7 @@ def _outputs(classifier: Classifier, x: Tensor) -> dict[str, Any]:
         output = "log-probabilities"
     return {
         "output": output,
-        "resolution": max(ulps, min(noise, 1.0) / 10),
+        "resolution": max(ulps, min(noise, 1.0) / 2),
         "random": noise > tolerance,
         "batch_dependent": dependent,
         # Batch statistics are undefined for a single input.
@@ -151,9 +151,8 @@ def _gradient(classifier: Classifier, x: Tensor) -> dict[str, Any]:
     first_error = None
     for kind in ("own", "reentrant"):
         trial = replace(classifier, traits=replace(classifier.traits, gradient=kind))
-        straight = StraightThrough(Backprop(trial, trial.logits))
         try:
-            reading = trial_read(straight, x)
+            reading = trial_read(Backprop(trial, trial.logits), x)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:  # through NumPy, or an operation without a derivative
@@ -161,6 +160,7 @@ def _gradient(classifier: Classifier, x: Tensor) -> dict[str, Any]:
             continue
         if not reading.reached_input:
             return {"gradient": "missing"}
-        flat = kind == "own" and not reading.gradient.any()
-        return {"gradient": "zero" if flat else kind, "rounds": bool(straight.roundings)}
+        if kind == "own" and not reading.gradient.isfinite().all():
+            return {"gradient": "nan"}
+        return {"gradient": "zero" if kind == "own" and not reading.gradient.any() else kind}
     return {"gradient": "missing", "backward_error": first_error}

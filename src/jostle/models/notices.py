@@ -32,7 +32,7 @@ def why_no_gradient(traits: Traits) -> str:
         return f"The model's backward pass fails: {traits.backward_error}"
     if traits.gradient == "missing":
         return "The model's output is detached from its input, as by detach or no_grad."
-    if traits.rounds or traits.gradient == "zero":
+    if traits.gradient == "zero":
         return "The model has a step without a slope, such as rounding."
     if traits.squash or traits.output == "probabilities":
         return "The model's output saturates. Return the logits."

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
-
-from jostle.models.watcher import Watcher
+from torch.overrides import TorchFunctionMode
 
 _TO_PROBABILITY = {"softmax", "sigmoid", "special_softmax", "special_expit"}
 _SQUASHES = _TO_PROBABILITY | {"tanh", "hardtanh", "softsign", "clamp", "clip", "log_softmax"}
@@ -24,15 +23,23 @@ class Squash:
     is_probability: bool
 
 
-class FinalSquash(Watcher):
+class FinalSquash(TorchFunctionMode):
     """Follows each squash through the order-keeping operations after it."""
 
     def __init__(self) -> None:
         super().__init__()
         self._last: Squash | None = None
 
-    def _around(self, name: str, args: Sequence[Any], run: Callable[[], Any]) -> Any:
-        result, last = run(), self._last
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result, name, last = (
+            func(*args, **(kwargs or {})),
+            getattr(func, "__name__", ""),
+            self._last,
+        )
+        if not args or not isinstance(args[0], Tensor):
+            return result
         follows = last is not None and args[0] is last.after
         constants = not any(isinstance(arg, Tensor) for arg in args[1:])
         positive = all(isinstance(arg, int | float) and arg > 0 for arg in args[1:])

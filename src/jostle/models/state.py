@@ -22,7 +22,7 @@ class FoundState:
     """Modules are held weakly, so that one built inside `forward` is forgotten with that pass."""
 
     def __init__(self, to_eval: bool, copies: bool) -> None:
-        """Without `copies` of the tensors, only the modes are kept."""
+        """Without `copies`, the weights are trusted to stay, and only buffers are copied."""
         self._to_eval, self._copies = to_eval, copies
         self._modes: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
         self._outermost: list[ref[nn.Module]] = []
@@ -133,13 +133,11 @@ class FoundState:
             vars(module).update(attributes)
 
     def _copy(self, module: nn.Module) -> None:
-        if not self._copies:
-            return
         if not isinstance(module, LazyModuleMixin):  # its first call is for good
             self._attributes[module] = _plain_attributes(module)
         self._empty_buffers += [(module, name) for name, b in module._buffers.items() if b is None]
-        named = chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
-        for name, tensor in named:
+        weights = module.named_parameters(recurse=False) if self._copies else ()
+        for name, tensor in chain(weights, module.named_buffers(recurse=False)):
             if nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.layout != torch.strided:
                 continue
             self._tensors.append((module, name, tensor, tensor.detach().clone()))
@@ -147,7 +145,7 @@ class FoundState:
                 self._gradients.setdefault(tensor, (tensor.grad, True))
                 tensor.grad = None
         for value in vars(module).values():
-            if isinstance(value, torch.optim.Optimizer):  # of a model that adapts at test time
+            if self._copies and isinstance(value, torch.optim.Optimizer):  # it adapts at test time
                 self._optimizers[value] = deepcopy(value.state_dict())
 
 

@@ -44,6 +44,7 @@ def _call(settings: Mapping[str, Any]) -> str:
     arguments |= {name: repr(settings[name]) for name in _OFF_BY_DEFAULT if settings[name]}
     arguments |= {name: name for name in _GIVEN_BY_THE_CALLER if settings[name]}
     arguments |= {name: name for name in ("attacks", "examples") if settings.get(name)}
+    arguments |= {"draws": repr(settings["draws"])} if settings.get("draws", 1) > 1 else {}
     used = settings.get("shortcuts", ())  # runs of the first release have none
     arguments |= {name: "True" for name in ("compile", "half") if name in used}
     keywords = ", ".join(f"{name}={value}" for name, value in arguments.items())

@@ -19,6 +19,8 @@ def print_summary(result: Result, console: Console) -> None:
         "Robust accuracy": _figure(result.robust_accuracy, result.interval, result.count),
         "Threat": Text(wording.threat(result.settings)),
     }
+    if result.expected_accuracy is not None:
+        facts["Expected accuracy"] = Text(wording.expectation(result.expected_accuracy))
     if selection := result.settings["selection"]:
         facts["Samples"] = Text(selection)
     facts["Verdicts"] = Text(", ".join(f"{n:,} {verdict}" for verdict, n in tally.items() if n))

@@ -73,6 +73,10 @@ def work(result: Result) -> str:
     )
 
 
+def expectation(accuracy: float) -> str:
+    return f"{percent(accuracy)} at most, for a single draw of the random model under attack"
+
+
 def audit(found: Audit) -> str:
     met = f"{counted(found.audited, 'survivor')} met the strongest ensemble, which broke "
     if found.bound == 0:

@@ -64,6 +64,8 @@ class Result:
         broken_by: The stage of the search that broke each sample, or None.
         predictions: The model's class for the clean input.
         adversarial_predictions: Its class for the example, or else for the clean input.
+        expected_accuracy: For a random model, its chance to be right at each sample's worst point,
+            on average. `robust_accuracy` counts the samples where it is right in most draws.
         curve: Robust accuracy at each radius that was searched, smallest first.
         history: Robust accuracy against the passes spent.
         settings: What is needed to repeat the run, versions included.
@@ -85,6 +87,7 @@ class Result:
     audit: Audit | None
     history: tuple[Milestone, ...]
     settings: Mapping[str, Any]
+    expected_accuracy: float | None = None
     _examples: Examples
     _inputs: Callable[[Tensor], Tensor] | None = None
 
@@ -153,7 +156,9 @@ class Result:
             "audit": self.audit and asdict(self.audit),
             "history": [asdict(milestone) for milestone in self.history],
             "settings": dict(self.settings),
-        }
+        } | (
+            {} if self.expected_accuracy is None else {"expected_accuracy": self.expected_accuracy}
+        )
 
     def __repr__(self) -> str:
         low, high = self.interval

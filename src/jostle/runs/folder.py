@@ -119,6 +119,7 @@ class RunFolder:
             forward_passes=header["forward_passes"],
             backward_passes=header["backward_passes"],
             seconds=header["seconds"],
+            expected_accuracy=header.get("expected_accuracy"),
             complete=header["complete"],
             settings=header["settings"],
             **{name: table[name] for name in _PER_SAMPLE},  # type: ignore[arg-type]

@@ -46,15 +46,13 @@ class Journal:
         self.segments: list[Segment] = []
         self._earlier: dict[str, list[Table]] = defaultdict(list)
         for name in names:
-            table = self.open(name)
-            if "job_key" in table:
-                self._earlier[self.segments[-1].kind].append(table)
+            self.open(name)
 
     def job_keys(self, samples: Tensor, variants: Tensor | int) -> Tensor:
         return self._keys.now[samples] + _ODD * torch.as_tensor(variants)
 
     def earlier(self, kind: str, keys: Tensor) -> list[Table]:
-        """What earlier calls found for these jobs, with their positions in `keys` as `job`."""
+        """What was found earlier for these jobs, with their positions in `keys` as `job`."""
         if not self._earlier.get(kind):
             return []
         table = join(self._earlier[kind])
@@ -78,10 +76,12 @@ class Journal:
         order, spent, broken = int(table.pop("order", -1)), table.pop("spent"), None
         table["segment"] = torch.full_like(table["job"], number)
         if "broken" in table:
-            table["row"] = table["broken"].cumsum(0) - 1
+            table["row"] = table.get("stored", table["broken"]).cumsum(0) - 1
             broken = self._broken(table)
         self.names.append(name)
         self.segments.append(Segment(number, name.rpartition("-")[0], stage, order, spent, broken))
+        if "job_key" in table:
+            self._earlier[self.segments[-1].kind].append(table)
         return table
 
     def _broken(self, table: Table) -> Outcomes | None:

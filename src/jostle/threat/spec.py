@@ -124,7 +124,7 @@ class Threat:
         """
         region, flat = self.around(x, samples), candidates.flatten(1)
         projected = region.project(flat.to(region.center).nan_to_num(0, 0, 0))
-        ulps = 4 * torch.finfo(x.dtype).eps * region.center.abs()
+        ulps = max(4 * torch.finfo(x.dtype).eps, torch.finfo(flat.dtype).eps) * projected.abs()
         excess = ((projected - flat).abs() - ulps).relu()
         excess = excess if self.norm.is_box else self.norm.size(excess)
         close = (excess <= _ROUNDING * region.radius).all(1)

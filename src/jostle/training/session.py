@@ -1,4 +1,4 @@
-"""One sitting of a training run: check, go on from the folder, train, save."""
+"""One call on a training folder: check, go on from the folder, train, save."""
 
 import hashlib
 import time

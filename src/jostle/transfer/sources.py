@@ -33,13 +33,12 @@ def joined(members: Sequence[Classifier]) -> Classifier:
         return logits[0] if len(logits) == 1 else torch.stack(list(map(widen, logits))).mean(0)
 
     # The member that is hardest to differentiate decides how all are.
-    kinds = ("own", "zero", "missing", "reentrant")
+    kinds = ("own", "zero", "nan", "missing", "reentrant")
     worst = max((m.traits for m in members), key=lambda traits: kinds.index(traits.gradient))
     spoils_all = len(members) == 1 or worst.backward_error or worst.gradient == "reentrant"
     traits = Traits(
         worst.classes,
         gradient=worst.gradient if spoils_all else "own",
         backward_error=worst.backward_error,
-        rounds=worst.rounds,
     )
     return Classifier(mean_logits, members[0].device, traits=traits)

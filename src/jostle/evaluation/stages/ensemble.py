@@ -11,6 +11,7 @@ from jostle.results.statistics import most_unseen
 from jostle.streams import Streams
 
 _LEAST_NEAREST_AUDITED = 10
+_LONG_RESTART = replace(repertoire.restart(100, 0.5), rivals=3)
 
 
 def on_all_survivors(search: Search) -> None:
@@ -24,7 +25,7 @@ def audit(search: Search) -> None:
 
 def _audit(search: Search, size: int) -> Audit:
     ledger = search.ledger
-    survivors = ledger.nearest(len(ledger.open))
+    survivors = ledger.ranking()
     if search.request.effort == "thorough":  # they have all met the ensemble
         return Audit(len(survivors), 0, 0.0)
     near = max(_LEAST_NEAREST_AUDITED, size // 4)
@@ -41,8 +42,9 @@ def _audit(search: Search, size: int) -> Audit:
 
 def _run(search: Search, samples: Tensor) -> None:
     ledger = search.ledger
-    for number, (attack, rivals) in enumerate(repertoire.ensemble(search.threat.norm)):
-        for slot in range(min(rivals, ledger.rivals.shape[1])) or [None]:
-            if len(samples := samples[ledger.open[samples]]):
-                targets = None if slot is None else ledger.rivals[samples, slot]
-                search.attack(replace(attack, repeat=number), search.jobs(samples, targets))
+    for attack in [_LONG_RESTART, *repertoire.autoattack(search.threat.norm)]:
+        if attack.method._supports(search.threat.norm):
+            for slot in range(min(attack.rivals, ledger.rivals.shape[1])) or [None]:
+                if len(samples := samples[ledger.open[samples]]):
+                    targets = None if slot is None else ledger.rivals[samples, slot]
+                    search.attack(attack, samples, targets)

@@ -1,104 +1,123 @@
-"""Stages for a model whose own gradients mislead: try other backward passes, or do without."""
+"""The stage that chooses a backward pass: smoothed if the model allows, and past its obstacles."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from jostle.engine import Outcomes
 from jostle.evaluation import notices, repertoire
 from jostle.evaluation.ledger import spread
 from jostle.evaluation.search import Search
-from jostle.evaluation.stages.ladder import attack_within_budget
-from jostle.models.gradients import Gradients, Skipping, StraightThrough, trial_read
+from jostle.models.gradients import Gradients, Skipping, Smoothed, Softness, trial_read
 from jostle.models.gradients.bpda import Entries
+from jostle.models.smoothing import measure_shifts
+from jostle.parts.losses import RivalMargin
+from jostle.streams import Streams
+from jostle.threat import L2
 
-_TRIAL = replace(repertoire.descent("trial of other gradients", 5, softness=0.0), coarse=False)
-_TRIAL_SAMPLES = 16
-_GAIN_TO_SWITCH = 1.05
+_TRIAL = replace(repertoire.untargeted("trial of gradients", 5, softness=0.5), coarse=False)
+_MEASURED, _TRIED = 8, 16  # samples
+_CLEARLY_BETTER = 1.05
 _MOST_ENTRIES = 8
 _SAME_SIGNS = 0.98
 
+_Found = TypeVar("_Found")
+
 
 def choose(search: Search) -> None:
-    _switch(search, search.ledger.open)
+    survivors, setup = search.ledger.survivors(), search.gradients
+    if not len(survivors):
+        return
+    measured = spread(survivors, _MEASURED)
+    ways = search.dispatcher.fit(lambda size: list(_ways(search, measured, size)), len(measured))
+    usual, plain = ways[0], setup.plain
+    setup.backward = usual
+    if len(ways) > 1:
+        tried = spread(survivors, _TRIED)
+        falls = [_fall(search, way, tried) for way in ways]
+        setup.backward = ways[falls.index(max(falls))]
+        beats_own = max(falls) > _CLEARLY_BETTER * max(falls[0], _fall(search, plain, tried))
+    fault: str = plain.classifier.traits.gradient
+    if fault in ("own", "reentrant"):
+        fault = "misleading" if len(ways) > 1 and beats_own else ""
+    if fault and setup.backward != plain:
+        search.warn(notices.cured_gradients(fault, setup.backward.name))
 
 
-def replace_useless(search: Search) -> bool:
-    return not search.gradients.missing and _switch(
-        search, search.ledger.flat | search.ledger.met_nan
-    )
+def _ways(search: Search, samples: Tensor, batch_size: int) -> Iterator[Gradients]:
+    """The usual one first. Most models have no other."""
+    plain = search.gradients.plain
+    yield from _smoothings(search, plain, samples, batch_size) or [plain]
+    for skipping in _skips_that_differ(plain, search.runner.fetch(samples[:1])[0]):
+        yield (_smoothings(search, skipping, samples, batch_size) or [skipping])[0]
 
 
-def replace_beaten(search: Search) -> bool:
-    if not (search.ledger.beaten.any() and _switch(search, search.ledger.open)):
-        return False
-    search.charged = 0  # the work so far was blind
-    search.ledger.beaten.zero_()
-    search.record.warnings[:] = [w for w in search.record.warnings if w.code != "still-finding"]
-    return True
+def _smoothings(
+    search: Search, way: Gradients, samples: Tensor, batch_size: int
+) -> list[Gradients]:
+    """There are none for a model that smoothing cannot follow."""
+    least = way.classifier.traits.least_rows
+    # Half batches, because each holds the activations of two passes.
+    batches = [_one_step(search, way, rows) for rows in samples.split(max(least, batch_size // 2))]
+    radius = float(torch.cat([radii for _, _, radii in batches]).mean())
+    pairs = [(way.classifier.padded(x), way.classifier.padded(moved)) for x, moved, _ in batches]
+    if (shifts := _unless_it_fails(partial(measure_shifts, way.output, pairs, radius))) is None:
+        return []
+    found = [Smoothed(way, shifts, through) for through in {False, shifts.cuts_gradients}]
+    return [
+        one for one in found if _unless_it_fails(partial(_reaches_input, one, pairs[0][0][:least]))
+    ]
 
 
-def attack_blind_spots(search: Search) -> None:
-    """The scores of samples without a gradient mean nothing, so all of them get more work."""
-    if not search.gradients.missing:
-        samples = (search.ledger.flat | search.ledger.met_nan).nonzero()[:, 0]
-        attack_within_budget(search, repertoire.restart(32, 1.0), samples)
-        attack_within_budget(search, repertoire.square("gradient-free search", 500), samples)
+def _one_step(search: Search, way: Gradients, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Inputs before and after one step of attack, which is random where there is no gradient."""
+    x, labels = search.runner.fetch(samples)
+    region = search.threat.around(x, samples)
+    (reading,) = way.read(region.center.view(x.shape), [partial(RivalMargin(), labels=labels)])
+    gradient = reading.gradient.flatten(1).nan_to_num(0, 0, 0)
+    chance = Streams.of(0, samples.to(x.device), "calibration").signs(region.width)
+    gradient = gradient.where(gradient.any(1, keepdim=True), chance)
+    step = gradient.sign() if region.norm.is_box else L2.unit(gradient)
+    moved = region.project(region.center + region.radius * step)
+    return region.center.view(x.shape), moved.view(x.shape), region.radius.mean(1)
 
 
-def _switch(search: Search, suspects: Tensor) -> bool:
-    """Take another backward pass if one does better on the `suspects`. Switches at most once."""
-    samples, own = spread(suspects.nonzero()[:, 0], _TRIAL_SAMPLES), search.gradients.backward
-    if not search.gradients.is_own or not len(samples):
-        return False
-    others: list[Gradients] = [StraightThrough(own)] if search.traits.rounds else []
-    others += _skips_that_differ(own, search.runner.fetch(samples[:1])[0])
-    if not others:
-        return False
-    before, *trials = (_trial(search, backward, samples) for backward in (own, *others))
-    gains = [search.ledger.fall(trial.sample, trial.margin) for trial in (before, *trials)]
-    if max(gains[1:]) <= _GAIN_TO_SWITCH * gains[0]:
-        return False
-    faults = {"missing" if search.gradients.missing else "zero": before.flat}
-    faults["nan"] = before.nan_gradients > 0
-    search.gradients.backward = best = others[gains[1:].index(max(gains[1:]))]
-    search.ledger.flat.zero_()
-    search.ledger.met_nan.zero_()
-    counts = {kind: int(hit.sum()) for kind, hit in faults.items() if hit.any()}
-    for kind, count in counts.items() or [("misleading", 0)]:
-        search.warn(notices.cured_gradients(kind, count, len(samples), best.name))
-    return True
+def _reaches_input(way: Smoothed, x: Tensor) -> bool:
+    ones = torch.ones(len(x), device=x.device)
+    return trial_read(way, x, Softness(ones, ones * way.shifts.radius)).reached_input
 
 
-def _trial(search: Search, backward: Gradients, samples: Tensor) -> Outcomes:
-    stack = replace(search.gradients, backward=backward, shifts=None).stack()
-    jobs = replace(search.jobs(samples), enough=None)
-    outcomes = search.try_out(_TRIAL, jobs, replace(search.runner, gradients=stack))
-    search.finish(_TRIAL.name)
-    return outcomes
+def _fall(search: Search, backward: Gradients, samples: Tensor) -> float:
+    stack = replace(search.gradients, backward=backward).stack()
+    outcomes = search.try_out(_TRIAL, samples, replace(search.runner, gradients=stack), None)
+    return search.ledger.fall(samples, outcomes.margin)
 
 
-def _skips_that_differ(own: Gradients, x: Tensor) -> list[Gradients]:
+def _skips_that_differ(own: Gradients, x: Tensor) -> Iterator[Gradients]:
     """Leaving out a plain normalisation changes no sign, so on most models there are none."""
+
+    def signs_of(way: Gradients) -> Tensor:
+        reading = _unless_it_fails(partial(trial_read, way, x))
+        return torch.zeros_like(x) if reading is None else reading.gradient.nan_to_num(0).sign()
+
     entries = Entries(own.classifier.padded(x))
     with register_module_forward_pre_hook(entries.before):
-        own.logits(x)
-    found: list[Gradients] = []
-    known = [_signs(own, x)]
+        known = [signs_of(own)]
     for entry in range(min(len(entries.seen), _MOST_ENTRIES)):
-        signs = _signs(Skipping(own, entry), x)
+        signs = signs_of(Skipping(own, entry))
         if signs.any() and all((signs == other).float().mean() < _SAME_SIGNS for other in known):
-            found.append(Skipping(own, entry))
             known.append(signs)
-    return found
+            yield Skipping(own, entry)
 
 
-def _signs(gradients: Gradients, x: Tensor) -> Tensor:
+def _unless_it_fails(work: Callable[[], _Found]) -> _Found | None:
     try:
-        return trial_read(gradients, x).gradient.nan_to_num(0).sign()
+        return work()
     except torch.OutOfMemoryError:
         raise
-    except RuntimeError:  # the part that was left in is not differentiable either
-        return torch.zeros_like(x)
+    except Exception:  # a model may do anything that a way of taking gradients cannot follow
+        return None

@@ -1,6 +1,7 @@
 """Stages that improve examples: firmer ones, and ones for the smaller radii."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -10,18 +11,18 @@ from jostle.engine.outcomes import Checked
 from jostle.evaluation import repertoire
 from jostle.evaluation.search import Search
 from jostle.parts.logits import lead, widen
-from jostle.results.examples import Examples
 
-_FIRMING = repertoire.targeted(16, softness=0.3)
+_FIRMING = replace(repertoire.targeted(16, softness=0.3), name="firming")
 _BISECTIONS = 8
 
 
 def firm_up(search: Search, among: Tensor) -> None:
     """Give the samples in the mask `among` whose example is thin one more try at a firm one."""
     ledger = search.ledger
-    if len(samples := (ledger.thin(search.record.best) & among).nonzero()[:, 0]):
+    samples = (ledger.thin(search.record.best) & among).nonzero()[:, 0]
+    if len(samples) and search.request.effort != "none":
         targets = ledger.rivals[samples, ledger.least[samples].argmin(1)]
-        search.attack(_FIRMING, search.jobs(samples, targets))
+        search.attack(_FIRMING, samples, targets)
 
 
 def descend(search: Search, attack: Callable[[Search], None]) -> None:
@@ -41,22 +42,21 @@ def descend(search: Search, attack: Callable[[Search], None]) -> None:
         if between.any():
             smaller = search.at(eps, between.clone())
             attack(smaller)
-            if search.request.effort != "none":
-                firm_up(smaller, between & record.within(eps))
+            firm_up(smaller, between & record.within(eps))
         fresh = between & record.within(eps)
 
 
 def _shrink(search: Search, samples: Tensor) -> None:
     """Bisect the line from each clean input to its example, keeping the example firm."""
-    runner, best, journal = search.runner, search.record.best, search.dispatcher.journal
-    examples = Examples(journal.store, journal.names, best.segment, best.row)
+    runner, best = search.runner, search.record.best
+    places = torch.stack([best.segment, best.row], 1)
 
     def work(chosen: Tensor, batch_size: int) -> Iterator[Checked]:
         for jobs in chosen.split(batch_size):
             rows = samples[jobs]
             (x, labels), firm = runner.fetch(rows), search.ledger.firm[rows]
             region = runner.threat.around(x, rows)
-            far = near = examples.of(rows).to(region.center).flatten(1)
+            far = near = search.points_at(places, rows).to(region.center)
             scale, least = torch.ones_like(far[:, :1]), best.margin[rows].to(far)
             for halving in range(1, _BISECTIONS + 1):
                 shorter = scale - 0.5**halving

@@ -19,15 +19,15 @@ _HOPELESS = 5.0  # times as slow on two rows: a full batch could take minutes
 _TIMINGS = {"cpu": 2, "cuda": 4}  # the fastest counts. A CUDA graph takes three calls to settle
 
 
-def try_shortcuts(search: Search, samples: Tensor) -> None:
-    setup, traits = search.gradients, search.traits
+def try_shortcuts(search: Search) -> None:
+    setup, traits, samples = search.gradients, search.traits, search.ledger.survivors()
     awkward = traits.saturates or traits.random or traits.stateful or traits.least_rows > 1
     for name in ("half", "compile"):
-        if not getattr(search.request, name) or setup.given_up[name]:
+        if not getattr(search.request, name) or not len(samples):
             continue
-        if awkward or traits.gradient != "own" or not setup.is_own:
+        if awkward or traits.gradient != "own" or search.request.surrogate:
             setup.given_up[name].append("the model's outputs or gradients need special care")
-        elif name not in setup.shortcuts():
+        else:
             trial = replace(setup, half=True)
             if name == "compile":
                 trial = replace(
@@ -47,7 +47,10 @@ def _fault(search: Search, trial: GradientSetup, samples: Tensor, batch_size: in
     bars = [(2, 1 / _HOPELESS)] if trial.half and not trial.compilation else []
     for rows, least_gain in [*bars, (batch_size, _LEAST_GAIN)]:
         ones = torch.ones_like(x[:rows].flatten(1)[:, 0])
-        softness = Softness(ones, ones * (trial.shifts.radius if trial.shifts else 1))
+        # Smoothed gradients are never compiled.
+        softness = (
+            None if trial.compilation else Softness(ones, ones * float(search.threat.eps.mean()))
+        )
         tolerance = _HALF_TOLERANCE if trial.half else _TOLERANCE
         fault = fault_of(plain, fast, x[:rows], softness, tolerance)
         if fault := fault or (trial.compilation and next(iter(trial.given_up["compile"]), None)):
@@ -58,7 +61,7 @@ def _fault(search: Search, trial: GradientSetup, samples: Tensor, batch_size: in
     return None
 
 
-def seconds_to_read(gradients: Gradients, x: Tensor, softness: Softness) -> float:
+def seconds_to_read(gradients: Gradients, x: Tensor, softness: Softness | None) -> float:
     times = []
     for _ in range(_TIMINGS.get(x.device.type, 2)):
         began = time.perf_counter()

@@ -8,9 +8,9 @@ from jostle.models.gradients.base import (
     Softness,
     trial_read,
 )
-from jostle.models.gradients.bpda import Skipping, StraightThrough, Surrogate
+from jostle.models.gradients.bpda import Skipping, Surrogate
 from jostle.models.gradients.eot import Averaged
-from jostle.models.gradients.smoothing import Shifts, Smoothed
+from jostle.models.gradients.smoothed import Smoothed
 
 __all__ = [
     "Averaged",
@@ -18,11 +18,9 @@ __all__ = [
     "Gradients",
     "Objective",
     "Reading",
-    "Shifts",
     "Skipping",
     "Smoothed",
     "Softness",
-    "StraightThrough",
     "Surrogate",
     "trial_read",
 ]

@@ -62,6 +62,10 @@ class Gradients(ABC):
     @abstractmethod
     def trace(self, x: Tensor, softness: Softness | None) -> Trace: ...
 
+    def output(self, x: Tensor) -> Tensor:
+        """What is differentiated, as a function of `x`."""
+        return self.trace(x, None).output
+
     def read(
         self, x: Tensor, objectives: Sequence[Objective], softness: Softness | None = None
     ) -> Iterator[Reading]:
@@ -105,7 +109,7 @@ class Backprop(Gradients):
 
     @property
     def name(self) -> str:
-        return "own"
+        return "through the model"
 
     def logits(self, x: Tensor) -> Tensor:
         with torch.no_grad():
@@ -113,7 +117,7 @@ class Backprop(Gradients):
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
         kind = self.classifier.traits.gradient
-        logits = self.forward(x.requires_grad_(kind != "missing"))
+        logits = self.forward(x if kind == "missing" else x.requires_grad_())
         return Trace(logits, logits, x, reentrant=kind == "reentrant")
 
 
@@ -141,5 +145,10 @@ class Wrapper(Gradients):
 
 
 def trial_read(gradients: Gradients, x: Tensor, softness: Softness | None = None) -> Reading:
-    """The gradient of the gap between the two highest logits."""
-    return next(gradients.read(x, [lambda z: widen(z).topk(2).values.diff()[:, 0]], softness))
+    """The gradient of a mix of all margins, in which no class can go unnoticed."""
+
+    def mix(logits: Tensor) -> Tensor:
+        weights = torch.linspace(-1, 1, logits.shape[1], device=logits.device) ** 3
+        return (widen(logits) * weights).sum(1)
+
+    return next(gradients.read(x, [mix], softness))

@@ -1,34 +1,13 @@
 """Other backward passes for a model whose own one misleads (BPDA; Athalye et al., 2018)."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from jostle.models.classifier import Classifier
-from jostle.models.gradients.base import Backprop, Softness, Trace, Wrapper
-from jostle.models.watcher import Watcher
-
-_ROUNDINGS = ("RoundBackward", "FloorBackward", "CeilBackward", "TruncBackward")
-
-
-@dataclass(frozen=True)
-class StraightThrough(Wrapper):
-    """Gives rounding the gradient of the identity."""
-
-    roundings: set[str] = field(default_factory=set)
-    """The kinds that it has met."""
-
-    @property
-    def name(self) -> str:
-        return "straight through rounding"
-
-    def trace(self, x: Tensor, softness: Softness | None) -> Trace:
-        with _Roundings(self.roundings):
-            return self.inner.trace(x, softness)
+from jostle.models.gradients.base import Gradients, Softness, Trace, Wrapper
 
 
 @dataclass(frozen=True)
@@ -42,24 +21,24 @@ class Skipping(Wrapper):
 
     @property
     def name(self) -> str:
-        return f"straight through the model's first steps, up to entry {self.entry}"
+        return f"past the model's first steps (up to layer input {self.entry + 1})"
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
-        entries = Entries(x, tapped=self.entry)
+        entries = Entries(x.requires_grad_(), tapped=self.entry)
         with register_module_forward_pre_hook(entries.before):
-            trace = self.inner.trace(x, softness)
-        return replace(trace, source=x.detach() if entries.leaf is None else entries.leaf)
+            trace = self.inner.trace(x.detach(), softness)
+        return replace(trace, source=x)
 
 
 @dataclass(frozen=True)
 class Surrogate(Wrapper):
     """The model's logits, with the gradients of a stand-in that the user gives."""
 
-    surrogate: Classifier
+    surrogate: Gradients
 
     @property
     def name(self) -> str:
-        return "from the surrogate"
+        return f"{self.surrogate.name} of the surrogate"
 
     @property
     def cost(self) -> int:
@@ -67,15 +46,14 @@ class Surrogate(Wrapper):
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
         logits = self.inner.logits(x)
-        trace = Backprop(self.surrogate, self.surrogate.logits).trace(x, softness)
-        return replace(trace, logits=logits)
+        return replace(self.surrogate.trace(x, softness), logits=logits)
 
 
 class Entries:
-    """Lists the tensors of the input's shape that layers receive, and taps one."""
+    """Lists the tensors of the input's shape that layers receive, and links one to the input."""
 
     def __init__(self, x: Tensor, tapped: int | None = None) -> None:
-        self.leaf: Tensor | None = None
+        self._x = x
         self.seen: list[Tensor] = []
         self._shapes, self._tapped = (x.shape, x.flatten(1).shape), tapped
 
@@ -92,20 +70,5 @@ class Entries:
         if entering is not self.seen[self._tapped]:
             return None
         torch.set_grad_enabled(True)  # inside the model's own no_grad, which undoes it on exit
-        if self.leaf is None:
-            self.leaf = entering.detach().requires_grad_()
-        return (self.leaf.clone(), *args[1:])
-
-
-class _Roundings(Watcher):
-    def __init__(self, met: set[str]) -> None:
-        super().__init__()
-        self._met = met
-
-    def _around(self, name: str, args: Sequence[Any], run: Callable[[], Any]) -> Any:
-        result = run()
-        node = result.grad_fn if isinstance(result, Tensor) else None
-        if node is not None and node.name().startswith(_ROUNDINGS):
-            node.register_hook(lambda _, incoming: incoming)
-            self._met.add(node.name())
-        return result
+        nothing = (self._x - self._x.detach()).reshape(entering.shape).to(entering)
+        return (entering.detach() + nothing, *args[1:])

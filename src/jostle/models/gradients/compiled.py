@@ -1,4 +1,4 @@
-"""Gradients under `torch.compile`, with soft ReLUs, at a few fixed batch sizes."""
+"""Gradients under `torch.compile`, at a few fixed batch sizes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from jostle.models.classifier import Model
 from jostle.models.gradients.base import Backprop, Softness, Trace, Wrapper
-from jostle.models.gradients.smoothing import STEEPEST, Shifts, TraceableSoftRelus
 from jostle.models.outputs import scores_in
 
 _SIZE_DIVISORS = (16, 4, 1)
@@ -19,7 +18,7 @@ _SIZE_DIVISORS = (16, 4, 1)
 def new_compilation(device: torch.device) -> Callable[..., Any]:
     """Each size is compiled when it is first needed. On a GPU it is replayed as a CUDA graph."""
     # PyTorch limits the compilations for each code object, so every run gets its own.
-    own_copy = FunctionType(_softly.__code__.replace(), _softly.__globals__)
+    own_copy = FunctionType(_call.__code__.replace(), _call.__globals__)
     mode = "reduce-overhead" if device.type == "cuda" else None
     return torch.compile(own_copy, fullgraph=True, dynamic=False, mode=mode)
 
@@ -29,23 +28,15 @@ class Compiled(Wrapper):
     """For batches of up to `most` rows. Reads without a gradient stay uncompiled."""
 
     compilation: Callable[..., Any]
-    shifts: Shifts | None
     most: int
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
         plain, rows = self.classifier, len(x)
         size = min(size for part in _SIZE_DIVISORS if (size := max(self.most // part, 1)) >= rows)
-        steepness = x.new_full((rows,), STEEPEST)
-        if self.shifts and softness:
-            steepness = self.shifts.steepness(softness).to(x)
-        inverses = self.shifts.inverses if self.shifts else ()
 
         def model(x: Tensor) -> Tensor:
             with torch.compiler.set_stance("default"):
-                padded, steep = _padded(x, size), _padded(steepness, size)
-                return scores_in(self.compilation(plain.model, padded, inverses, steep), size)[
-                    :rows
-                ]
+                return scores_in(self.compilation(plain.model, _padded(x, size)), size)[:rows]
 
         plain.passes.forward += size - rows
         plain.passes.backward += size - rows
@@ -55,11 +46,8 @@ class Compiled(Wrapper):
         return Backprop(compiled, compiled).trace(x, None)
 
 
-def _softly(model: Model, x: Tensor, inverses: tuple[Tensor, ...], steepness: Tensor) -> Any:
-    if not inverses:
-        return model(x)
-    with TraceableSoftRelus(inverses, steepness):
-        return model(x)
+def _call(model: Model, x: Tensor) -> Any:
+    return model(x)
 
 
 def _padded(rows: Tensor, size: int) -> Tensor:

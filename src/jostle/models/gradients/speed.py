@@ -15,6 +15,7 @@ from jostle.models.gradients.base import (
     Softness,
     Trace,
     Wrapper,
+    trial_read,
 )
 from jostle.parts.logits import widen
 
@@ -73,7 +74,7 @@ def fault_of(
 ) -> str | None:
     """What is wrong with another way to read a model. `tolerance` is of the logits' range."""
     try:
-        expected, found = (_first_gap(way, x, softness) for way in (plain, other))
+        expected, found = (trial_read(way, x, softness) for way in (plain, other))
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # the user's code or the compiler may fail in any way
@@ -87,11 +88,6 @@ def fault_of(
     if first.dot(second) > (1 - 2.5 * tolerance) * first.norm() * second.norm():
         return None
     return "it changes the gradients"
-
-
-def _first_gap(gradients: Gradients, x: Tensor, softness: Softness | None) -> Reading:
-    """Of two fixed classes, since rounding could change which are the highest."""
-    return next(gradients.read(x, [lambda logits: widen(logits)[:, :2].diff()[:, 0]], softness))
 
 
 def _first_line(error: Exception) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jostle.model.smoothing.aten import values
-from jostle.model.smoothing.curves import Curve, Source, Threshold, wide
-from jostle.model.smoothing.secants import Widths, node_of
+from jostle.models.smoothing.aten import values
+from jostle.models.smoothing.curves import Curve, Source, Threshold, wide
+from jostle.models.smoothing.secants import Widths, node_of
 
 _Layout = tuple[torch.Size, tuple[int, ...], int]
 

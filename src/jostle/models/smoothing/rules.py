@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jostle.model.smoothing import aten, curves
-from jostle.model.smoothing.curves import COMPARISONS, Curve, Kind, Source, Threshold, wide
-from jostle.model.smoothing.secants import TINY, Link, node_of, true_slope
-from jostle.model.smoothing.shadows import Choice, Shadows, layout
+from jostle.models.smoothing import aten, curves
+from jostle.models.smoothing.curves import COMPARISONS, Curve, Kind, Source, Threshold, wide
+from jostle.models.smoothing.secants import TINY, Link, node_of, true_slope
+from jostle.models.smoothing.shadows import Choice, Shadows, layout
 
 _ARITHMETIC = {"sum", "mean", "cat", "stack", "add", "sub", "mul", "div", "copy"}
 _LOOKUPS = {"index", "index_select", "gather", "embedding", "scatter", "eq"}

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jostle.model.smoothing.aten import Op
+from jostle.models.smoothing.aten import Op
 
 COMPARISONS = {"gt", "ge", "lt", "le"}
 _STEPS = COMPARISONS | {"eq", "ne", "sign", "sgn", "signbit", "heaviside"}

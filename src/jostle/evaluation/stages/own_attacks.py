@@ -1,4 +1,4 @@
-"""Stages for what comes from outside the search: users' attacks, and examples from anywhere."""
+"""The stages that run a user's own attacks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,91 +16,69 @@ from jostle.errors import InputError
 from jostle.evaluation import notices
 from jostle.evaluation.own_attacks import OwnAttack, as_candidates
 from jostle.evaluation.repertoire import NamedAttack
-from jostle.evaluation.search import OWN_KINDS, Search
+from jostle.evaluation.scheduler import Offer
+from jostle.evaluation.search import WORTH, Search
 from jostle.models.classifier import Classifier
 from jostle.models.context import seed_model_noise
 from jostle.results.result import Milestone
-from jostle.runs.fingerprints import fingerprint
-from jostle.runs.journal import Segment
 from jostle.streams import Streams
 
-_EXAMPLES = "given examples"
 _MOST_MILESTONES = 50
+_EXPECTED = 0.5  # a gain: it earns an attack a trial on some thirty survivors
+_ASSUMED_COST, _MOST_COST = 200, 10_000  # passes. The second keeps any attack worth a trial
 
 
-def check_examples(search: Search) -> None:
-    """They are stored now, and count from the stage that keeps them."""
-    if (examples := search.request.examples) is None:
-        return
-    runner, samples = search.runner, torch.arange(len(search.data))
-
-    def work(chosen: Tensor, batch_size: int) -> Iterator[Checked]:
-        for rows in chosen.split(batch_size):
-            outcomes, (x, _) = Outcomes.blank(rows, rows), runner.fetch(rows)
-            yield runner.check_foreign(outcomes, x, examples[rows], search.record.correct[rows])
-
-    kind = search.kind(fingerprint([examples]), prefix="given-")
-    outcomes = search.run(_EXAMPLES, kind, samples, 0, search.checker.votes, work)
-    _warn_of_outsiders(search, "the given examples", outcomes)
-
-
-def keep_examples_from_before(search: Search) -> None:
-    """The search skips the samples that were broken before it began.
-
-    Later examples wait, so that it runs the same jobs as in the call that stored them.
-    """
-    segments = search.dispatcher.journal.segments
-    began = min((s.order for s in segments if s.kind.startswith(OWN_KINDS)), default=torch.inf)
-    _keep(search, lambda segment: segment.order < began)
-
-
-def keep_other_examples(search: Search) -> None:
-    """All from outside the search, but for those that this call's attacks will find again."""
-    coming = (OWN_KINDS, *(_kind(search, own) for own in search.request.attacks))
-    _keep(search, lambda segment: not segment.kind.startswith(coming))
+def try_functions(search: Search) -> None:
+    """On one sample, so that a faulty function shows before the long work."""
+    for own in search.request.attacks:
+        if not isinstance(own.attack, CallableAttack) and search.ledger.open.any():
+            _call_on(search, own, own.attack, search.ledger.survivors()[:1])
 
 
 def run_attacks(search: Search) -> None:
-    """Each attack in turn, on the samples that still stand."""
+    """Each attack in turn, on the survivors for which it is worth its passes, or on all."""
+    # They were asked for by name, so even a quick run lets them cost what a default one would.
+    scheduler = replace(search.scheduler, worth=min(search.scheduler.worth, WORTH["default"]))
+    on_all = search.request.effort in ("none", "thorough")
     for own in search.request.attacks:
         if isinstance(own.attack, CallableAttack):
-            _run_method(search, own, own.attack)
-        elif search.smaller_radius is None and search.ledger.open.any():  # it has its own radius
-            _run_function(search, own, own.attack)
+            run, cost = partial(_run_method, search, own, own.attack), 2 * own.attack._length() + 1
+        elif search.smaller_radius is None:  # a function has its own radius
+            run, cost = partial(_run_function, search, own, own.attack), _ASSUMED_COST
+        else:
+            continue
+        before = int(search.ledger.open.sum())
+        if on_all and before:
+            run(search.ledger.survivors(), None)
+        elif not on_all:
+            scheduler.spend(Offer(run, min(cost, _MOST_COST), False, search.sentinels()), _EXPECTED)
+            if search.smaller_radius is None and scheduler.jobs < before:
+                search.warn(notices.attack_left_out(own.name, scheduler.jobs, before))
 
 
-def _kind(search: Search, own: OwnAttack) -> str:
+def kind_of(search: Search, own: OwnAttack) -> str:
     return search.kind(own.name, own.identity, prefix="given-")
 
 
-def _keep(search: Search, wanted: Callable[[Segment], bool]) -> None:
-    for segment in sorted(
-        filter(wanted, search.dispatcher.journal.segments), key=lambda s: s.order
-    ):
-        if len(kept := search.record.keep_stored([segment])):
-            search.ledger.open[kept] = False
-            search.dispatcher.count([segment.number])
-            search.finish(segment.stage)
-
-
-def _run_method(search: Search, own: OwnAttack, method: CallableAttack[Any]) -> None:
+def _run_method(
+    search: Search, own: OwnAttack, method: CallableAttack[Any], samples: Tensor, _: object
+) -> Outcomes:
     ledger, record = search.ledger, search.record
-    attack = NamedAttack(own.name, method, 2 * method._length() + 1, kind=_kind(search, own))
-    slots = range(min(method._rival_count(), ledger.rivals.shape[1])) or [None]
+    attack = NamedAttack(own.name, method, 2 * method._length() + 1, kind=kind_of(search, own))
     curve, begun = list[Milestone](), len(record.history)
-    for number, slot in enumerate(slots):
-        if not len(samples := ledger.survivors()):
+    for slot in range(min(method._rival_count(), ledger.rivals.shape[1])) or [None]:
+        if not len(rest := samples[ledger.open[samples]]):
             break
-        jobs = search.jobs(samples, None if slot is None else ledger.rivals[samples, slot])
-        jobs = replace(jobs, streams=Streams.of(search.request.seed, samples).fork(number))
         before = replace(record.history[-1], stage=own.name, passes=search.dispatcher.spent.total)
-        outcomes = search.attack(attack, jobs)
+        outcomes = search.attack(attack, rest, None if slot is None else ledger.rivals[rest, slot])
         if search.request.effort == "none":  # else the sweep has looked
             ledger.flat[outcomes.sample[outcomes.flat]] = True
-        if search.smaller_radius is None:
-            curve += [*_by_step(outcomes, before, record.history[-1]), record.history[-1]]
+            if search.smaller_radius is None:
+                curve += [*_by_step(outcomes, before, record.history[-1]), record.history[-1]]
     if curve:
         record.history[begun:] = curve[::-1][:: -(-len(curve) // _MOST_MILESTONES)][::-1]
+    margins, broken = ledger.margin[samples], ~ledger.open[samples]
+    return Outcomes.blank(samples, samples, margin=margins, broken=broken)
 
 
 def _by_step(outcomes: Outcomes, before: Milestone, after: Milestone) -> Iterator[Milestone]:
@@ -113,15 +91,25 @@ def _by_step(outcomes: Outcomes, before: Milestone, after: Milestone) -> Iterato
             yield Milestone(after.stage, passes, before.robust_accuracy - gain / len(fell))
 
 
-def _run_function(search: Search, own: OwnAttack, function: Callable[..., Any]) -> None:
-    samples = search.ledger.survivors()
-    work = partial(_call, own.name, function, search.runner, samples, search.request.seed)
-    outcomes = search.run(own.name, _kind(search, own), samples, 0, 1, work)
-    _warn_of_outsiders(search, f"the candidates of {own.name}", outcomes)
+def _run_function(
+    search: Search, own: OwnAttack, function: Callable[..., Any], samples: Tensor, _: object
+) -> Outcomes:
+    outcomes = _call_on(search, own, function, samples)
+    search.record.note_candidates(f"the candidates of {own.name}", outcomes)
     if not outcomes.steps.any():
         search.warn(notices.uncounted_passes(own.name))
     search.close(outcomes)
     search.finish(own.name)
+    if search.traits.saturates:  # its margins are then on another scale than the search's
+        return replace(outcomes, margin=torch.full_like(outcomes.margin, torch.inf))
+    return outcomes
+
+
+def _call_on(
+    search: Search, own: OwnAttack, function: Callable[..., Any], samples: Tensor
+) -> Outcomes:
+    work = partial(_call, own.name, function, search.runner, samples, search.request.seed)
+    return search.run(own.name, kind_of(search, own), samples, 0, 1, work)
 
 
 def _call(
@@ -147,11 +135,6 @@ def _call(
         candidates = as_candidates(f"The attack {name} returned", found, x.shape)
         outcomes = Outcomes.blank(jobs, samples[jobs], steps=torch.full_like(jobs, model.calls))
         yield runner.check_foreign(outcomes, x, candidates, torch.ones(len(jobs), dtype=torch.bool))
-
-
-def _warn_of_outsiders(search: Search, source: str, outcomes: Outcomes) -> None:
-    if count := int(outcomes.outside.sum()):
-        search.warn(notices.outside_threat(source, count, len(outcomes)))
 
 
 class _CountedModel(nn.Module):

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from jostle.model.smoothing import measure_shifts, smoothed
+from jostle.models.smoothing import measure_shifts, smoothed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from jostle.devices import send
-from jostle.model.smoothing.curves import Kind, wide
-from jostle.model.smoothing.secants import TINY
-from jostle.model.smoothing.shadows import Past
-from jostle.model.smoothing.tracer import Tracer
+from jostle.models.smoothing.curves import Kind, wide
+from jostle.models.smoothing.secants import TINY
+from jostle.models.smoothing.shadows import Past
+from jostle.models.smoothing.tracer import Tracer
 
 _LAYER_SHARE = 0.2  # of a unit's squared shift, since a few samples say little about one unit
 _LEAST_STEP_WIDTH = 0.1  # a step's true slope is of no use

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
-from jostle.model.smoothing import aten
-from jostle.model.smoothing.aten import Op
-from jostle.model.smoothing.curves import Curve
-from jostle.model.smoothing.rules import Call, origin_of
-from jostle.model.smoothing.secants import Widths
-from jostle.model.smoothing.shadows import Choice, Past, Shadow, Shadows
+from jostle.models.smoothing import aten
+from jostle.models.smoothing.aten import Op
+from jostle.models.smoothing.curves import Curve
+from jostle.models.smoothing.rules import Call, origin_of
+from jostle.models.smoothing.secants import Widths
+from jostle.models.smoothing.shadows import Choice, Past, Shadow, Shadows
 
 _BY_RANK = {"topk", "kthvalue", "sort", "median", "max", "min", "amax", "amin"}
 

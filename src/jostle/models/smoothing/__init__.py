@@ -5,6 +5,6 @@ So each unit gets the slope of a secant, about as wide as an attack moves that u
 The units are found among ATen operations, so it does not matter how the model is spelled.
 """
 
-from jostle.model.smoothing.shifts import Shifts, measure_shifts, smoothed
+from jostle.models.smoothing.shifts import Shifts, measure_shifts, smoothed
 
 __all__ = ["Shifts", "measure_shifts", "smoothed"]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import hardsigmoid
 
 from jostle.devices import surely
-from jostle.model.smoothing.curves import Curve, Kind, Source, Threshold, wide
+from jostle.models.smoothing.curves import Curve, Kind, Source, Threshold, wide
 
 _NEAR, _FAR = 1.5, 4.0  # in widths; together they give a ReLU nearly the slope of a sigmoid
 TINY = 1e-15

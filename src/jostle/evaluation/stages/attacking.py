@@ -1,0 +1,79 @@
+"""The stages of the search: a sweep over all samples, and chains of ever dearer attacks."""
+
+import math
+
+from torch import Tensor
+
+from jostle.evaluation import notices, repertoire
+from jostle.evaluation.repertoire import NamedAttack
+from jostle.evaluation.search import Search
+
+_UNAIMED = 0.3
+"""What a pair may gain in its first job, whatever the pairs that the sweep aimed at do."""
+_BEFORE_THE_PROBES = 3  # restarts
+_ROUGH = 0.1  # a restart's gain
+# Of AutoAttack's cost for each survivor. The rest is kept for the search without gradients.
+_BUDGET_WITH_GRADIENTS, _BUDGET = 0.6, 1.5
+
+
+def sweep(search: Search) -> None:
+    """One step on every sample, which gives each margin its scale."""
+    if len(samples := search.ledger.survivors()):
+        flat = search.attack(repertoire.SWEEP, samples).flat
+        search.ledger.flat[samples] = search.ledger.unranked[samples] = flat
+
+
+def descend(search: Search) -> None:
+    """A few random survivors take part, in case the nearest are merely the best optimised."""
+    has_untracked_classes = search.traits.classes - 1 > search.ledger.rivals.shape[1]
+    first, *others = repertoire.descents(search.threat.norm, has_untracked_classes)
+    # Hidden margins cannot rank the pairs, so all are tried.
+    blind = search.clean.hides_logits and not search.ledger.flat[search.ledger.open].all()
+    search.scheduler.floor = math.inf if blind else _UNAIMED
+    _follow(search, first, search.sentinels())
+    search.scheduler.floor = math.inf if blind else 0.0
+    sentinels = search.sentinels()
+    for attack in others:
+        _follow(search, attack, sentinels)
+    search.scheduler.floor = 0.0
+
+
+def restart(search: Search) -> None:
+    search.scheduler.left_by_descents = int(search.ledger.open.sum())
+    first, *others = repertoire.restarts(search.threat.norm)[:_BEFORE_THE_PROBES]
+    # A random start may well have a gradient where the clean input had none.
+    if _follow(search, first, search.sentinels() | search.ledger.flat) > _ROUGH:
+        search.warn(notices.rough_model(), now=True)
+    for attack in others:
+        _follow(search, attack)
+
+
+def restart_further(search: Search) -> None:
+    survivors = [int(search.ledger.open.sum())]
+    for attack in repertoire.restarts(search.threat.norm)[_BEFORE_THE_PROBES:]:
+        if not search.scheduler.affordable(search.offer(attack, budget=_BUDGET_WITH_GRADIENTS)):
+            if search.matters(survivors[-3:][0] - survivors[-1]):
+                search.warn(notices.still_finding())
+            return
+        _follow(search, attack)
+        survivors.append(int(search.ledger.open.sum()))
+
+
+def do_without_gradients(search: Search) -> None:
+    """Ever longer random search. Unlike a gradient attack, each gains more than the one before."""
+    ledger, expected, survivors = search.ledger, 2 * search.scheduler.luck, []
+    search.scheduler.floor = search.scheduler.luck
+    for attack in repertoire.gradient_free():
+        unranked = ledger.unranked & ledger.open
+        # A few samples that cannot move the figure are not worth the longest searches.
+        wanted = attack.cost < repertoire.LONG_SEARCH or search.matters(int(unranked.sum()))
+        survivors.append(int(ledger.open.sum()))
+        offer = search.offer(attack, unranked & wanted, _BUDGET)
+        expected = 2 * search.scheduler.spend(offer, expected)
+    if search.matters(late := survivors[-2] - int(ledger.open.sum())):
+        search.warn(notices.gradient_free_wins(late))
+
+
+def _follow(search: Search, attack: NamedAttack, regardless: Tensor | None = None) -> float:
+    offer = search.offer(attack, regardless, _BUDGET_WITH_GRADIENTS)
+    return search.scheduler.follow(offer, like_the_last=attack.repeat > 0)

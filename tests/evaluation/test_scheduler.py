@@ -1,0 +1,57 @@
+"""The rule, on made-up attacks whose gains are known."""
+
+import math
+
+import pytest
+import torch
+
+from jostle.engine import Outcomes
+from jostle.evaluation import scheduler
+from jostle.evaluation.ledger import Ledger
+from jostle.evaluation.scheduler import Offer, Scheduler
+
+SCORES = torch.linspace(0.001, 2, 2000, dtype=torch.float64)
+
+
+def spend(gain_of, cost=10, worth=1e-5, expected=0.01, **options):
+    """Every margin has fallen by 1, so a margin is its own score. Returns who got a job."""
+    zeros = torch.zeros_like(SCORES)
+    ledger = Ledger._fresh(zeros[:, None].int(), SCORES[:, None] + 1, zeros, zeros == 0, zeros)
+    ledger.least[:, 0] = ledger.margin[:] = SCORES
+    attacked = torch.zeros(len(SCORES), dtype=torch.int64)
+
+    def run(samples, slots):
+        attacked[samples] += 1
+        ledger.charged[samples] += cost
+        return Outcomes.blank(samples, samples, margin=SCORES[samples] - gain_of(samples))
+
+    Scheduler(ledger, worth).spend(Offer(run, cost, False, **options), expected)
+    assert attacked.max() <= 1
+    return attacked.bool()
+
+
+@pytest.mark.parametrize("cost", [3, 100, 5000])
+@pytest.mark.parametrize("gain", [0.05, 0.2])
+def test_a_job_runs_where_its_chance_is_worth_its_passes(gain, cost):
+    chance = (scheduler.SAFETY * gain / SCORES) ** scheduler.POWER
+    assert spend(lambda _: gain, cost).equal(chance / cost > 1e-5)
+
+
+def test_an_attack_that_gains_nothing_gets_a_short_trial_on_the_nearest():
+    count = int((attacked := spend(lambda _: 0.0, expected=0.1)).sum())
+    assert attacked[:count].all()
+    assert scheduler.HALF_LIFE < count < scheduler.HALF_LIFE * math.log2(1000)
+
+
+def test_one_large_gain_far_down_the_ranking_widens_the_search():
+    sentinel = torch.arange(len(SCORES)) == 1500
+    attacked = spend(lambda samples: 0.3 * sentinel[samples], regardless=sentinel)
+    assert attacked[SCORES < 0.3].all()
+
+
+def test_an_attack_that_costs_more_than_a_break_is_worth_never_runs():
+    assert not spend(lambda _: 1.0, cost=50, worth=1 / 40, regardless=SCORES > 0).any()
+
+
+def test_the_budget_goes_to_the_nearest():
+    assert spend(lambda _: 1.0, cost=10, budget=1).equal(torch.arange(len(SCORES)) < 200)
