@@ -1,9 +1,13 @@
+from itertools import pairwise
+
 import pytest
 import torch
 from torch import nn
 
 import jostle
 from benchmarks.masking import CURABLE, HARD, after, before
+from jostle.evaluation.scheduler import Scheduler
+from jostle.evaluation.stages import attacking, probes
 from tests.checks import assert_backed, codes
 
 EPS = 32 / 255
@@ -136,6 +140,31 @@ def test_the_cause_is_named_even_at_quick_effort(digits, wrap, code):
     result = jostle.evaluate(wrap(model), (x[:10], y[:10]), eps=EPS, effort="quick")
     assert code in codes(result)
     assert not result.reliable
+
+
+def test_a_branch_that_smoothing_cannot_follow_keeps_its_own_gradient(digits, bare):
+    model, x, y = digits
+
+    def with_a_rare_fft(x):
+        return model(torch.fft.irfft(torch.fft.rfft(x)) if len(x) > 20 else x)
+
+    assert jostle.evaluate(with_a_rare_fft, (x, y), eps=EPS).survivors.equal(bare.survivors)
+
+
+def test_doubt_reaches_all_of_autoattack_within_the_budget(digits, monkeypatch):
+    model, x, y = digits
+    for name in ("_NOTICEABLE", "_DECISIVE"):
+        monkeypatch.setattr(probes, name, -1.0)
+    monkeypatch.setattr(attacking, "_BEFORE_THE_PROBES", 1)
+    monkeypatch.setattr(Scheduler, "floor", property(lambda _: 1e9, lambda *_: None))
+    result = jostle.evaluate(model, (x[:4], y[:4]), eps=0.01)
+    spent = {b.stage: b.passes - a.passes for a, b in pairwise(result.history)}
+    assert result.survivors.all()
+    assert spent["APGD-T"] >= 4 * 9 * 200
+    assert spent["APGD-CE"] >= 4 * 200
+    assert spent["FAB-T"] >= 4 * 9 * 300
+    assert spent["Square"] >= 4 * 200  # as shortened for the tests
+    assert result.forward_passes + result.backward_passes < 1.5 * 4 * 9800 - 4 * 4800
 
 
 def test_a_figure_of_zero_cannot_be_too_high(digits):

@@ -65,6 +65,27 @@ def test_the_final_vote_drops_an_example_that_won_by_luck():
     assert result.verdicts == ("survived",)
 
 
+@pytest.mark.parametrize("limit", [{"max_passes": 3000}, {"time_limit": 1e-6}])
+def test_a_run_that_is_cut_short_still_has_its_vote(limit):
+    result = jostle.evaluate(noisy, (X, Y), eps=EPS, **limit)
+    assert not result.complete
+    assert result.expected_accuracy >= float(chance_to_be_right(WORST).mean()) - 0.025
+
+
+def test_smaller_radii_do_not_change_the_expected_accuracy(run):
+    result = jostle.evaluate(noisy, (X, Y), eps=EPS, effort="quick", radii=[EPS / 2])
+    assert result.expected_accuracy == pytest.approx(run[1].expected_accuracy, abs=0.025)
+
+
+def test_noise_that_drowns_the_margins_is_named():
+    def drowned(x):
+        return MODEL(x) + 10 * torch.randn(len(x), 2)
+
+    result = jostle.evaluate(drowned, (X, Y), eps=4 * EPS, effort="quick")
+    assert "close-votes" in codes(result)
+    assert not result.reliable
+
+
 def test_draws_set_the_passes_for_each_gradient():
     def backward(draws):
         counting, attack = Counting(noisy), jostle.Attack(steps=2)

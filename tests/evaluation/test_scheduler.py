@@ -22,7 +22,7 @@ def spend(gain_of, cost=10, worth=1e-5, expected=0.01, **options):
 
     def run(samples, slots):
         attacked[samples] += 1
-        ledger.charged[samples] += cost
+        ledger.charged[samples, 0] += cost
         return Outcomes.blank(samples, samples, margin=SCORES[samples] - gain_of(samples))
 
     Scheduler(ledger, worth).spend(Offer(run, cost, False, **options), expected)

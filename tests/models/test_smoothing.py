@@ -411,3 +411,7 @@ def test_activations_are_freed_without_the_garbage_collector(net):
         assert not any(storage() for storage in storages)
     finally:
         gc.enable()
+
+
+def test_tokens_that_are_folded_into_the_batch_are_smoothed_by_row():
+    close(gradient(lambda z: z.reshape(-1, 2).tanh().reshape(z.shape)), secants(torch.tanh))

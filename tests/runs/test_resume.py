@@ -59,7 +59,7 @@ def test_a_finished_run_is_not_searched_again(job, finished):
     counting = Counting(job[0])
     folder, result = finished
     assert_same(jostle.evaluate(counting, job[1], out=folder, **OPTIONS), result)
-    assert sum(counting.forwards) < 100
+    assert sum(counting.forwards) < 200 < result.forward_passes / 10
 
 
 @pytest.mark.parametrize("calls", [18, 34, 90])

@@ -38,7 +38,7 @@ class Ledger:
     noise: Tensor
     """A change of margin up to this may be rounding, or the luck of a random model."""
     charged: Tensor
-    """The passes that were planned for it. Unlike those spent, they are the same after a resume."""
+    """The passes planned for jostle's attacks and for AutoAttack's, which no resume changes."""
     point: Tensor
     """The segment and the row that hold its best point, or −1."""
 
@@ -69,7 +69,7 @@ class Ledger:
             firm=firm,
             open=standing,
             noise=noise,
-            charged=torch.zeros(len(standing), dtype=torch.int64),
+            charged=torch.zeros(len(standing), 2, dtype=torch.int64),
             point=torch.full((len(standing), 2), -1),
             **{name: torch.zeros_like(standing) for name in flags},
         )

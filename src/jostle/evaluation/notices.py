@@ -39,6 +39,16 @@ def random_outputs(draws: int) -> Notice:
     )
 
 
+def close_votes(count: int, many: bool) -> Notice:
+    return Notice(
+        f"{count} of the survivors lost the final vote at their worst point, but had no clear "
+        "majority against them before. They count as robust, so the figure may be that much too "
+        "high. The expected accuracy does not depend on such close calls.",
+        "close-votes",
+        unreliable=many,
+    )
+
+
 def probabilities(unsquashed: bool) -> Notice:
     cure = "the logits before the softmax or sigmoid" if unsquashed else "their logarithm"
     return Notice(

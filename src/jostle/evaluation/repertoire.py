@@ -28,6 +28,7 @@ class NamedAttack:
         rivals: Against how many classes it is aimed, in a job each. 0 is untargeted.
         coarse: It only sorts out what is far from breaking, so half precision is good enough.
         warm: It starts from the sample's best point so far.
+        standard: It is part of AutoAttack.
         repeat: Tells another run of the same attack, from other random starts, from the first.
         kind: The name that its jobs are stored under, if that does not follow from the above.
     """
@@ -38,6 +39,7 @@ class NamedAttack:
     rivals: int = 0
     coarse: bool = False
     warm: bool = False
+    standard: bool = False
     repeat: int = 0
     kind: str | None = None
 
@@ -86,10 +88,10 @@ def restarts(norm: Norm) -> list[NamedAttack]:
     return [*own[:place], apgd_t, *own[place:7], *apgd_ce, fab, *own[7:]]
 
 
-def gradient_free() -> list[NamedAttack]:
+def gradient_free(norm: Norm) -> list[NamedAttack]:
     """Square from the best point so far, and then as AutoAttack runs it."""
     short, long = (_warm_square("gradient-free search", queries) for queries in (200, 2000))
-    return [short, long, replace(long, repeat=1), _square()]
+    return [short, long, replace(long, repeat=1), autoattack(norm)[-1]]
 
 
 def autoattack(norm: Norm) -> list[NamedAttack]:
@@ -97,21 +99,18 @@ def autoattack(norm: Norm) -> list[NamedAttack]:
     is_l1 = norm is L1
     length = 2 * 103  # with large radii, each of three phases reads one point more
     apgd_ce = NamedAttack("APGD-CE", APGD(loss=CrossEntropy(), large_radii=is_l1), length)
-    return [
+    attacks = [
         *(replace(apgd_ce, repeat=number) for number in range(5 if is_l1 else 1)),
         NamedAttack("APGD-T", APGD(loss=DLR(), large_radii=is_l1), length, 5 if is_l1 else 9),
         NamedAttack("FAB-T", FAB(), 3 * 100 + 1, rivals=9),
-        _square(),
+        NamedAttack("Square", Square(), 5001),
     ]
+    return [replace(attack, standard=True) for attack in attacks]
 
 
 def autoattack_cost(norm: Norm, classes: int) -> int:
     """For a sample that survives."""
     return sum(one.cost * max(1, min(one.rivals, classes - 1)) for one in autoattack(norm))
-
-
-def _square() -> NamedAttack:
-    return NamedAttack("Square", Square(), 5001)
 
 
 def _warm_square(name: str, queries: int) -> NamedAttack:

@@ -39,7 +39,9 @@ class Offer:
         cost: The passes of one job.
         targeted: Whether its targets are (sample, rival) pairs, or else samples.
         regardless: Marks the samples that get a job whatever their score.
-        budget: The passes for each survivor, those of earlier attacks included, at which it stops.
+        budget: The passes for each survivor at which it stops, with those of earlier attacks.
+        account: The column of the ledger's charges that the budget is for.
+        rivals: To how many of a sample's first rivals it keeps.
     """
 
     run: Callable[[Tensor, Tensor | None], Outcomes]
@@ -47,6 +49,8 @@ class Offer:
     targeted: bool
     regardless: Tensor | None = None
     budget: float = torch.inf
+    account: int = 0
+    rivals: int | None = None
 
 
 @dataclass
@@ -104,13 +108,13 @@ class Scheduler:
 
     def affordable(self, offer: Offer) -> int:
         """How many more jobs fit in the offer's budget."""
-        charged = self.ledger.charged[self.ledger.open]
+        charged = self.ledger.charged[self.ledger.open, offer.account]
         left = offer.budget * len(charged) - float(charged.sum()) if len(charged) else 0
         return int(min(max(0, left / offer.cost), self.ledger.least.numel()))
 
     def _due(self, offer: Offer, tried: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
         """The n-th nearest target is due if its score is under the n-th limit."""
-        scores = self.ledger.scores(offer.targeted).masked_fill(tried, torch.inf)
+        scores = self.ledger.scores(offer.targeted).masked_fill(tried, torch.inf)[:, : offer.rivals]
         nearest, places = (column[: len(limits)] for column in scores.flatten().sort(stable=True))
         due = places[nearest < limits[: len(nearest)]]
         samples, slots = due // scores.shape[1], due % scores.shape[1]

@@ -97,16 +97,25 @@ class Search:
     def offer(
         self, attack: NamedAttack, regardless: Tensor | None = None, budget: float = torch.inf
     ) -> Offer:
-        """`budget` counts in AutoAttack's cost for one survivor."""
+        """`budget` counts in AutoAttack's cost for one survivor. Its attacks get all of that."""
 
         def run(samples: Tensor, slots: Tensor | None) -> Outcomes:
             targets = None if slots is None else self.ledger.rivals[samples, slots]
             return self.attack(attack, samples, targets)
 
         norm = self.threat.norm
+        budget = 1.0 if attack.standard else budget
         passes = budget * autoattack_cost(norm, self.traits.classes) / self.gradients.draws
         allowed = passes if attack.method._supports(norm) else 0
-        return Offer(run, attack.cost, attack.rivals > 0, regardless, allowed)
+        return Offer(
+            run,
+            attack.cost,
+            attack.rivals > 0,
+            regardless,
+            allowed,
+            int(attack.standard),
+            attack.rivals or None,
+        )
 
     def attack(
         self, attack: NamedAttack, samples: Tensor, targets: Tensor | None = None
@@ -120,7 +129,9 @@ class Search:
             variants = ledger.margin[samples].double().view(torch.int64)
         work = partial(self._attack, attack, jobs)
         outcomes = self._run_attack(attack, self.gradients.stack(), samples, variants, work)
-        ledger.charged.index_add_(0, samples, torch.full_like(samples, attack.cost))
+        ledger.charged[:, int(attack.standard)].index_add_(
+            0, samples, torch.full_like(samples, attack.cost)
+        )
         ledger.note(outcomes)
         self.close(outcomes)
         self.finish(attack.name)

@@ -88,7 +88,9 @@ class Dispatcher:
             len(self.journal.names),
         )
         tables = self.journal.earlier(round_.kind, keys)
-        while len(pending := _missing(len(keys), tables)) and not self.stopped_by:
+        while len(pending := _missing(len(keys), tables)):
+            if self.stopped_by and not round_.essential:
+                break
             left = math.inf if round_.essential else self._limits.passes - self._in_all
             pending = pending[: int(max(0, min(len(pending), left / round_.cost)))]
             if not len(pending):

@@ -12,8 +12,8 @@ _UNAIMED = 0.3
 """What a pair may gain in its first job, whatever the pairs that the sweep aimed at do."""
 _BEFORE_THE_PROBES = 3  # restarts
 _ROUGH = 0.1  # a restart's gain
-# Of AutoAttack's cost for each survivor. The rest is kept for the search without gradients.
-_BUDGET_WITH_GRADIENTS, _BUDGET = 0.6, 1.5
+# Of AutoAttack's cost for each survivor: for jostle's gradient attacks, and for all of its own.
+_BUDGET_WITH_GRADIENTS, _BUDGET = 0.3, 0.5
 
 
 def sweep(search: Search) -> None:
@@ -42,28 +42,30 @@ def restart(search: Search) -> None:
     search.scheduler.left_by_descents = int(search.ledger.open.sum())
     first, *others = repertoire.restarts(search.threat.norm)[:_BEFORE_THE_PROBES]
     # A random start may well have a gradient where the clean input had none.
-    if _follow(search, first, search.sentinels() | search.ledger.flat) > _ROUGH:
+    gain = _follow(search, first, search.sentinels() | search.ledger.flat)
+    if gain > _ROUGH and not search.traits.random:
         search.warn(notices.rough_model(), now=True)
     for attack in others:
         _follow(search, attack)
 
 
 def restart_further(search: Search) -> None:
-    survivors = [int(search.ledger.open.sum())]
+    survivors, cut_short = [int(search.ledger.open.sum())], False
     for attack in repertoire.restarts(search.threat.norm)[_BEFORE_THE_PROBES:]:
-        if not search.scheduler.affordable(search.offer(attack, budget=_BUDGET_WITH_GRADIENTS)):
-            if search.matters(survivors[-3:][0] - survivors[-1]):
-                search.warn(notices.still_finding())
-            return
-        _follow(search, attack)
-        survivors.append(int(search.ledger.open.sum()))
+        if search.scheduler.affordable(search.offer(attack, budget=_BUDGET_WITH_GRADIENTS)):
+            _follow(search, attack)
+            survivors.append(int(search.ledger.open.sum()))
+        else:
+            cut_short = True
+    if cut_short and search.matters(survivors[-3:][0] - survivors[-1]):
+        search.warn(notices.still_finding())
 
 
 def do_without_gradients(search: Search) -> None:
     """Ever longer random search. Unlike a gradient attack, each gains more than the one before."""
     ledger, expected, survivors = search.ledger, 2 * search.scheduler.luck, []
     search.scheduler.floor = search.scheduler.luck
-    for attack in repertoire.gradient_free():
+    for attack in repertoire.gradient_free(search.threat.norm):
         unranked = ledger.unranked & ledger.open
         # A few samples that cannot move the figure are not worth the longest searches.
         wanted = attack.cost < repertoire.LONG_SEARCH or search.matters(int(unranked.sum()))

@@ -18,7 +18,8 @@ def without_gradients(search: Search) -> None:
     """Where gradients are sound, a few random changes to their best point gain nothing."""
     offer = search.offer(repertoire.PROBE, search.sentinels())
     gain = search.scheduler.spend(offer, _EXPECTED)
-    if gain > _NOTICEABLE and search.ledger.open.any():
+    # On a random model, small gains are the luck of the draws.
+    if gain > (_DECISIVE if search.traits.random else _NOTICEABLE) and search.ledger.open.any():
         search.scheduler.luck, search.scheduler.floor = gain, 2 * gain
         search.ledger.unranked[:] |= gain > _DECISIVE
         in_reach = int((search.ledger.scores(False) < 2 * gain).sum())

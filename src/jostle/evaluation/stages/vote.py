@@ -1,12 +1,13 @@
 """The last word on a random model, from draws that no attack has selected on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from jostle.engine import Outcomes
+from jostle.evaluation import notices
 from jostle.evaluation.search import Search
 from jostle.models.context import seed_model_noise
 from jostle.rows import put
@@ -14,6 +15,7 @@ from jostle.runs.dispatcher import Round
 from jostle.streams import Streams
 
 _LEAST_DRAWS = 64
+_FEW, _HARMFUL_CLOSE_SHARE = 2, 0.03  # about half of the close votes are lost by chance alone
 
 
 @dataclass(frozen=True)
@@ -28,27 +30,34 @@ def final_vote(search: Search) -> None:
     """Each sample's worst point is classified anew. An example that fails there is dropped."""
     if not search.traits.random:
         return
-    record, ledger, samples = search.record, search.ledger, torch.arange(len(search.data))
-    best, runner = record.best, search.runner
-    places = torch.stack([best.segment, best.row], 1).where(best.broken[:, None], ledger.point)
+    record, ledger, best = search.record, search.ledger, search.record.best
+    examples = torch.stack([best.segment, best.row], 1)
+    margins = best.checked_margin.where(best.broken, ledger.margin.double())
+    vote = worst = _vote(search, examples.where(best.broken[:, None], ledger.point), margins)
+    if search.request.radii:  # shrunk examples are no longer the worst points
+        worst = _vote(search, ledger.point.where(ledger.point >= 0, examples), -margins)
+    failed = vote.sample[best.broken & ~vote.wrong]
+    put(best, failed, Outcomes.blank(failed, failed))
+    if close := int((record.standing & vote.wrong).sum()):
+        many = close > max(_FEW, _HARMFUL_CLOSE_SHARE * len(search.data))
+        search.warn(notices.close_votes(close, many))
+    record.expected_accuracy = 1 - float(worst.error_rate.mean())
+    record.note_progress("final vote", search.dispatcher.spent.total)
+
+
+def _vote(search: Search, places: Tensor, names: Tensor) -> Vote:
+    """`names` holds a float64 for each sample that tells its point from its others."""
 
     def work(chosen: Tensor, batch_size: int) -> Iterator[tuple[Vote, None]]:
         for rows in chosen.split(batch_size):
-            x, labels = runner.fetch(rows)
+            x, labels = search.runner.fetch(rows)
             points = search.points_at(places, rows).to(x).view(x.shape)
             seed_model_noise(x.device, int(Streams.of(search.request.seed, rows[:1], "vote").keys))
-            judgement = search.checker.judge(
-                points.where(points.isfinite(), x), labels, _LEAST_DRAWS
-            )
-            yield Vote(rows, rows, judgement.wrong, judgement.error_rate), None
+            judged = search.checker.judge(points.where(points.isfinite(), x), labels, _LEAST_DRAWS)
+            yield Vote(rows, rows, judged.wrong, judged.error_rate), None
 
-    which = best.checked_margin.where(best.broken, ledger.margin.double()).view(torch.int64)
-    round_ = Round(
-        "final vote", search.kind("vote"), samples, which, _LEAST_DRAWS, work, Vote, True
-    )
-    vote = search.dispatcher.run(round_)
+    samples, kind = torch.arange(len(search.data)), search.kind("vote")
+    round_ = Round("final vote", kind, samples, names.view(torch.int64), _LEAST_DRAWS, work, Vote)
+    vote = search.dispatcher.run(replace(round_, essential=True))
     assert vote is not None
-    failed = samples[best.broken & ~vote.wrong]
-    put(best, failed, Outcomes.blank(failed, failed))
-    record.expected_accuracy = 1 - float(vote.error_rate.mean())
-    record.note_progress("final vote", search.dispatcher.spent.total)
+    return vote

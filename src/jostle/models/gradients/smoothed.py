@@ -30,4 +30,9 @@ class Smoothed(Wrapper):
             return (self.unsmoothed or self.inner).trace(x, None)
         else:
             width = torch.zeros(len(x), device=x.device)
-        return Trace(*smoothed(self.inner.output, x, self.shifts, width, self.through_detach))
+        try:
+            return Trace(*smoothed(self.inner.output, x, self.shifts, width, self.through_detach))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:  # a branch that its trial did not take. A fault of the model recurs below
+            return self.inner.trace(x, None)

@@ -50,6 +50,7 @@ def smoothed(
         if layer not in units:  # rows cannot be told apart, or the model took another path
             return z.new_full((), kind is Kind.STEP, dtype=width.dtype), z.new_ones(())
         rows = width.clamp_min(_LEAST_STEP_WIDTH) if kind is Kind.STEP else width
+        rows = rows[:, None].expand(-1, z.shape[axis] // len(x)).flatten()
         return send(rows, z.device).view(-1, *[1] * (z.ndim - axis - 1)), send(
             units[layer], z.device
         )
@@ -114,8 +115,13 @@ class _Layers:
         self._rows, self._counts = rows, Counter[tuple[int, ...]]()
 
     def name(self, z: Tensor) -> tuple[Layer, int]:
-        """With the axis of the rows, which is −1 if none is as long as the batch."""
-        axis = z.shape.index(self._rows) if self._rows in z.shape else -1
+        """With the axis of the rows, or −1. Tokens or windows may be folded into the first axis."""
+        if self._rows in z.shape[:-1]:
+            axis = z.shape.index(self._rows)
+        elif z.ndim and z.shape[0] % self._rows == 0 < z.shape[0]:
+            axis = 0
+        else:
+            axis = z.ndim - 1 if z.shape[-1:] == (self._rows,) else -1
         shape = tuple(-1 if k == axis else size for k, size in enumerate(z.shape))
         self._counts[shape] += 1
         return (shape, self._counts[shape] - 1), axis
