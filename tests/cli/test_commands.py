@@ -76,11 +76,11 @@ def test_fail_under(arguments, flags, code, reason):
 
 
 def test_fail_under_fails_an_unreliable_run(project, tmp_path):
-    (tmp_path / "noisy.py").write_text(
-        "import torch\ndef load(): return lambda x: torch.randn(len(x), 10)"
+    (tmp_path / "centred.py").write_text(
+        "def load(): return lambda x: (x - x.mean(0)).flatten(1)[:, 20:30]"
     )
     flags = ["--data", project / "digits.npz", "--eps", "0", "--fail-under", "0"]
-    done = run("evaluate", "--model", f"{tmp_path}/noisy.py:load", *flags)
+    done = run("evaluate", "--model", f"{tmp_path}/centred.py:load", *flags)
     assert done.exit_code == 1
     assert "unreliable" in done.stderr
 

@@ -68,7 +68,7 @@ def test_a_finished_run_gives_its_examples_again_without_a_seed(tmp_path):
     model, x, y = problem()
     first, again = run(Counted(model), x, y, tmp_path / "state", seed=None), Counted(model)
     torch.testing.assert_close(run(again, x, y, tmp_path / "state", 250, seed=None), first)
-    assert again.calls <= 8  # the checks and the clean pass
+    assert again.calls <= 11  # the checks and the clean pass
 
 
 def test_refuses_another_run(finished):

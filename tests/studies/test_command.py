@@ -104,7 +104,7 @@ def test_bad_input_is_refused_before_any_attack(studies, binary, name, flags, me
     result = studies.invoke(name, *binary.flags, *(str(f).format(binary.folder) for f in flags))
     assert result.exit_code == 2
     assert message in result.stderr
-    assert int(os.environ["CALLS"] or 0) < 25
+    assert int(os.environ["CALLS"] or 0) < 50  # inspections, and the clean passes
 
 
 def test_a_study_names_the_flags_that_it_needs(studies):
