@@ -33,6 +33,8 @@ class Ledger:
     """The search read a gradient that was not finite."""
     flat: Tensor
     """The first gradient was zero."""
+    sloped: Tensor
+    """Some gradient was not zero."""
     unranked: Tensor
     """Its score says nothing, since gradients do not lead anywhere."""
     noise: Tensor
@@ -60,7 +62,7 @@ class Ledger:
     def _fresh(
         cls, rivals: Tensor, margins: Tensor, firm: Tensor, standing: Tensor, noise: Tensor
     ) -> Self:
-        flags = ("unconfirmed", "met_nan", "flat", "unranked")
+        flags = ("unconfirmed", "met_nan", "flat", "sloped", "unranked")
         return cls(
             rivals.clone(),
             margins,
@@ -125,6 +127,7 @@ class Ledger:
         self.point[samples[best]] = torch.stack([outcomes.segment, outcomes.row], 1)[best]
         seemed_firm = outcomes.margin < self.firm[samples]
         self.unconfirmed[samples[seemed_firm & ~outcomes.broken]] = True
+        self.sloped[samples[outcomes.gradients > outcomes.zero_gradients]] = True
         self.met_nan[samples[outcomes.nan_gradients > 0]] = True
 
     def _own_drops(self) -> tuple[Tensor, float]:

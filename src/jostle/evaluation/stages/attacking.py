@@ -77,5 +77,7 @@ def do_without_gradients(search: Search) -> None:
 
 
 def _follow(search: Search, attack: NamedAttack, regardless: Tensor | None = None) -> float:
+    if regardless is None and not search.ledger.sloped.any():
+        return 0.0  # not even random starts had a gradient
     offer = search.offer(attack, regardless, _BUDGET_WITH_GRADIENTS)
     return search.scheduler.follow(offer, like_the_last=attack.repeat > 0)
