@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import settings
@@ -18,6 +20,8 @@ def short_chains(request):
     with pytest.MonkeyPatch.context() as patch:
         if not getattr(request.module, "FULL_SEARCH", False):
             patch.setattr(repertoire, "_RESTARTS", 7)
+            patch.setattr(repertoire, "APGD", partial(repertoire.APGD, steps=20))
+            patch.setattr(repertoire, "FAB", partial(repertoire.FAB, steps=10))
             patch.setattr(
                 repertoire,
                 "Square",

@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -158,13 +159,14 @@ def test_doubt_reaches_all_of_autoattack_within_the_budget(digits, monkeypatch):
     monkeypatch.setattr(attacking, "_BEFORE_THE_PROBES", 1)
     monkeypatch.setattr(Scheduler, "floor", property(lambda _: 1e9, lambda *_: None))
     result = jostle.evaluate(model, (x[:4], y[:4]), eps=0.01)
-    spent = {b.stage: b.passes - a.passes for a, b in pairwise(result.history)}
+    spent = Counter()
+    for before, after in pairwise(result.history):
+        spent[after.stage] += after.passes - before.passes
     assert result.survivors.all()
-    assert spent["APGD-T"] >= 4 * 9 * 200
-    assert spent["APGD-CE"] >= 4 * 200
-    assert spent["FAB-T"] >= 4 * 9 * 300
-    assert spent["Square"] >= 4 * 200  # as shortened for the tests
-    assert result.forward_passes + result.backward_passes < 1.5 * 4 * 9800 - 4 * 4800
+    # Every job of each attack, at the lengths to which the tests shorten them.
+    for stage, passes in {"APGD-T": 9 * 40, "APGD-CE": 40, "FAB-T": 9 * 30, "Square": 200}.items():
+        assert spent.pop(stage) >= 4 * passes
+    assert sum(spent.values()) < 4 * 9800 / 2
 
 
 def test_a_figure_of_zero_cannot_be_too_high(digits):
