@@ -158,10 +158,10 @@ def test_doubt_reaches_all_of_autoattack_within_the_budget(digits, monkeypatch):
         monkeypatch.setattr(probes, name, -1.0)
     monkeypatch.setattr(attacking, "_BEFORE_THE_PROBES", 1)
     monkeypatch.setattr(Scheduler, "floor", property(lambda _: 1e9, lambda *_: None))
-    result = jostle.evaluate(model, (x[:4], y[:4]), eps=0.01)
+    result = jostle.evaluate(model, (x[1:5], y[1:5]), eps=1e-4)
     spent = Counter()
-    for before, after in pairwise(result.history):
-        spent[after.stage] += after.passes - before.passes
+    for earlier, later in pairwise(result.history):
+        spent[later.stage] += later.passes - earlier.passes
     assert result.survivors.all()
     # Every job of each attack, at the lengths to which the tests shorten them.
     for stage, passes in {"APGD-T": 9 * 40, "APGD-CE": 40, "FAB-T": 9 * 30, "Square": 200}.items():
