@@ -295,7 +295,7 @@ def test_rows_do_not_depend_on_each_other(net):
 
 def test_rows_on_another_axis_are_found_or_left_hard():
     close(gradient(lambda z: z.T.contiguous().tanh().T), secants(torch.tanh))
-    close(gradient(lambda z: z.flatten().tanh().view_as(z).round()), true_gradient(torch.tanh))
+    close(gradient(lambda z: z.reshape(4, 6).tanh().view_as(z).round()), true_gradient(torch.tanh))
 
 
 def test_shifts_are_pooled_over_batches():
