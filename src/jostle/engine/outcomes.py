@@ -59,6 +59,11 @@ class Outcomes:
         return cls(**{field.name: columns[field.name] for field in fields(cls)})
 
     @property
+    def place(self) -> Tensor:
+        """The segment and the row, side by side."""
+        return torch.stack([self.segment, self.row], 1)
+
+    @property
     def flat(self) -> Tensor:
         """Marks the jobs that failed, and read nothing but zero gradients."""
         return ~self.broken & (self.gradients > 0) & (self.zero_gradients == self.gradients)

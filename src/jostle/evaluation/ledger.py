@@ -124,7 +124,7 @@ class Ledger:
         self.rivals[samples[new], -1] = outcomes.leader[new].to(self.rivals)
         self.least[samples[new], -1] = self.margin[samples[new]]
         best = nearest & outcomes.stored
-        self.point[samples[best]] = torch.stack([outcomes.segment, outcomes.row], 1)[best]
+        self.point[samples[best]] = outcomes.place[best]
         seemed_firm = outcomes.margin < self.firm[samples]
         self.unconfirmed[samples[seemed_firm & ~outcomes.broken]] = True
         self.sloped[samples[outcomes.gradients > outcomes.zero_gradients]] = True

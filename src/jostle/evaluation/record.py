@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -41,7 +42,7 @@ class Record:
         rows = rows[by[rows].argsort(descending=True, stable=True)]
         last_of = dict(zip(outcomes.sample[rows].tolist(), rows.tolist(), strict=True))
         kept = take(outcomes, torch.tensor(list(last_of.values()), dtype=torch.int64))
-        put(self.best, kept.sample, Outcomes.blank(**vars(kept) | _no_rivals(kept)))
+        put(self.best, kept.sample, replace(kept, rival_margins=kept.rival_margins[:, :0]))
         return kept.sample
 
     def keep_stored(self, segments: Iterable[Segment], radii: Sequence[float] = ()) -> Tensor:
@@ -66,7 +67,3 @@ class Record:
 
 def _within(distance: Tensor, eps: float) -> Tensor:
     return distance <= eps * (1 + 1e-9)  # 8-bit levels are not exact in float64
-
-
-def _no_rivals(outcomes: Outcomes) -> dict[str, Tensor]:
-    return {"rival_margins": torch.empty(len(outcomes), 0)}

@@ -34,8 +34,8 @@ def choose(search: Search) -> None:
         return
     measured = spread(survivors, _MEASURED)
     ways = search.dispatcher.fit(lambda size: list(_ways(search, measured, size)), len(measured))
-    usual, plain = ways[0], setup.plain
-    setup.backward = usual
+    plain, beats_own = setup.plain, False
+    setup.backward = ways[0]
     if len(ways) > 1:
         tried = spread(survivors, _TRIED)
         falls = [_fall(search, way, tried) for way in ways]
@@ -43,7 +43,7 @@ def choose(search: Search) -> None:
         beats_own = max(falls) > _CLEARLY_BETTER * max(falls[0], _fall(search, plain, tried))
     fault: str = plain.classifier.traits.gradient
     if fault in ("own", "reentrant"):
-        fault = "misleading" if len(ways) > 1 and beats_own else ""
+        fault = "misleading" if beats_own else ""
     if fault and setup.backward != plain:
         search.warn(notices.cured_gradients(fault, setup.backward.name))
 

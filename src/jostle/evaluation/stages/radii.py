@@ -49,7 +49,7 @@ def descend(search: Search, attack: Callable[[Search], None]) -> None:
 def _shrink(search: Search, samples: Tensor) -> None:
     """Bisect the line from each clean input to its example, keeping the example firm."""
     runner, best = search.runner, search.record.best
-    places = torch.stack([best.segment, best.row], 1)
+    places = best.place
 
     def work(chosen: Tensor, batch_size: int) -> Iterator[Checked]:
         for jobs in chosen.split(batch_size):

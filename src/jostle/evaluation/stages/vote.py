@@ -31,7 +31,7 @@ def final_vote(search: Search) -> None:
     if not search.traits.random:
         return
     record, ledger, best = search.record, search.ledger, search.record.best
-    examples = torch.stack([best.segment, best.row], 1)
+    examples = best.place
     margins = best.checked_margin.where(best.broken, ledger.margin.double())
     vote = worst = _vote(search, examples.where(best.broken[:, None], ledger.point), margins)
     if search.request.radii:  # shrunk examples are no longer the worst points
