@@ -21,7 +21,8 @@ def load_model(spec: str, checkpoint: Path | None = None) -> LoadedModel:
             f"after one of {', '.join(f'{hub}:' for hub in HUBS)} (e.g. timm:resnet18). A file of "
             "weights goes in --checkpoint, with its architecture in --model."
         )
-    weights = None if checkpoint is None else Checkpoint.read(Path(checkpoint).expanduser())
+    prefer = "last" if prefix == "robustbench" else None  # as its own loader does
+    weights = None if checkpoint is None else Checkpoint.read(Path(checkpoint).expanduser(), prefer)
     if prefix in HUBS:
         return load_from_hub(prefix, name, weights)
     return LoadedModel(load_from_code(source, function, weights))

@@ -3,6 +3,7 @@
 import argparse
 import zipfile
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -25,7 +26,7 @@ _PLAIN_VALUES: list[Any] = [
     (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
     (_NUMPY_SCALAR, "numpy._core.multiarray.scalar"),
     np.dtype,
-    *(type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")),
+    *{type(np.dtype(code)) for code in "?efd" + np.typecodes["AllInteger"]},
 ]
 
 
@@ -35,8 +36,9 @@ class Checkpoint:
     state: State
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        return cls(path, _state_in(_read_file(path), path))
+    def read(cls, path: Path, prefer: str | None = None) -> Self:
+        """`prefer` is the key to take from a file with several sets of weights."""
+        return cls(path, _state_in(_read_file(path), path, prefer))
 
     def load_into(self, model: nn.Module) -> None:
         wanted = model.state_dict()
@@ -99,6 +101,11 @@ def classes_of(model: nn.Module) -> int:
     return len(torch.atleast_1d(next(reversed(model.state_dict().values()))))
 
 
+def plain_values_allowed() -> AbstractContextManager[None]:
+    """Lets `torch.load` with `weights_only` read the scores that are saved beside weights."""
+    return torch.serialization.safe_globals(_PLAIN_VALUES)
+
+
 def _unwrapped(key: str) -> str:
     return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
 
@@ -126,7 +133,7 @@ def _read_file(path: Path) -> Any:
         if start[8:9] == b"{":  # safetensors: eight bytes of length, then JSON
             return safetensors.torch.load_file(path)
         # Given a path, torch.load would choose the format by the file's suffix.
-        with torch.serialization.safe_globals(_PLAIN_VALUES), path.open("rb") as file:
+        with plain_values_allowed(), path.open("rb") as file:
             return torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can fail in any way
         if "GLOBAL" in str(error) or "safe_globals" in str(error):
@@ -148,11 +155,13 @@ def _is_program(path: Path) -> bool:
         return False
 
 
-def _state_in(content: Any, path: Path) -> State:
+def _state_in(content: Any, path: Path, prefer: str | None) -> State:
     if _is_state(content):
         return content
     entries = content.items() if isinstance(content, Mapping) else ()
     found = {str(key): value for key, value in entries if _is_state(value)}
+    if prefer in found:
+        return found[prefer]
     usual = [key for key in found if key in _USUAL_KEYS]
     averaged = [key for key in found if "ema" in key.lower().split("_")]
     choices = usual + averaged if usual else list(found)

@@ -6,7 +6,7 @@ import os
 from unittest.mock import patch
 
 from jostle.errors import InputError
-from jostle.loading.checkpoints import Checkpoint
+from jostle.loading.checkpoints import Checkpoint, plain_values_allowed
 from jostle.loading.loaded import LoadedModel
 
 HUBS = {
@@ -18,6 +18,12 @@ HUBS = {
 """The library behind each prefix."""
 
 
+def _cure(error: ImportError) -> str:
+    if error.name == "pkg_resources":
+        return 'Newer releases of setuptools lack it. Run `pip install "setuptools<80"`.'
+    return "Run `pip check`, and install the packages and versions that it asks for."
+
+
 def load_from_hub(prefix: str, name: str, weights: Checkpoint | None) -> LoadedModel:
     library = HUBS[prefix]
     if importlib.util.find_spec(library) is None:
@@ -26,12 +32,11 @@ def load_from_hub(prefix: str, name: str, weights: Checkpoint | None) -> LoadedM
         hub = importlib.import_module(f"{__name__}.from_{library}")
     except ImportError as error:
         raise InputError(
-            f"{library} is installed but cannot be imported: {error}. Run "
-            f"`pip install --upgrade {library}`, or install what it lacks."
+            f"{library} is installed but cannot be imported: {error}. {_cure(error)}"
         ) from error
     try:
         # torch.hub unpickles downloads in full unless it is told otherwise.
-        with patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
+        with patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"), plain_values_allowed():
             os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
             return hub.load(name, weights)
     except InputError:

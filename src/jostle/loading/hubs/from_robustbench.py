@@ -1,16 +1,38 @@
 """robustbench:NAME, or robustbench:DATASET/THREAT/NAME where the name alone is ambiguous."""
 
+import re
+import sys
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
-import robustbench.data
-import robustbench.model_zoo
-import robustbench.utils
 import torch
+from torch import nn
 from torchvision.transforms import Compose
 
 from jostle.errors import InputError
 from jostle.loading.checkpoints import Checkpoint
 from jostle.loading.loaded import LoadedModel
+
+# Its authors' files lack the constants that its classes add, and a few hold what training needed.
+_NORMALIZATION = ("mu", "sigma", "mean", "std")
+_TRAINING_ONLY = re.compile(r"^model_preact_hl|\.scores$")
+
+
+def _import_without_benchmark() -> Any:
+    """`robustbench.eval` needs the original AutoAttack, which pip lacks. The zoo needs neither."""
+    if "robustbench" not in sys.modules:
+        sys.modules["robustbench.eval"] = SimpleNamespace(benchmark=None)  # type: ignore[assignment]
+        try:
+            vars(import_module("robustbench")).pop("benchmark", None)
+        finally:
+            del sys.modules["robustbench.eval"]
+    return import_module("robustbench")
+
+
+robustbench = _import_without_benchmark()
 
 
 def load(name: str, weights: Checkpoint | None) -> LoadedModel:
@@ -36,7 +58,19 @@ def load(name: str, weights: Checkpoint | None) -> LoadedModel:
         model = robustbench.utils.load_model(model_id, cache, dataset, threat)
     else:
         model = zoo[dataset][threat][model_id]["model"]()
-        weights.load_into(model)
+        _fill(model, weights)
     # Its models hold their own normalisation, and every preprocessing ends in ToTensor.
     steps = robustbench.data.get_preprocessing(dataset, threat, model_id, None).transforms[:-1]
     return LoadedModel(model.eval(), Compose(steps) if steps else None)
+
+
+def _fill(model: nn.Module, weights: Checkpoint) -> None:
+    """From a state dict of the whole model, or from a file as RobustBench downloads it."""
+    wrapped = [name for name, _ in model.named_children()] == ["normalize", "model"]
+    if wrapped and model.state_dict().keys().isdisjoint(weights.named_like(model)):
+        model = model.get_submodule("model")
+    own, buffers = model.state_dict(), dict(model.named_buffers())
+    constants = {k: own[k] for k in own if k in buffers and k.split(".")[-1] in _NORMALIZATION}
+    given = weights.named_like(model)
+    needed = {k: v for k, v in given.items() if k in own or not _TRAINING_ONLY.search(k)}
+    replace(weights, state=constants | needed).load_into(model)

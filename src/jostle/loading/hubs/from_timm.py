@@ -33,8 +33,13 @@ def load(name: str, weights: Checkpoint | None) -> LoadedModel:
     steps = create_transform(**config, normalize=False).transforms[:-1]
     if config["input_size"][0] == 1:
         steps.append(Grayscale())
-    normalized = Normalized(model, config["mean"], config["std"]).eval()
-    return LoadedModel(normalized, Compose(steps), *_names_and_synsets(model))
+    normalized = partial(Normalized, mean=config["mean"], std=config["std"])
+    return LoadedModel(
+        normalized(model).eval(),
+        Compose(steps),
+        *_names_and_synsets(model),
+        rebuild=lambda classes: normalized(timm.create_model(name, num_classes=classes)),
+    )
 
 
 def _names_and_synsets(model: Any) -> tuple[list[str] | None, list[str] | None]:

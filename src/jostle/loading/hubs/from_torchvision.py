@@ -1,8 +1,9 @@
 """torchvision:NAME and torchvision:NAME.WEIGHTS."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
+from torch import nn
 from torchvision import models
 from torchvision.transforms import CenterCrop, Compose, Resize
 
@@ -26,20 +27,28 @@ def load(name: str, weights: Checkpoint | None) -> LoadedModel:
     preset, names = release.transforms(), release.meta["categories"]
     if weights is None:
         model = models.get_model(name, weights=release)
+        build = _builder(name, preset.crop_size[0], model.state_dict())
     else:
-        options = _options_of_release(name, preset.crop_size[0], weights)
-        model = weights.fill(partial(models.get_model, name, weights=None, **options))
+        build = _builder(name, preset.crop_size[0], weights.state)
+        model = weights.fill(build)
         if classes_of(model) != len(names):
             names = None
     prepare = Compose(
         [Resize(preset.resize_size, preset.interpolation), CenterCrop(preset.crop_size[0])]
     )
-    return LoadedModel(Normalized(model, preset.mean, preset.std).eval(), prepare, names)
+    normalized = partial(Normalized, mean=preset.mean, std=preset.std)
+    return LoadedModel(
+        normalized(model).eval(),
+        prepare,
+        names,
+        rebuild=lambda classes: normalized(build(num_classes=classes)),
+    )
 
 
-def _options_of_release(name: str, size: int, weights: Checkpoint) -> dict[str, Any]:
-    """What torchvision's builders change in an architecture when they download its weights."""
+def _builder(name: str, size: int, keys: Iterable[str]) -> Callable[..., nn.Module]:
+    """With what torchvision's builders change in an architecture when they download its weights."""
+    build = partial(models.get_model, name, weights=None)
     if name in ("googlenet", "inception_v3"):
-        auxiliary = any("aux" in key.lower() for key in weights.state)
-        return {"transform_input": True, "init_weights": False, "aux_logits": auxiliary}
-    return {"image_size": size} if name.startswith("vit_") else {}
+        auxiliary = any("aux" in key.lower() for key in keys)
+        return partial(build, transform_input=True, init_weights=False, aux_logits=auxiliary)
+    return partial(build, image_size=size) if name.startswith("vit_") else build

@@ -1,5 +1,6 @@
 """hf:OWNER/REPOSITORY and hf:FOLDER, for the image classifiers of transformers."""
 
+import copy
 from functools import partial
 from typing import Any
 
@@ -21,11 +22,27 @@ def load(name: str, weights: Checkpoint | None) -> LoadedModel:
     model = _pretrained(name, config) if weights is None else _with_weights(config, weights)
     grey = getattr(config, "num_channels", 3) == 1
     names = [config.id2label[index] for index in range(config.num_labels)]
+    bgr = not grey and _flips_channels(processor)
+    kind, (mean, std) = _NormalizedBGR if bgr else Normalized, _mean_and_std(processor, grey)
     return LoadedModel(
-        Normalized(model, *_mean_and_std(processor, grey)).eval(),
-        partial(_prepare, processor, grey),
+        kind(model, mean, std).eval(),
+        partial(_prepare, processor, grey, bgr),
         None if names[0] == "LABEL_0" else names,
+        rebuild=lambda classes: kind(_untrained(model, classes), mean, std),
     )
+
+
+class _NormalizedBGR(Normalized):
+    """Takes RGB like any other model, also from arrays and --size, which skip the processor."""
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return super().forward(x.flip(1))
+
+
+def _untrained(model: Any, classes: int) -> Any:
+    config = copy.deepcopy(model.config)
+    config.num_labels = classes
+    return type(model)(config).to(model.dtype)
 
 
 def _pretrained(name: str, config: Any) -> Any:
@@ -62,10 +79,17 @@ def _with_weights(config: Any, weights: Checkpoint) -> Any:
     return model
 
 
-def _prepare(processor: Any, grey: bool, image: Image.Image) -> Image.Image:
+def _prepare(processor: Any, grey: bool, bgr: bool, image: Image.Image) -> Image.Image:
     pixels = _process(processor, image.convert("L") if grey else image, raw=True)
+    pixels = pixels.flip(0) if bgr else pixels
     levels = pixels.round().clamp(0, 255).byte().permute(1, 2, 0).squeeze(2)
     return Image.fromarray(levels.numpy())
+
+
+def _flips_channels(processor: Any) -> bool:
+    """Measured, since some processors have an option for it and others always do it."""
+    red = _process(processor, Image.new("RGB", (64, 64), "red"), raw=True)
+    return int(red.flatten(1).sum(1).argmax()) == 2
 
 
 def _mean_and_std(processor: Any, grey: bool) -> tuple[torch.Tensor, torch.Tensor]:
