@@ -8,18 +8,24 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from jostle.cli import options
 from jostle.cli.exits import explaining_errors, print_json
+from jostle.errors import InputError, require_choice
 
 if TYPE_CHECKING:
+    from jostle.attacks import Attack
+    from jostle.loading import LoadedModel
+    from jostle.results.notice import Notice
     from jostle.training import History
 
+_ATTACKS = ("pgd", "raw-pgd", "rgd", "scale-free-rgd", "fast")
 _USUAL = {"norm": "Linf", "bounds": [0, 1], "layout": "auto"}
 
 
 def train(
+    context: Context,
     model: Annotated[
         str,
         Option(
@@ -32,9 +38,19 @@ def train(
     out: Annotated[Path, Option(help="A folder for the checkpoints. A rerun goes on from it.")],
     norm: options.Norm = "Linf",
     bounds: options.Bounds = "0,1",
-    attack: options.Rule = "pgd",
+    attack: Annotated[
+        str,
+        Option(help="pgd, raw-pgd, rgd, scale-free-rgd, or fast for one sign step of 1.25 eps."),
+    ] = "pgd",
     step: options.Step = None,
     steps: options.Steps = 10,
+    trades: Annotated[
+        float | None, Option(metavar="BETA", help="Train by TRADES with this weight, such as 6.")
+    ] = None,
+    ema: Annotated[
+        float | None,
+        Option(metavar="DECAY", help="Keep a moving average of the weights, such as with 0.995."),
+    ] = None,
     epochs: Annotated[int, Option(help="Passes over the data.")] = 30,
     batch_size: Annotated[int, Option(help="Over all ranks together.")] = 128,
     lr: Annotated[float, Option(help="The peak learning rate.")] = 0.1,
@@ -65,8 +81,22 @@ def train(
     flags = SimpleNamespace(**locals())
     with explaining_errors("Repeat the command to go on."):
         options.read_numbers(flags)
-        flags.step = options.read_step(attack, step)
+        require_choice("--attack", attack, _ATTACKS)
+        if attack != "fast":
+            flags.step = options.read_step(attack, step)
+        elif steps != 1 and getattr(context.get_parameter_source("steps"), "name", "") != "DEFAULT":
+            raise InputError("--attack fast takes one step. Leave out --steps, or use pgd.")
         _run(flags)
+
+
+def _attack(flags: SimpleNamespace) -> "Attack":
+    from jostle.training import fast_fgsm
+
+    if flags.attack != "fast":
+        return options.build_attack(flags.attack, flags.step, flags.steps)
+    if flags.step is None:
+        return fast_fgsm()
+    return fast_fgsm(step=options.number("--step", flags.step))
 
 
 def _run(flags: SimpleNamespace) -> None:
@@ -75,6 +105,7 @@ def _run(flags: SimpleNamespace) -> None:
 
     from jostle.cli.sources import check_hub_flags, load_sources
     from jostle.cli.torchrun import torchrun_group
+    from jostle.loading import load_model
     from jostle.runs.fingerprints import fingerprint
     from jostle.runs.progress import Progress
     from jostle.runs.ranks import Ranks
@@ -84,7 +115,7 @@ def _run(flags: SimpleNamespace) -> None:
     from jostle.training.session import Session, require_trainable
 
     check_hub_flags(flags.model, flags.mean, flags.std, flags.bounds)
-    flags.attack = options.build_attack(flags.attack, flags.step, flags.steps)
+    flags.attack = _attack(flags)
     recipe = Recipe(**{field.name: getattr(flags, field.name) for field in fields(Recipe)})
     sources = {name: getattr(flags, name) for name in ("model", "checkpoint", "data")}
     sources["data_options"] = {key: getattr(flags, key) for key in ("limit", *options.PREPARATION)}
@@ -94,13 +125,15 @@ def _run(flags: SimpleNamespace) -> None:
         joined = dist.is_available() and dist.is_initialized()
         ranks = Ranks.of_default_group() if joined else Ranks()
         share = max(1, recipe.batch_size // ranks.count)
-        loaded = load_sources(sources, read_bounds(flags.bounds), flags.device, share)
-        model = require_trainable(loaded.model)
+        given = load_model(flags.model, flags.checkpoint)
+        weights = require_trainable(given.model).state_dict().values()
         # Fresh weights differ between machines and releases, and a resumed run replaces them.
-        is_fresh = flags.checkpoint is None
-        first = "no checkpoint" if is_fresh else fingerprint(model.state_dict().values())
+        first = "no checkpoint" if flags.checkpoint is None else fingerprint(weights)
+        fitted = _with_head_for_data(given, flags, ranks.leads)
+        loaded = load_sources(sources, read_bounds(flags.bounds), flags.device, share, [fitted])
+        model = require_trainable(loaded.model)
         with Progress(ranks.leads and not flags.quiet) as progress:
-            session = Session(model, loaded.data, recipe, flags.out, ranks, progress)
+            session = Session(model, loaded.data, recipe, flags.out, ranks, progress, _warn)
             history = session.run({"weights in --checkpoint": first})
     if rank:
         return
@@ -110,9 +143,35 @@ def _run(flags: SimpleNamespace) -> None:
         _print_summary(history, flags)
 
 
+def _with_head_for_data(
+    given: "LoadedModel", flags: SimpleNamespace, speaks: bool
+) -> "LoadedModel":
+    """A hub model gets as many outputs as the data has classes."""
+    from jostle.data.loading import load_data
+    from jostle.training.folder import TrainingFolder
+
+    # Version 1 kept the hub's head, and a run of that version goes on as it began.
+    if given.rebuild is None or TrainingFolder(flags.out).resumes_version_1():
+        return given
+    preparation = {key: getattr(flags, key) for key in options.PREPARATION}
+    data = load_data(flags.data, prepare=given.prepare, synsets=given.synsets, **preparation)
+    classes = len(data.class_names or data.labels.unique())
+    if classes < 2 or data.labels.max() >= classes:  # numbers with gaps name the hub's own classes
+        return given
+    fitted = given.with_classes(classes)
+    if speaks and fitted is not given:
+        print(f"The model gets a new head for the data's {classes} classes.", file=sys.stderr)
+    return fitted
+
+
+def _warn(notice: "Notice") -> None:
+    print(f"Warning ({notice.code}): {notice}", file=sys.stderr)
+
+
 def _print_summary(history: "History", flags: SimpleNamespace) -> None:
     from jostle.report.wording import percent, radius
     from jostle.training.folder import TrainingFolder
+    from jostle.training.overfitting import COLLAPSE
 
     words = ["jostle", "evaluate", "--model", flags.model]
     words += ["--checkpoint", str(TrainingFolder(flags.out).best), "--eps", radius(flags.eps)]
@@ -120,6 +179,9 @@ def _print_summary(history: "History", flags: SimpleNamespace) -> None:
         if (value := getattr(flags, name)) not in (None, _USUAL.get(name)):
             words += [f"--{name}", ",".join(map(str, value if type(value) is list else [value]))]
     best = history.best
+    for notice in history.warnings:
+        if notice.code == COLLAPSE:  # said again, since that may be hours ago
+            print(f"Warning ({notice.code}): {notice}")
     print(
         f"Best epoch: {best.number} of {len(history.epochs)}, with {percent(best.clean_accuracy)} "
         f"clean and {percent(best.robust_accuracy)} robust on {history.held_out:,} held-out "

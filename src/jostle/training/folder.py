@@ -12,9 +12,11 @@ from safetensors.torch import save
 from jostle.errors import InputError
 from jostle.files import held, write_json, write_whole
 from jostle.results.store import Table, open_tensors
-from jostle.training.history import FORMAT_VERSION, Epoch, History
+from jostle.training.history import Epoch, History
 
-_TABLES = ("weights", "momentum", "best")
+FORMAT_VERSION = 2
+_NOT_IN_VERSION_1 = {"trades": "None", "ema": "None"}
+_TABLES = ("weights", "momentum", "best", "average")
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Snapshot:
     weights: Table = field(default_factory=dict)
     momentum: Table = field(default_factory=dict)
     best: Table = field(default_factory=dict)
+    average: Table = field(default_factory=dict)
+    """Of the weights, if the run keeps one."""
 
 
 class TrainingFolder:
@@ -60,7 +64,7 @@ class TrainingFolder:
             manifest = {"settings": settings, "fingerprints": fingerprints}
             write_json(self._manifest, {"format_version": FORMAT_VERSION} | manifest)
             return
-        old_settings, old_fingerprints = self._read_manifest()
+        _, old_settings, old_fingerprints = self._read_manifest()
         changed = [
             f"{name} was {old_settings[name]} and is now {value}"
             for name, value in settings.items()
@@ -72,6 +76,9 @@ class TrainingFolder:
         ]
         if changed:
             raise self.mismatch("; ".join(changed))
+
+    def resumes_version_1(self) -> bool:
+        return self._snapshot.exists() and self._manifest.exists() and self._read_manifest()[0] == 1
 
     def mismatch(self, how: str) -> InputError:
         return InputError(
@@ -115,19 +122,20 @@ class TrainingFolder:
     def publish(self, snapshot: Snapshot, history: History) -> None:
         """The files for the user, all made from the saved snapshot."""
         write_whole(self.best, save(snapshot.best))
-        write_whole(self.path / "last.safetensors", save(snapshot.weights))
+        write_whole(self.path / "last.safetensors", save(snapshot.average or snapshot.weights))
         write_json(self.path / "history.json", history.to_dict())
 
-    def _read_manifest(self) -> tuple[dict[str, str], dict[str, str]]:
+    def _read_manifest(self) -> tuple[int, dict[str, str], dict[str, str]]:
         try:
             manifest = json.loads(self._manifest.read_bytes())
-            if (stored := manifest["format_version"]) == FORMAT_VERSION:
-                return dict(manifest["settings"]), dict(manifest["fingerprints"])
+            if (stored := manifest["format_version"]) in (1, FORMAT_VERSION):
+                settings = _NOT_IN_VERSION_1 | dict(manifest["settings"])
+                return stored, settings, dict(manifest["fingerprints"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{self._manifest} is damaged ({error!r}). Restore it, or start a new run."
             ) from None
         raise InputError(
-            f"{self.path} has format version {stored}, and this jostle reads version "
+            f"{self.path} has format version {stored}, and this jostle reads up to "
             f"{FORMAT_VERSION}. Upgrade jostle."
         )

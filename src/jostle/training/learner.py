@@ -5,16 +5,15 @@ import math
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier
 from jostle.models.context import seed_model_noise
-from jostle.parts.logits import widen
 from jostle.results.store import Table
 from jostle.runs.ranks import Ranks
 from jostle.training.adversary import Adversary, derived_seed
+from jostle.training.averaging import moving_average
 from jostle.training.recipe import Recipe
 
 _MOMENTUM = 0.9
@@ -30,14 +29,20 @@ class Learner:
             self._parameters.values(), recipe.lr, _MOMENTUM, weight_decay=recipe.weight_decay
         )
         self._adversary = Adversary(
-            recipe.attack, eps=recipe.eps, norm=recipe.norm, bounds=recipe.bounds, seed=recipe.seed
+            recipe.attack,
+            eps=recipe.eps,
+            norm=recipe.norm,
+            bounds=recipe.bounds,
+            seed=recipe.seed,
+            trades=recipe.trades,
         )
+        self._average = None if recipe.ema is None else moving_average(model, recipe.ema)
+        self.kept: nn.Module = model if self._average is None else self._average.module
+        """What is scored and published: the model, or the average of its weights."""
         assert isinstance(met.model, nn.Module)
         self._network: nn.Module = met.model
         if ranks.count > 1:
             self._network = DistributedDataParallel(self._network, find_unused_parameters=True)
-        classifier = Classifier(self._network, met.device, met.dtype, met.traits)
-        self._logits, self._reentrant = classifier.logits, met.traits.gradient == "reentrant"
 
     def learn(self, x: Tensor, y: Tensor, step: int, steps: int) -> float:
         """One update. Returns the batch's mean loss over all ranks."""
@@ -46,10 +51,7 @@ class Learner:
         self._adversary.load_state_dict({"calls": step})
         with torch.enable_grad():
             with torch.autocast(self._device.type, torch.bfloat16, enabled=recipe.bfloat16):
-                attacked = self._adversary(self._network, x, y)
-                # A reentrant checkpoint reaches its weights only if its input wants a gradient.
-                logits = self._logits(attacked.requires_grad_(self._reentrant))
-            loss = cross_entropy(widen(logits), y)
+                loss = self._adversary.loss(self._network, x, y)
             self._optimizer.zero_grad()
             loss.backward()
         mean = self._shared(loss.detach())
@@ -61,10 +63,20 @@ class Learner:
         self._optimizer.param_groups[0]["lr"] = recipe.lr_at(step, steps)
         self._optimizer.step()
         self._optimizer.zero_grad()
+        if self._average is not None:
+            self._average.update_parameters(self._model)
         return mean
 
     def weights(self) -> Table:
         return _copied(self._model.state_dict())
+
+    def average(self) -> Table:
+        return {} if self._average is None else _copied(self.kept.state_dict())
+
+    def load_average(self, average: Table, steps: int) -> None:
+        if self._average is not None:
+            self.kept.load_state_dict(average)
+            self._average.n_averaged.fill_(steps)
 
     def momentum(self) -> Table:
         state = self._optimizer.state

@@ -12,6 +12,7 @@ from jostle.attacks.base import CallableAttack, require_attack
 from jostle.errors import InputError, require_choice, require_count, require_positive
 from jostle.threat import parse_norm
 from jostle.threat.arguments import read_bounds
+from jostle.training.methods import require_beta
 
 AUGMENTATIONS = ("crop-flip", "crop", "none")
 
@@ -37,6 +38,8 @@ class Recipe:
     held_out: int | None = None
     bfloat16: bool = False
     seed: int = 0
+    trades: float | None = None
+    ema: float | None = None
 
     def __post_init__(self) -> None:
         require_attack(self.attack)
@@ -48,6 +51,12 @@ class Recipe:
             require_choice("augment", self.augment, AUGMENTATIONS)
         if self.held_out is not None:
             require_count("held_out", self.held_out)
+        if self.trades is not None:
+            require_beta(self.trades)
+        if self.ema is not None and not (isinstance(self.ema, Real) and 0 < self.ema < 1):
+            raise InputError(
+                f"ema is a decay between 0 and 1, such as 0.995, and cannot be {self.ema!r}."
+            )
         for name in ("eps", "weight_decay"):
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
@@ -82,6 +91,8 @@ class Recipe:
             weight_decay=float(self.weight_decay),
             augment=self.augment or _usual_augmentation(shape),
             held_out=held_out,
+            trades=self.trades and float(self.trades),
+            ema=self.ema and float(self.ema),
         )
 
     def lr_at(self, step: int, steps: int) -> float:

@@ -1,9 +1,11 @@
-"""Score a model on the held-out samples."""
+"""Score a model on held-out samples."""
+
+from typing import Any
 
 import torch
 
 from jostle.attacks import Attack
-from jostle.attacks.base import perturb
+from jostle.attacks.base import CallableAttack, perturb
 from jostle.data.samples import Samples, Tensors
 from jostle.engine import Checker
 from jostle.models.classifier import Model
@@ -16,18 +18,26 @@ _JUDGE = Attack(steps=10, stop_early=True)
 
 
 def accuracies(
-    model: Model, data: Samples, threat: Threat, batch_size: int, ranks: Ranks
-) -> tuple[float, float]:
-    """(clean, robust), with the batches shared among the ranks."""
-    clean = robust = 0
+    model: Model,
+    data: Samples,
+    threat: Threat,
+    batch_size: int,
+    ranks: Ranks,
+    training_attack: CallableAttack[Any],
+) -> tuple[float, float, float]:
+    """(clean, robust, under the training attack), with the batches shared among the ranks."""
+    counts = [0, 0, 0]
     with ranks.together(), open_model(model, data, batch_size=batch_size) as classifier:
         checker = Checker(classifier)
         for rows in torch.arange(len(data)).split(batch_size)[ranks.index :: ranks.count]:
             x, y = data.inputs(rows), data.labels[rows]
-            attacked = perturb(_JUDGE, classifier, Tensors(x, y), threat, 0, batch_size)
+            attacked = [
+                perturb(attack, classifier, Tensors(x, y), threat, 0, batch_size)
+                for attack in (_JUDGE, training_attack)
+            ]
             y = y.to(x.device)
             right = ~checker.judge_clean(x, y, rows).wrong
-            clean += int(right.sum())
-            robust += int((right & ~checker.judge(attacked, y).wrong).sum())
-    clean, robust = map(sum, zip(*ranks.gather((clean, robust)), strict=True))
-    return clean / len(data), robust / len(data)
+            standing = [right, *(right & ~checker.judge(one, y).wrong for one in attacked)]
+            counts = [n + int(mask.sum()) for n, mask in zip(counts, standing, strict=True)]
+    clean, robust, own = (sum(n) / len(data) for n in zip(*ranks.gather(counts), strict=True))
+    return clean, robust, own

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from jostle.models.context import isolated
 from jostle.models.door import open_model
 from jostle.models.normalized import with_normalization
 from jostle.report.wording import percent
+from jostle.results.notice import Notice
 from jostle.runs.fingerprints import data_identity, model_identity
 from jostle.runs.identity import same_model
 from jostle.runs.progress import Progress
@@ -24,6 +26,8 @@ from jostle.training.batches import Batches, split
 from jostle.training.folder import Snapshot, TrainingFolder
 from jostle.training.history import Epoch, History
 from jostle.training.learner import Learner
+from jostle.training.methods import trades_attack
+from jostle.training.overfitting import COLLAPSE
 from jostle.training.recipe import Recipe
 from jostle.training.selection import accuracies
 
@@ -39,6 +43,7 @@ class Session:
         out: str | Path,
         ranks: Ranks,
         progress: Progress,
+        warn: Callable[[Notice], None] = Notice.warn,
     ) -> None:
         # `model` is what is saved, and `network` what is called.
         network = with_normalization(require_trainable(model), recipe.mean, recipe.std)
@@ -56,6 +61,14 @@ class Session:
         trained_on, self._held_out = split(data, recipe.held_out)
         self._batches = Batches(trained_on, recipe, ranks)
         self._learner = Learner(model, met, recipe, ranks)
+        self._kept = with_normalization(self._learner.kept, recipe.mean, recipe.std)
+        self._warn = warn if ranks.leads else lambda _: None
+        if met.classes > max(2, used := int(data.labels.max()) + 1):
+            message = (
+                f"The model has {met.classes} outputs, but the labels end at {used - 1}. Unless "
+                f"that is meant, build the model for {used} classes."
+            )
+            self._warn(Notice(message, "unused-outputs"))
 
     def run(self, fingerprints: dict[str, str] | None = None) -> History:
         """`fingerprints` name what else a resumed run must have in common with this one."""
@@ -82,7 +95,11 @@ class Session:
         self._model.load_state_dict(state.best)
         self._network.eval()
         self._progress.status = ""
-        return self._history(state)
+        history = self._history(state)
+        for notice in history.warnings:
+            if notice.code != COLLAPSE:  # which was named when it happened
+                self._warn(notice)
+        return history
 
     def _resume(self) -> Snapshot:
         state = self._folder.load()
@@ -93,6 +110,7 @@ class Session:
                 self._model.load_state_dict(as_given)
                 raise self._folder.mismatch("the model gives other outputs with the same weights")
             self._learner.load_momentum(state.momentum)
+            self._learner.load_average(state.average, state.step)
         return state
 
     def _finish_epoch(self, state: Snapshot) -> None:
@@ -109,20 +127,26 @@ class Session:
             state.loss_sum += self._learner.learn(x, y, state.step, recipe.epochs * per_epoch)
             state.step += 1
             self._progress.advance(1)
-        share = recipe.batch_size // self._ranks.count
-        scores = accuracies(self._network, self._held_out, self._threat, share, self._ranks)
+        attack = recipe.attack if recipe.trades is None else trades_attack(recipe.attack)
+        scores = accuracies(
+            self._kept, self._held_out, self._threat, self._share, self._ranks, attack
+        )
+        known = self._history(state).warnings
         state.epochs.append(Epoch(number, state.loss_sum / per_epoch, *scores))
         state.loss_sum = 0.0
         if self._history(state).best.number == number:
-            state.best = self._learner.weights()
+            state.best = self._learner.average() or self._learner.weights()
         with self._ranks.together():
             self._save(state)
             self._publish(state)
+        for notice in self._history(state).warnings:
+            if notice.code == COLLAPSE and notice not in known:
+                self._warn(notice)
 
     def _save(self, state: Snapshot) -> None:
         if self._ranks.leads:
             state.weights, state.momentum = self._learner.weights(), self._learner.momentum()
-            state.model = self._identity()
+            state.average, state.model = self._learner.average(), self._identity()
             self._folder.save(state)
 
     def _publish(self, state: Snapshot) -> None:

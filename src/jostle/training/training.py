@@ -36,6 +36,8 @@ def train(
     held_out: int | None = None,
     bfloat16: bool = False,
     seed: int = 0,
+    trades: float | None = None,
+    ema: float | None = None,
     distributed: bool = False,
     progress: bool = False,
 ) -> History:
@@ -46,7 +48,7 @@ def train(
         data: A pair (inputs, labels), a `Dataset` or a `DataLoader`, as for `jostle.evaluate`.
         eps: The radius, in the inputs' units.
         out: A folder for the checkpoints. The same call goes on from whatever it already holds.
-        attack: Any jostle attack. By default `pgd(steps=10)`.
+        attack: Any jostle attack. By default `pgd(steps=10)`. `fast_fgsm()` takes one step.
         norm: "Linf", "L2" or "L1".
         bounds: The range of valid input values.
         mean: Subtracted from the raw inputs before the model sees them, per channel.
@@ -59,8 +61,13 @@ def train(
         held_out: Samples kept aside to select the best epoch. By default a tenth, up to 1000.
         bfloat16: Run the model under autocast, in the attack and in the update.
         seed: Decides the order, the augmentation, dropout and the attack's random starts.
+        trades: Train by TRADES with this β, which is often 6, and with the steps of `attack`.
+        ema: Score and keep a moving average of the weights, with this decay for each step.
         distributed: Share each batch among the default process group. Every rank must call.
         progress: Show progress on standard error.
+
+    Returns:
+        Each epoch's loss and held-out accuracies, and any warning of catastrophic overfitting.
 
     Raises:
         InputError: The arguments cannot be used. The message names the cause and the cure.
@@ -80,6 +87,8 @@ def train(
         held_out=held_out,
         bfloat16=bfloat16,
         seed=seed,
+        trades=trades,
+        ema=ema,
     )
     ranks = Ranks.of_default_group() if distributed else Ranks()
     with torch.inference_mode(False), Progress(progress and ranks.leads) as shown:
