@@ -109,7 +109,7 @@ def test_the_type_is_kept():
         (data.TensorDataset(X.byte(), Y), "/ 255"),
         ([(Image.new("L", (2, 2)), 0)], "ToTensor"),
         ([(X[0], 0), (X[1, :1], 1)], r"Sample 1 has shape \(1, 3\)"),
-        ([{"picture": X[0], "label": 0}], "'picture'"),
+        ([{"left": X[0], "right": X[1], "label": 0}], "'left', 'right'"),
     ],
 )
 def test_bad_data(source, message):

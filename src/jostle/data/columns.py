@@ -10,6 +10,7 @@ Names = Sequence[str]
 
 INPUT_NAMES: Names = (
     "pixel_values",
+    "inputs_embeds input_values input_features",
     "x_test test_x test_images images_test test_data",
     "x images image imgs img inputs input data features",
     "arr_0",
@@ -48,6 +49,11 @@ def find_column(columns: Sequence[str], names: Names, what: str, where: object) 
         f"{where} has {', '.join(map(repr, columns[:12])) or 'nothing'}, and none is a known name "
         f"for the {what}. Call them {usual}."
     )
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    """Quoted, so that a name stays text wherever the message is shown."""
+    return ", ".join(repr(str(name)) for name in names[:most]) + ", …" * (len(names) > most)
 
 
 def plain(name: object) -> str:

@@ -4,6 +4,7 @@ import random
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,26 +14,30 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from jostle.data.columns import INPUT_NAMES, LABEL_NAMES, find_column
-from jostle.data.samples import Samples, read_classes, read_inputs
+from jostle.data.items import Item, split
+from jostle.data.samples import Samples, read_classes, read_extras, read_inputs
 from jostle.data.scratch import RowCache, RowFile
 from jostle.errors import InputError
 
 _EMPTY = "The data holds no samples. jostle needs at least one."
+_INPUT = 0  # the model's first argument, among its further ones
+
+_Columns = dict[str | int, Tensor]
 
 
 class Indexed(Samples):
     """Reads only the items that are asked for. `batch_of` gives item i as a batch of one."""
 
-    def __init__(self, count: int, batch_of: Callable[[int], tuple[Any, Any]]) -> None:
+    def __init__(self, count: int, batch_of: Callable[[int], Item]) -> None:
         if count == 0:
             raise InputError(_EMPTY)
         self._batch_of = batch_of
         self._labels = torch.zeros(count, dtype=torch.long)
         with _random_state_kept():
-            first = self._read(0)
-        self.shape = (count, *first.shape)
-        self._rows = RowCache(count, self.shape[1:], first.dtype)
+            item, first = self._read(0)
+        item.describe(self)
+        self.shape = (count, *first[_INPUT].shape[1:])
+        self._rows = {n: RowCache(count, tuple(v.shape[1:]), v.dtype) for n, v in first.items()}
 
     @cached_property
     def labels(self) -> Tensor:  # type: ignore[override]
@@ -44,77 +49,90 @@ class Indexed(Samples):
 
     def inputs(self, index: Tensor) -> Tensor:
         self._fill(index)
-        return self._rows.get(index)
+        return self._rows[_INPUT].get(index)
+
+    def extras(self, index: Tensor) -> dict[str | int, Tensor]:
+        self._fill(index)
+        return {name: self._rows[name].get(index) for name in self.extra_names}
 
     def _fill(self, index: Tensor) -> None:
-        if missing := self._rows.missing(index):
+        if missing := self._rows[_INPUT].missing(index):
             with _random_state_kept():
                 for position in missing:
-                    self._rows.put(position, _fitting(self._read(position), self._rows, position))
+                    _, columns = self._read(position)
+                    _require_alike(columns, self._rows, position)
+                    for name, batch in columns.items():
+                        self._rows[name].put(position, batch[0])
 
-    def _read(self, position: int) -> Tensor:
+    def _read(self, position: int) -> tuple[Item, _Columns]:
         _seed(position)
-        x, y = self._batch_of(position)
-        inputs = read_inputs(x)
-        if len(inputs) != 1:
+        item = self._batch_of(position)
+        columns = _columns(item)
+        if len(columns[_INPUT]) != 1:
             raise InputError(
-                f"The DataLoader made {len(inputs)} inputs from one item. Its collate_fn must "
-                "give one input for each item."
+                f"The DataLoader made {len(columns[_INPUT])} inputs from one item. Its collate_fn "
+                "must give one input for each item."
             )
-        self._labels[position] = read_classes("labels", y, 1)[0]
-        return inputs[0]
+        self._labels[position] = read_classes("labels", item.y, 1)[0]
+        return item, columns
 
 
 class Drained(Samples):
     """Samples that come in one order only, read to their end."""
 
-    def __init__(self, items: Iterable[Any], batched: bool | None) -> None:
-        rows, self._offsets, labels = None, array("q"), array("q")
+    def __init__(self, items: Iterable[Any], batched: bool | None, accepted: Sequence[str]) -> None:
+        self._rows: dict[str | int, RowFile] = {}
+        labels = array("q")
         with _random_state_kept(items, getattr(items, "sampler", None)):
             _seed(0)
-            for item in items:
-                x, y = _split(item)
-                single = _is_scalar(y) if batched is None else not batched
-                inputs = read_inputs(_with_batch_axis(x) if single else x)
-                labels.extend(read_classes("labels", y, len(inputs)).tolist())
-                rows = rows or RowFile(tuple(inputs.shape[1:]), inputs.dtype)
-                for row in inputs:
-                    self._offsets.append(rows.append(_fitting(row, rows, len(self._offsets))))
-        if rows is None:
+            for item in (split(whole, accepted) for whole in items):
+                single = _is_scalar(item.y) if batched is None else not batched
+                columns = _columns(_as_batch(item) if single else item)
+                if not self._rows:
+                    item.describe(self)
+                    self._rows = {
+                        n: RowFile(tuple(v.shape[1:]), v.dtype) for n, v in columns.items()
+                    }
+                _require_alike(columns, self._rows, len(labels))
+                labels.extend(read_classes("labels", item.y, len(columns[_INPUT])).tolist())
+                for name, batch in columns.items():
+                    self._rows[name].append(batch)
+        if not labels:
             raise InputError(_EMPTY)
-        self._rows = rows
         self.labels = torch.tensor(labels)
-        self.shape = (len(labels), *rows.shape)
+        self.shape = (len(labels), *self._rows[_INPUT].shape)
 
     def inputs(self, index: Tensor) -> Tensor:
-        return self._rows.read([self._offsets[i] for i in index.tolist()])
+        return self._column(_INPUT, index)
+
+    def extras(self, index: Tensor) -> dict[str | int, Tensor]:
+        return {name: self._column(name, index) for name in self.extra_names}
+
+    def _column(self, name: str | int, index: Tensor) -> Tensor:
+        rows, positions = self._rows[name], range(len(self))
+        return rows.read([positions[i] * rows.row_bytes for i in index.tolist()])
 
 
-def from_dataset(dataset: Any) -> Samples:
+def from_dataset(dataset: Any, accepted: Sequence[str]) -> Samples:
     if isinstance(dataset, torch_data.IterableDataset):
-        return Drained(dataset, batched=False)
-
-    def batch_of(position: int) -> tuple[Any, Any]:
-        x, y = _split(dataset[position])
-        return _with_batch_axis(x), y
-
-    return _with_class_names(Indexed(len(dataset), batch_of), dataset)
+        return Drained(dataset, False, accepted)
+    samples = Indexed(len(dataset), lambda position: _as_batch(split(dataset[position], accepted)))
+    return _with_class_names(samples, dataset)
 
 
-def from_loader(loader: torch_data.DataLoader[Any]) -> Samples:
+def from_loader(loader: torch_data.DataLoader[Any], accepted: Sequence[str]) -> Samples:
     if loader.batch_sampler is None:
-        return Drained(loader, batched=None)
+        return Drained(loader, None, accepted)
     has_own_loop = type(loader).__iter__ is not torch_data.DataLoader.__iter__
     if has_own_loop or isinstance(loader.dataset, torch_data.IterableDataset):
-        return Drained(loader, batched=True)
+        return Drained(loader, True, accepted)
     keys = _keys_of(loader)
 
-    def batch_of(position: int) -> tuple[Any, Any]:
+    def batch_of(position: int) -> Item:
         item = loader.dataset[keys[position]]
         if loader.collate_fn is torch_data.default_collate:
-            x, y = _split(item)
-            return _with_batch_axis(x), y
-        return _split(loader.collate_fn([item]))
+            return _as_batch(split(item, accepted))
+        return split(loader.collate_fn([item]), accepted)
 
     return _with_class_names(Indexed(len(keys), batch_of), loader.dataset)
 
@@ -144,17 +162,15 @@ def _with_class_names(samples: Samples, dataset: Any) -> Samples:
     return samples
 
 
-def _split(item: Any) -> tuple[Any, Any]:
-    if isinstance(item, Mapping):
-        keys = list(item)
-        x = item[find_column(keys, INPUT_NAMES, "inputs", "An item of the data")]
-        return x, item[find_column(keys, LABEL_NAMES, "labels", "An item of the data")]
-    if isinstance(item, tuple | list) and len(item) >= 2:
-        return item[0], item[1]
-    raise InputError(
-        f"An item of the data is a {type(item).__name__} without a label. Each must be an "
-        "(input, label) pair, or a dict with keys such as 'image' and 'label'."
-    )
+def _columns(batch: Item) -> _Columns:
+    """The input comes last, so that a row of it in a cache vouches for the others."""
+    inputs = read_inputs(batch.x)
+    return {**read_extras(batch.extras, len(inputs)), _INPUT: inputs}
+
+
+def _as_batch(item: Item) -> Item:
+    extras = {name: _with_batch_axis(value) for name, value in item.extras.items()}
+    return replace(item, x=_with_batch_axis(item.x), extras=extras)
 
 
 def _with_batch_axis(x: Any) -> Any:
@@ -163,20 +179,33 @@ def _with_batch_axis(x: Any) -> Any:
             "The data set gives PIL images. Give it a transform that ends in ToTensor(), "
             "without Normalize: pass mean= and std= instead."
         )
-    return x[None] if isinstance(x, Tensor | np.ndarray) else [x]
+    if isinstance(x, np.ndarray | np.generic):
+        return np.asarray(x)[None]
+    return x[None] if isinstance(x, Tensor) else [x]
 
 
 def _is_scalar(label: Any) -> bool:
     return not isinstance(label, tuple | list) and getattr(label, "ndim", 0) == 0
 
 
-def _fitting(row: Tensor, rows: RowFile, position: int) -> Tensor:
-    if tuple(row.shape) != rows.shape:
+def _require_alike(columns: _Columns, first: Mapping[str | int, RowFile], position: int) -> None:
+    if odd := columns.keys() ^ first.keys():
         raise InputError(
-            f"Sample {position} has shape {tuple(row.shape)}, but the first has {rows.shape}. "
-            "Resize or crop all samples to one shape."
+            f"Only one of samples 0 and {position} has the further input {odd.pop()!r}. Give "
+            "every sample the same ones."
         )
-    return row
+    for name, batch in reversed(columns.items()):
+        what = f"Sample {position}" + ("" if name == _INPUT else f"'s further input {name!r}")
+        if tuple(batch.shape[1:]) != first[name].shape:
+            raise InputError(
+                f"{what} has shape {tuple(batch.shape[1:])}, but the first has "
+                f"{first[name].shape}. Resize, crop or pad all samples to one shape. A collate_fn "
+                "must pad to a fixed length, not to the longest in its batch."
+            )
+        if not torch.can_cast(batch.dtype, first[name].dtype):
+            raise InputError(
+                f"{what} is {batch.dtype}, but the first is {first[name].dtype}. Give all one type."
+            )
 
 
 def _seed(seed: int) -> None:

@@ -15,7 +15,9 @@ from jostle.data.arrays import LAYOUTS, Arrays
 from jostle.data.classes import match_labels, read_class_file
 from jostle.data.datasets import Drained, from_dataset, from_loader
 from jostle.data.formats import read_source
+from jostle.data.frames import from_frame, is_frame
 from jostle.data.images import Images, decoded
+from jostle.data.items import split
 from jostle.data.levels import Bounds
 from jostle.data.pictures import Prepare, resize_and_crop
 from jostle.data.samples import Samples, Tensors
@@ -77,25 +79,47 @@ def load_data(
     return samples
 
 
-def as_samples(data: Any) -> Samples:
-    """`data` is an (x, y) pair, a Dataset, a DataLoader or another iterable of labelled inputs."""
+def as_samples(data: Any, accepted: Sequence[str] | None = None) -> Samples:
+    """`data` is an (x, y) pair, a dict, a Dataset, a DataLoader or another iterable of items.
+
+    `accepted` has the names of the model's parameters after its first. Entries of a dict that
+    bear one of them become further inputs.
+    """
+    accepted = accepted or ()
     if isinstance(data, Samples):
         return data
     if isinstance(data, DataLoader):
-        return from_loader(data)
+        return from_loader(data, accepted)
+    if isinstance(data, Mapping) or _is_pair(data):
+        whole = split(data, accepted)
+        if is_frame(whole.x) and not whole.extras:
+            samples = from_frame(whole.x, whole.y)
+        else:
+            samples = Tensors(whole.x, whole.y, whole.extras)
+        whole.describe(samples)
+        return samples
     if isinstance(data, tuple | list):
-        is_pair = len(data) == 2 and not all(isinstance(part, tuple | Mapping) for part in data)
-        return Tensors(*data) if is_pair else Drained(data, batched=None)
-    if not isinstance(data, Tensor | np.ndarray | Mapping | str | bytes):
+        return Drained(data, None, accepted)
+    if not isinstance(data, Tensor | np.ndarray | str | bytes) and not is_frame(data):
         indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
         if indexed or isinstance(data, IterableDataset):
-            return from_dataset(data)
+            return from_dataset(data, accepted)
         if isinstance(data, Iterable):
-            return Drained(data, batched=None)
+            return Drained(data, None, accepted)
     raise InputError(
         "The data must be a pair (inputs, labels), a DataLoader, or a Dataset with a length, not "
         f"a {type(data).__name__}."
     )
+
+
+def _is_pair(data: Any) -> bool:
+    """Inputs and labels, as opposed to two items or two batches."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        return False
+    last = data[1][-1] if isinstance(data[1], list) and data[1] else None
+    if isinstance(last, Tensor) and last.numel() > 1:  # the labels of a collated batch
+        return False
+    return not all(isinstance(part, tuple | Mapping) for part in data)
 
 
 def _fitted(

@@ -1,7 +1,7 @@
 """The interface to a data set, and data sets that are already in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,14 @@ class Samples(ABC):
     names: Sequence[str] | None = None
     """What to call each sample in a report, such as its file."""
     class_names: Sequence[str] | None = None
+    feature_names: Sequence[str] | None = None
+    """Of a table: its columns."""
+    input_name: str | None = None
+    """The key of the perturbed input, if the data came as dicts."""
+    extra_names: Sequence[str | int] = ()
+    """Further model inputs, which are never perturbed: keywords, or positions counted from 1."""
+    notices: Sequence[tuple[str, str]] = ()
+    """A code and a message for whatever was left out or assumed in reading."""
     origin: Tensor | None = None
     """Of a subset: each sample's position in the full set."""
     selection: str | None = None
@@ -34,19 +42,28 @@ class Samples(ABC):
     def inputs(self, index: Tensor) -> Tensor:
         """A fresh floating-point tensor with the rows `index`, in that order."""
 
+    def extras(self, index: Tensor) -> dict[str | int, Tensor]:
+        """Fresh tensors with the rows `index` of each of `extra_names`, in their own types."""
+        return {}
+
     def labels_at(self, index: Tensor) -> Tensor:
         """labels[index], without reading other samples where labels are costly."""
         return self.labels[index]
 
 
 class Tensors(Samples):
-    def __init__(self, x: Any, y: Any) -> None:
+    def __init__(self, x: Any, y: Any, extras: Mapping[str | int, Any] | None = None) -> None:
         self._x = read_inputs(x)
         self.shape = tuple(self._x.shape)
         self.labels = read_classes("labels", y, len(self._x))
+        self._extras = read_extras(extras or {}, len(self._x))
+        self.extra_names = tuple(self._extras)
 
     def inputs(self, index: Tensor) -> Tensor:
         return self._x.index_select(0, send(index, self._x.device))
+
+    def extras(self, index: Tensor) -> dict[str | int, Tensor]:
+        return {name: rows[send(index, rows.device)] for name, rows in self._extras.items()}
 
 
 def read_inputs(x: Any) -> Tensor:
@@ -62,6 +79,17 @@ def read_inputs(x: Any) -> Tensor:
             "For 0–255 images, pass x.float() / 255."
         )
     return inputs
+
+
+def read_extras(extras: Mapping[str | int, Any], count: int) -> dict[str | int, Tensor]:
+    tensors = {name: _as_tensor(f"further input {name!r}", rows) for name, rows in extras.items()}
+    for name, rows in tensors.items():
+        if rows.shape[:1] != (count,):
+            raise InputError(
+                f"The further input {name!r} has shape {tuple(rows.shape)}, but needs a row for "
+                f"each of {count} inputs. Bind what all samples share to the model instead."
+            )
+    return tensors
 
 
 def read_classes(name: str, values: Any, count: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Temporary files that keep decoded inputs out of memory."""
 
+import math
 import tempfile
 import weakref
 from typing import Any
@@ -36,15 +37,18 @@ class RowFile:
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         self.shape, self.dtype = shape, dtype
+        self.row_bytes = math.prod(shape) * dtype.itemsize
         self._scratch = ScratchFile()
 
-    def append(self, row: Tensor) -> int:
-        flat = row.to("cpu", self.dtype).contiguous().view(-1)
+    def append(self, rows: Tensor) -> int:
+        """One row or several. Returns the offset of the first."""
+        flat = rows.to("cpu", self.dtype).flatten().clone(memory_format=torch.contiguous_format)
         return self._scratch.append(flat.view(torch.uint8).numpy())
 
     def read(self, offsets: Any) -> Tensor:
         rows = torch.empty(len(offsets), *self.shape, dtype=self.dtype)
-        for row, offset in zip(rows.flatten(1).view(torch.uint8).numpy(), offsets, strict=True):
+        flat = rows.view(len(offsets), math.prod(self.shape))
+        for row, offset in zip(flat.view(torch.uint8).numpy(), offsets, strict=True):
             self._scratch.file.seek(offset)
             self._scratch.file.readinto(row)
         return rows

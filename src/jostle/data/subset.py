@@ -18,12 +18,17 @@ class Subset(Samples):
         self.shape = (len(chosen), *whole.shape[1:])
         self.labels = whole.labels_at(chosen)
         self.names = None if whole.names is None else [whole.names[i] for i in chosen.tolist()]
-        self.class_names = whole.class_names
+        self.class_names, self.feature_names = whole.class_names, whole.feature_names
+        self.input_name, self.extra_names = whole.input_name, whole.extra_names
+        self.notices = whole.notices
         self.origin = chosen if whole.origin is None else whole.origin[chosen]
         self.selection = selection
 
     def inputs(self, index: Tensor) -> Tensor:
         return self._whole.inputs(self._chosen[index.cpu()])
+
+    def extras(self, index: Tensor) -> dict[str | int, Tensor]:
+        return self._whole.extras(self._chosen[index.cpu()])
 
 
 def limit(samples: Samples, count: int) -> Samples:

@@ -13,6 +13,11 @@ Check = Callable[[Search], Iterator[Notice]]
 _LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be luck
 
 
+def reading(search: Search) -> Iterator[Notice]:
+    for code, message in search.data.notices:
+        yield Notice(message, code)
+
+
 def model(search: Search) -> Iterator[Notice]:
     traits = search.traits
     if traits.was_training:
@@ -81,7 +86,7 @@ def options(search: Search) -> Iterator[Notice]:
         yield notices.no_search()
 
 
-CHECKS: list[Check] = [model, clean_outputs, useless_gradients, examples, options]
+CHECKS: list[Check] = [reading, model, clean_outputs, useless_gradients, examples, options]
 
 
 def all_warnings(search: Search) -> tuple[Notice, ...]:
