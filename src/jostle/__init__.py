@@ -24,7 +24,7 @@ _HOMES = {
     "load_result": "jostle.runs.folder",
     "verify": "jostle.evaluation.verification",
 }
-_PACKAGES = ("attacks", "parts", "training", "transfer")
+_PACKAGES = ("attacks", "compat", "parts", "training", "transfer")
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from jostle import InputError
-from jostle.compat import AutoAttack, progress
+from jostle.compat import AutoAttack, firming, progress
 from tests.compat.toys import problem, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore:AutoAttack")
@@ -34,6 +34,11 @@ def run(model, x, y, path, bs=4, edit=lambda _: None, **arguments):
     adversary.attacks_to_run = ["square", "apgd-t"]
     edit(adversary)
     return adversary.run_standard_evaluation(x, y, bs, return_labels=True, state_path=path)
+
+
+@pytest.fixture(autouse=True)
+def _short_firming(monkeypatch):
+    monkeypatch.setattr(firming, "_STEPS", 3)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from jostle.compat.caller import check_benchmark
 from jostle.compat.checks import check_model
 from jostle.compat.device import Device, choose_device
 from jostle.compat.ensemble import Ensemble
-from jostle.compat.log import Log
+from jostle.compat.figures import Figures
+from jostle.compat.log import Log, Logger
 from jostle.compat.plan import Stage, plan, read_radius
-from jostle.compat.progress import Standing, StateFile
-from jostle.compat.settings import Configuration
+from jostle.compat.progress import WRONG_ALREADY, Standing, StateFile
+from jostle.compat.settings import HOLDERS, Configuration, departures
 from jostle.data.samples import Tensors, read_classes, read_inputs
 from jostle.errors import InputError, require_count
 from jostle.evaluation.evaluate import evaluate
@@ -40,9 +42,20 @@ class _Call:
     y: Tensor
     batch_size: int
     log: Log
+    seed: float | None
 
     def logits(self, classifier: Classifier) -> Tensor:
         return torch.cat([classifier(batch).cpu() for batch in self.x.split(self.batch_size)])
+
+    def whole_seed(self) -> int:
+        return (time.time_ns() if self.seed is None else int(self.seed)) % 2**32
+
+
+@dataclass(frozen=True)
+class _Found:
+    examples: Tensor
+    predictions: Tensor
+    figures: Figures
 
 
 class AutoAttack(Configuration):
@@ -95,10 +108,25 @@ class AutoAttack(Configuration):
             raise InputError(f"version={version!r} picks its own attacks. Use version='custom'.")
         choose_device(model, device)
         self.model, self.seed, self.verbose, self.device = model, seed, verbose, device
-        self.is_tf_model, self.log_path = False, log_path
+        self.is_tf_model = False
+        self.logger: Any = Logger(log_path)
+        """`logger.log(line)` prints a line and appends it to `log_path`."""
         self.warnings: list[Notice] = []
         """Those of the last evaluation, each with a `code` and a `message`."""
         self._pyautoattack_script = attacks is not None
+        self._finished: tuple[Figures, list[str]] | None = None
+        """The last whole evaluation, and how it departed from the standard version."""
+        for holder in HOLDERS:
+            getattr(self, holder)._run = self._perturb
+
+    @property
+    def log_path(self) -> _Path | None:
+        """The file that the progress and the warnings are appended to."""
+        return getattr(self.logger, "log_path", None)
+
+    @log_path.setter
+    def log_path(self, path: _Path | None) -> None:
+        self.logger.log_path = path
 
     def run_standard_evaluation(
         self,
@@ -117,9 +145,11 @@ class AutoAttack(Configuration):
         progress is saved to that file, and the same call resumes from it.
         """
         call = self._read_call(x_orig, y_orig, bs, batch_size)
-        self.warnings = call.log.notices
+        self.warnings, self._finished, changes = call.log.notices, None, departures(self)
+        check_benchmark(changes, with_state=state_path is not None)
         found = self._evaluate(call, self.attacks_to_run, state_path)
-        return self._result(*found, y_orig, return_labels, batch_size)
+        self._finished = found.figures, changes
+        return self._result(found, y_orig, return_labels, batch_size)
 
     def run_standard_evaluation_individual(
         self,
@@ -137,7 +167,7 @@ class AutoAttack(Configuration):
         if self.version == "jostle":
             alone = {"jostle": self.attacks_to_run}
         return {
-            name: self._result(*self._evaluate(call, names), y_orig, return_labels, batch_size)
+            name: self._result(self._evaluate(call, names), y_orig, return_labels, batch_size)
             for name, names in alone.items()
         }
 
@@ -151,7 +181,7 @@ class AutoAttack(Configuration):
     ) -> float:
         """The share of `x_orig` that the model classifies correctly."""
         call = self._read_call(x_orig, y_orig, bs, batch_size)
-        with self._open(call, self._whole_seed()) as classifier:
+        with self._open(call, call.whole_seed()) as classifier:
             predictions = call.logits(classifier).argmax(1)
         accuracy = int((predictions == call.y).sum()) / len(call.y)
         call.log.say(f"clean accuracy: {accuracy:.2%}")
@@ -171,11 +201,34 @@ class AutoAttack(Configuration):
         require_count("The batch size", size)
         inputs = read_inputs(x)
         labels = read_classes("labels", y, len(inputs))
-        return _Call(inputs, labels, int(size), Log(self.verbose, self.log_path))
+        return _Call(inputs, labels, int(size), Log(self.verbose, self.logger), self.seed)
+
+    def _perturb(
+        self, name: str, x: Tensor, y: Tensor | None, seed: float | None, best_loss: bool = False
+    ) -> Tensor:
+        """What a holder's `perturb` runs: one attack, on all of `x` at once and in silence."""
+        x = read_inputs(x)
+        labels = read_classes("labels", [0] * len(x) if y is None else y, len(x))
+        call = _Call(x, labels, len(x), Log(False, None), self.seed if seed is None else seed)
+        self.warnings = call.log.notices
+        Threat.build(x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(x)
+        if y is None:
+            with self._open(call, call.whole_seed()) as classifier:
+                call = replace(call, y=call.logits(classifier).argmax(1))
+        if not best_loss:
+            return self._run_ensemble(call, [name], None).examples
+        if name == "apgd-t":
+            raise InputError("As in the original, only apgd takes best_loss. Leave it out.")
+        with self._open(call, whole := call.whole_seed()) as classifier:
+            classifier.check_classes("labels", call.y)
+            [stage] = plan(self, [name], x.shape, classifier.classes, call.log)
+            data, size = Tensors(x, call.y), classifier.fitting(len(x))
+            return Ensemble(classifier, data, whole, size, False, call.log).highest_loss(stage)
 
     def _result(
-        self, x: Tensor, labels: Tensor, y: Any, with_labels: bool | None, batch_size: int | None
+        self, found: _Found, y: Any, with_labels: bool | None, batch_size: int | None
     ) -> Any:
+        x, labels = found.examples, found.predictions
         if with_labels is None:
             # The original refuses these spellings, so only a script that expects a pair has them.
             with_labels = self._pyautoattack_script or batch_size is not None
@@ -188,20 +241,14 @@ class AutoAttack(Configuration):
             self.model, data, batch_size=call.batch_size, device=device, seed=seed, keep_mode=True
         )
 
-    def _whole_seed(self) -> int:
-        return (time.time_ns() if self.seed is None else int(self.seed)) % 2**32
-
     def _evaluate(
         self, call: _Call, names: Sequence[str], state_path: _Path | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The examples and their predicted labels."""
-        x, y, log = call.x, call.y, call.log
+    ) -> _Found:
+        x, log = call.x, call.log
         Threat.build(x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(x)
-        if self.version == "jostle":
-            examples, labels, accuracy = self._run_jostle(call, names, state_path)
-        else:
-            examples, labels = self._run_ensemble(call, names, state_path)
-            accuracy = int((labels == y).sum()) / len(y)
+        run = self._run_jostle if self.version == "jostle" else self._run_ensemble
+        found = run(call, names, state_path)
+        examples = found.examples
         threat = Threat.build(x.shape, 0.0, self.norm)
         batches = zip(x.split(call.batch_size), examples.split(call.batch_size), strict=True)
         largest = max(float(threat.distance(*pair).max()) for pair in batches)
@@ -209,15 +256,13 @@ class AutoAttack(Configuration):
             f"max {self.norm} perturbation: {largest:.5f}, nan in tensor: 0, "
             f"max: {float(examples.max()):.5f}, min: {float(examples.min()):.5f}"
         )
-        log.say(f"robust accuracy: {accuracy:.2%}")
-        return examples, labels
+        log.say(f"robust accuracy: {found.figures.robust_accuracy:.2%}")
+        return found
 
-    def _run_ensemble(
-        self, call: _Call, names: Sequence[str], state_path: _Path | None
-    ) -> tuple[Tensor, Tensor]:
+    def _run_ensemble(self, call: _Call, names: Sequence[str], state_path: _Path | None) -> _Found:
         x, y, size, log = call.x, call.y, call.batch_size, call.log
         state = None if state_path is None else StateFile(state_path)
-        seed = self._whole_seed()
+        seed = call.whole_seed()
         if self.seed is None and state and state.seed is not None:
             seed = state.seed
         with self._open(call, seed) as classifier:
@@ -232,7 +277,16 @@ class AutoAttack(Configuration):
             Ensemble(classifier, Tensors(x, y), seed, classifier.fitting(size), unsteady, log).run(
                 stages, progress, state
             )
-        return progress.examples, progress.predictions
+        figures = Figures(
+            norm=parse_norm(self.norm).name,
+            eps=read_radius(self.epsilon),
+            classes=classifier.classes,
+            labels=y.clone(),
+            clean_accuracy=progress.accuracy_after(WRONG_ALREADY),
+            robust_accuracy=progress.accuracy_after(len(stages)),
+            warnings=tuple(log.notices),
+        )
+        return _Found(progress.examples, progress.predictions, figures)
 
     def _identity(self, call: _Call, stages: Sequence[Stage], seed: int) -> dict[str, str]:
         weights = self.model.state_dict().values() if isinstance(self.model, nn.Module) else ()
@@ -245,9 +299,7 @@ class AutoAttack(Configuration):
             "model": fingerprint(w for w in weights if isinstance(w, Tensor)),
         }
 
-    def _run_jostle(
-        self, call: _Call, names: Sequence[str], state_path: _Path | None
-    ) -> tuple[Tensor, Tensor, float]:
+    def _run_jostle(self, call: _Call, names: Sequence[str], state_path: _Path | None) -> _Found:
         if names:
             raise InputError("version='jostle' picks its own attacks. Use version='custom'.")
         call.log.say("using jostle's search: do not report its figure as AutoAttack's.")
@@ -258,7 +310,7 @@ class AutoAttack(Configuration):
             norm=self.norm,
             eight_bit=self.eight_bit,
             # A seed from the clock would make each call another run, which could never resume.
-            seed=0 if self.seed is None and state_path is not None else self._whole_seed(),
+            seed=0 if self.seed is None and state_path is not None else call.whole_seed(),
             batch_size=call.batch_size,
             device=choose_device(self.model, self.device),
             out=None if state_path is None else Path(state_path),
@@ -267,4 +319,4 @@ class AutoAttack(Configuration):
         for notice in result.warnings:
             call.log.note(notice)
         examples = result.adversarial.to(call.x.device)
-        return examples, result.adversarial_predictions, result.robust_accuracy
+        return _Found(examples, result.adversarial_predictions, Figures.of(result))

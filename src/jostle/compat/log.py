@@ -1,8 +1,10 @@
 """Where the drop-in's progress and warnings go."""
 
+import logging
 import warnings
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from jostle.errors import InputError
 from jostle.results.notice import Notice
@@ -19,17 +21,46 @@ _FIGURE_IN_DOUBT = {
 }
 
 
-class Log:
-    """Progress is printed if `verbose`. Warnings are Python's. The file gets both."""
+_PYAUTOATTACK = logging.getLogger("auto-attack")
 
-    def __init__(self, verbose: bool, path: str | PathLike[str] | None) -> None:
-        self._verbose, self._path = verbose, path
+
+class Logger:
+    """`adversary.logger`: the original's, with the methods of pyautoattack's `logging.Logger`."""
+
+    def __init__(self, log_path: str | PathLike[str] | None) -> None:
+        self.log_path = log_path
+
+    def log(self, str_to_log: str) -> None:
+        """Print a line, and append it to `log_path`."""
+        print(str_to_log, flush=True)
+        _append(self.log_path, str_to_log)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(_PYAUTOATTACK, name)
+
+
+class Log:
+    """Progress goes to the logger if `verbose`. Warnings are Python's. The file gets both.
+
+    A script may have put a logger of its own in place of the adversary's.
+    """
+
+    def __init__(self, verbose: bool, logger: Any) -> None:
+        self._verbose, self._logger = verbose, logger
+        self._path = getattr(logger, "log_path", None)
         self.notices: list[Notice] = []
 
     def say(self, line: str) -> None:
-        if self._verbose:
-            print(line, flush=True)
-        self._append(line)
+        if isinstance(self._logger, logging.Logger):
+            self._logger.debug("%s", line)
+        elif self._verbose:
+            self._logger.log(line)
+        else:
+            _append(self._path, line)
+        if isinstance(self._logger, Logger):
+            _PYAUTOATTACK.debug("%s", line)
 
     def warn(self, code: str, message: str) -> None:
         self.note(Notice(message, code, unreliable=code in _FIGURE_IN_DOUBT))
@@ -37,16 +68,17 @@ class Log:
     def note(self, notice: Notice) -> None:
         if notice not in self.notices:
             self.notices.append(notice)
-            self._append(f"Warning: {notice}")
+            _append(self._path, f"Warning: {notice}")
             warnings.warn(f"AutoAttack ({notice.code}): {notice}", stacklevel=2)
 
-    def _append(self, line: str) -> None:
-        if self._path is None:
-            return
-        path = Path(self._path)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("a", encoding="utf-8") as file:
-                print(line, file=file)
-        except OSError as error:
-            raise InputError(f"log_path must name a file that can be written: {error}") from None
+
+def _append(file_name: str | PathLike[str] | None, line: str) -> None:
+    if file_name is None:
+        return
+    path = Path(file_name)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            print(line, file=file)
+    except OSError as error:
+        raise InputError(f"log_path must name a file that can be written: {error}") from None

@@ -6,10 +6,12 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from jostle.attacks import APGD, FAB, Square
+from jostle.attacks.own_parts import objective_of
 from jostle.compat.log import Log
 from jostle.compat.settings import ORIGINAL_STEPS, APGDSettings, Configuration, Settings
-from jostle.engine import Method
+from jostle.engine import Method, Task
 from jostle.errors import InputError, require_choice, require_count
+from jostle.models.gradients import Objective
 from jostle.parts.losses import DLR, CrossEntropy, Loss
 from jostle.threat import L1, Threat, parse_norm
 
@@ -53,6 +55,9 @@ class Stage:
 class _OriginallyPacedAPGD(APGD):
     def _paced_for(self) -> int:
         return ORIGINAL_STEPS
+
+    def _objective(self, task: Task) -> Objective:
+        return objective_of(self.loss, task, strict=True)
 
 
 def plan(

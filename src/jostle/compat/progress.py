@@ -62,6 +62,12 @@ class StateFile:
     def seed(self) -> int | None:
         return int(self._header["seed"]) if self._header else None
 
+    def survivors(self) -> Tensor:
+        """True for each sample that the saved run has left correct."""
+        if not self._saved:
+            raise InputError(f"{self.path} holds no run. Give the state_path of one.")
+        return self._saved["broken_in"] == UNBROKEN
+
     def claim(self, identity: Mapping[str, str], progress: Standing, same_logits: bool) -> bool:
         """Tie the file to a run, and load what it holds into `progress`. Returns whether it did."""
         saved, header = self._saved, self._header

@@ -1,0 +1,33 @@
+"""What a finished evaluation measured, whichever attacks it ran."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+
+from jostle.results.notice import Notice
+from jostle.results.result import Result
+
+
+@dataclass(frozen=True)
+class Figures:
+    norm: str
+    eps: float | str | None
+    classes: int
+    labels: Tensor
+    clean_accuracy: float
+    robust_accuracy: float
+    warnings: Sequence[Notice]
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        return cls(
+            result.settings["norm"],
+            result.settings["eps"],
+            result.settings["classes"],
+            result.labels,
+            result.clean_accuracy,
+            result.robust_accuracy,
+            result.warnings,
+        )
