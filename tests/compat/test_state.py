@@ -4,7 +4,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from jostle import InputError
-from jostle.compat import AutoAttack, firming, progress
+from jostle.compat import AutoAttack, progress
 from tests.compat.toys import problem, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore:AutoAttack")
@@ -36,18 +36,13 @@ def run(model, x, y, path, bs=4, edit=lambda _: None, **arguments):
     return adversary.run_standard_evaluation(x, y, bs, return_labels=True, state_path=path)
 
 
-@pytest.fixture(autouse=True)
-def _short_firming(monkeypatch):
-    monkeypatch.setattr(firming, "_STEPS", 3)
-
-
 @pytest.fixture
 def finished(tmp_path):
     run(*problem(), tmp_path / "state")
     return tmp_path / "state"
 
 
-@pytest.mark.parametrize("share", [0.2, 0.6, 0.95])
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.95])
 def test_an_interrupted_run_resumes_to_the_same_result(share, tmp_path):
     model, x, y = problem(dtype=torch.float64)
     whole, resumed, path = Counted(model), Counted(model), str(tmp_path / "new" / "state.json")

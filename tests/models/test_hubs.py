@@ -1,8 +1,10 @@
 """Hub models give the logits that their own library gives, with its own preprocessing."""
 
+import importlib.util
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -28,8 +30,8 @@ def _no_gradients():
         yield
 
 
-def on_photo(loaded):
-    return loaded.model(to_tensor(loaded.prepare(PHOTO) if loaded.prepare else PHOTO)[None])
+def on_photo(loaded, photo=PHOTO):
+    return loaded.model(to_tensor(loaded.prepare(photo) if loaded.prepare else photo)[None])
 
 
 def timm_transform(model):
@@ -127,6 +129,7 @@ PROCESSORS = {
     "ConvNextImageProcessor": {"size": {"shortest_edge": 32}, "image_mean": [0.4, 0.5, 0.6]},
     "EfficientNetImageProcessor": {"size": SQUARE, "rescale_offset": True},
     "MobileViTImageProcessor": {"size": {"shortest_edge": 40}, "crop_size": SQUARE},
+    "PPLCNetImageProcessor": {"resize_short": 40, "crop_size": SQUARE},
 }
 
 
@@ -146,6 +149,12 @@ def test_transformers_with_each_way_of_normalising(tmp_path, kind):
     assert loaded.class_names == ["dog", "cat"]
     loaded.model.model = torch.nn.Identity()
     torch.testing.assert_close(on_photo(loaded), pixel_values)
+    # Arrays of the right size, and --size, skip `prepare`.
+    orange = Image.new("RGB", (32, 32), (250, 120, 10))
+    expected = transformers.AutoImageProcessor.from_pretrained(tmp_path)(
+        orange, return_tensors="pt"
+    )
+    torch.testing.assert_close(loaded.model(to_tensor(orange)[None]), expected["pixel_values"])
 
 
 @pytest.mark.parametrize("file", ["tuned/model.safetensors", "state.pt"])
@@ -176,21 +185,83 @@ def test_transformers_runs_no_code_from_a_repository(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_robustbench_with_local_weights(tmp_path, monkeypatch):
-    robustbench = pytest.importorskip("robustbench")
-    from robustbench.model_zoo.imagenet import linf
-
-    own = linf["Salman2020Do_R18"]["model"]().eval()
-    torch.save(own.state_dict(), tmp_path / "w")
+@pytest.fixture
+def robustbench(tmp_path, monkeypatch):
+    """PyPI's, or else the older copy that torchattacks installs. Nothing is downloaded."""
+    if importlib.util.find_spec("robustbench") is None:
+        pytest.skip("Neither RobustBench nor torchattacks is installed.")
+    monkeypatch.setitem(sys.modules, "pkg_resources", ModuleType("pkg_resources"))
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    cache = tmp_path / "hub" / "robustbench" / "imagenet" / "Linf"
-    cache.mkdir(parents=True)
-    torch.save(own.model.state_dict(), cache / "Salman2020Do_R18.pt")
-    expected = own(robustbench.data.PREPROCESSINGS["Res256Crop224"](PHOTO)[None])
-    for checkpoint in (None, tmp_path / "w"):
-        assert on_photo(load_model("robustbench:Salman2020Do_R18", checkpoint)).equal(expected)
+    package = importlib.import_module("jostle.loading.hubs.from_robustbench").robustbench
+    for download in ("download_gdrive", "download_gdrive_new"):
+        monkeypatch.delattr(package.utils, download, raising=False)
+    return package
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Environment variable TORCH_FORCE")
+@pytest.mark.parametrize(
+    ("dataset", "name", "key"),
+    [
+        ("imagenet", "Salman2020Do_R18", "state_dict"),
+        ("cifar10", "Andriushchenko2020Understanding", "last"),
+    ],
+)
+def test_robustbenchs_own_files_load_as_downloads_and_checkpoints(
+    robustbench, tmp_path, dataset, name, key
+):
+    own = getattr(robustbench.model_zoo, dataset).linf[name]["model"]().eval()
+    inner = own.model if dataset == "imagenet" else own
+    state = {f"module.{k}": v for k, v in inner.state_dict().items() if k not in ("mu", "sigma")}
+    file = tmp_path / "hub" / "robustbench" / dataset / "Linf" / f"{name}.pt"
+    file.parent.mkdir(parents=True)
+    others = {"best": {"w": torch.ones(1)}, "accuracy": np.float64(0.5), "done": np.True_}
+    torch.save({key: state} | others, file)
+    torch.save(own.state_dict(), tmp_path / "whole")
+    photo = PHOTO.resize((32, 32))
+    steps = robustbench.data.PREPROCESSINGS["Res256Crop224" if dataset == "imagenet" else None]
+    expected = own(steps(photo)[None])
+    for checkpoint in (None, file, tmp_path / "whole"):
+        assert on_photo(load_model(f"robustbench:{name}", checkpoint), photo).equal(expected)
+    del state["module.bn1.running_mean" if dataset == "imagenet" else "module.conv1.weight"]
+    torch.save(state, file)
+    with pytest.raises(InputError, match="1 missing"):
+        load_model(f"robustbench:{name}", file)
     with pytest.raises(InputError, match="robustbench:cifar10/L2/Standard"):
         load_model("robustbench:Standard")
+
+
+@pytest.mark.parametrize(
+    ("lacking", "cure"), [("pkg_resources", "setuptools<80"), ("geotorch", "pip check")]
+)
+def test_a_library_that_cannot_be_imported_names_the_cure(tmp_path, monkeypatch, lacking, cure):
+    (tmp_path / "robustbench.py").write_text(f"import {lacking}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, lacking, None)
+    for name in ("robustbench", "robustbench.eval", "jostle.loading.hubs.from_robustbench"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    with pytest.raises(InputError, match=cure):
+        load_model("robustbench:Standard")
+
+
+@pytest.mark.parametrize("hub", ["timm", "torchvision", "hf"])
+def test_a_new_head_keeps_all_other_weights_and_loads_again(tmp_path, hub):
+    if hub == "hf":
+        hf_folder(tmp_path, small_vit(id2label={0: "dog", 1: "cat"}), "MobileViTImageProcessor")
+        spec, file, classes = f"hf:{tmp_path}", None, 2
+    else:
+        name = {"timm": "test_resnet", "torchvision": "squeezenet1_1"}[hub]
+        build = timm.create_model if hub == "timm" else torchvision.models.get_model
+        spec, file, classes = f"{hub}:{name}", tmp_path / "w", 1000
+        torch.save(build(name).state_dict(), file)
+    loaded = load_model(spec, file)
+    assert loaded.with_classes(classes) is loaded
+    fitted = loaded.with_classes(10)
+    old, new = loaded.model.state_dict(), fitted.model.state_dict()
+    assert [key for key in old if not old[key].equal(new[key])] == list(old)[-2:]
+    torch.save(new, tmp_path / "trained")
+    logits, again = (on_photo(one) for one in (fitted, load_model(spec, tmp_path / "trained")))
+    torch.testing.assert_close(logits, again)
+    assert getattr(logits, "logits", logits).shape == (1, 10)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,12 @@ import sys
 
 import numpy as np
 import pytest
+import timm
 from typer.testing import CliRunner
 
 from jostle.cli import app
+from jostle.loading import LoadedModel, load_model
+from jostle.training import folder
 from jostle.training.learner import Learner
 
 
@@ -75,6 +78,45 @@ def test_a_built_in_model_loads_into_evaluate(tmp_path):
     best = tmp_path / "run" / "best.safetensors"
     done = run("evaluate", *flags, "--checkpoint", best, "--limit=6", "--effort=quick", "--json")
     assert json.loads(done.stdout)["robust_accuracy"] == 1
+
+
+def test_fast_training_is_one_step_of_five_quarters(workshop, tmp_path):
+    flags = ["train", "--model", f"{workshop}/net.py:build", "--data", workshop / "test.npz"]
+    flags += ["--eps=0.1", "--epochs=1", "--batch-size=16", "--out", tmp_path, "--attack=fast"]
+    assert "takes one step" in run(*flags, "--steps=10").stderr
+    assert run(*flags, "--ema=0.9").exit_code == 0
+    settings = json.loads((tmp_path / "training.json").read_text())["settings"]
+    parts = [settings[f"the attack's {part}"] for part in ("steps", "update", "start")]
+    assert parts == ["1", "SignPGD(step=1.25)", "Uniform()"]
+    assert "trades was None and is now 6.0" in run(*flags, "--ema=0.9", "--trades=6").stderr
+
+
+def test_a_hub_model_gets_a_head_for_the_data(tmp_path, monkeypatch):
+    own = timm.create_model("test_resnet", pretrained_cfg_overlay={"input_size": (3, 32, 32)})
+    timm.models.save_for_hf(own, tmp_path / "hub", safe_serialization=True)
+    x = np.random.default_rng(0).integers(256, size=(12, 32, 32, 3), dtype=np.uint8)
+    np.savez(tmp_path / "ten.npz", x=x, y=np.arange(12) % 10)
+    np.savez(tmp_path / "gaps.npz", x=x, y=np.arange(12) * 10)
+
+    def trained(data, out):
+        flags = ["--model", f"timm:{tmp_path / 'hub'}", "--data", tmp_path / data, "--eps=0.01"]
+        flags += ["--attack=fast", "--epochs=1", "--batch-size=8", "--out", tmp_path / out]
+        done = run("train", *flags)
+        assert done.exit_code == 0, done.stderr
+        loaded = load_model(f"timm:{tmp_path / 'hub'}", tmp_path / out / "best.safetensors")
+        return loaded.model.model.num_classes, done.stderr
+
+    classes, said = trained("ten.npz", "ten")
+    assert classes == 10
+    assert "new head for the data's 10 classes" in said
+    classes, said = trained("gaps.npz", "gaps")
+    assert classes == 1000
+    assert "1000 outputs, but the labels end at 110" in said
+    with monkeypatch.context() as released:
+        released.setattr(folder, "FORMAT_VERSION", 1)
+        released.setattr(LoadedModel, "with_classes", lambda self, _: self)
+        trained("ten.npz", "old")
+    assert trained("ten.npz", "old")[0] == 1000
 
 
 def test_a_raw_rule_needs_its_step(arguments, tmp_path):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, pad
 
 from jostle import InputError, training
-from jostle.attacks import pgd
+from jostle.attacks import APGD, pgd
 from jostle.data.samples import Tensors
 from jostle.runs.ranks import Ranks
 from jostle.streams import Streams
@@ -73,7 +73,7 @@ def test_the_best_held_out_epoch_is_kept(data, tmp_path, monkeypatch):
 
     def scripted(model, *_):
         weights.append(model[1].weight.detach().clone())
-        return 1.0, next(scores)
+        return 1.0, next(scores), 0.5
 
     monkeypatch.setattr(session, "accuracies", scripted)
     model = network()
@@ -94,13 +94,13 @@ def test_held_out_scores_are_close_above_the_exact_ones(data, tmp_path):
     assert 0.1 < exact <= best.robust_accuracy <= exact + 0.03
 
 
-@pytest.mark.parametrize("bfloat16", [False, True])
-def test_a_run_stopped_within_an_epoch_ends_alike(data, tmp_path, monkeypatch, bfloat16):
+@pytest.mark.parametrize("options", [{}, {"bfloat16": True}, {"trades": 6, "ema": 0.9, "std": 0.5}])
+def test_a_run_stopped_within_an_epoch_ends_alike(data, tmp_path, monkeypatch, options):
     def interrupt(module, _):
         if module.training and module[2].num_batches_tracked == 6:
             raise KeyboardInterrupt
 
-    settings = QUICK | {"bfloat16": bfloat16}
+    settings = QUICK | options
     model = network()
     random = torch.get_rng_state()
     expected = train(model, data, out=tmp_path / "whole", **settings)
@@ -115,6 +115,8 @@ def test_a_run_stopped_within_an_epoch_ends_alike(data, tmp_path, monkeypatch, b
     assert train(resumed, data, out=tmp_path / "parts", **settings) == expected
     assert sum(steps) == 2
     torch.testing.assert_close(resumed.state_dict(), model.state_dict(), atol=0, rtol=0)
+    whole, parts = (tmp_path / name / "state.safetensors" for name in ("whole", "parts"))
+    torch.testing.assert_close(load_file(parts), load_file(whole), atol=0, rtol=0)
 
 
 def test_another_run_is_refused_by_name_and_nothing_is_lost(data, tmp_path):
@@ -147,10 +149,13 @@ def test_a_folder_of_format_1_goes_on(data, tmp_path):
     """It was stopped after the first of its two epochs."""
     expected = train(linear(), data, out=tmp_path / "whole", **QUICK)
     out = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "old")
+    for option in ("trades", "ema"):
+        with pytest.raises(InputError, match=f"{option} was None and is now"):
+            train(linear(), data, out=out, **QUICK | {option: 0.5})
     history = train(linear(), data, out=out, **QUICK)
     assert history.epochs[1].loss == pytest.approx(expected.epochs[1].loss, rel=1e-3)
     manifest = out / "training.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade jostle"):
         train(linear(), data, out=out, **QUICK)
 
@@ -163,6 +168,10 @@ def test_a_folder_of_format_1_goes_on(data, tmp_path):
         ({"batch_size": 290}, "too few to hold out 30"),
         ({"batch_size": 1}, "at least 2"),
         ({"augment": "mixup"}, "augment must be one of"),
+        ({"trades": True}, "such as 6"),
+        ({"trades": -1}, "trades must be"),
+        ({"trades": 6, "attack": APGD()}, "TRADES ignores the labels"),
+        ({"ema": 1}, "between 0 and 1"),
         ({"epochs": 0}, "epochs must be"),
         ({"bounds": (0, 0.5)}, "outside the bounds"),
         ({"lr": 1e30}, "lower lr"),

@@ -50,6 +50,14 @@ def one_rank_may_attack_more_often():
     assert torch.equal(*gathered(loop(wrapped, x[rank::2], y[rank::2], extra_call=rank == 0)))
 
 
+def trades_works_with_batch_norm():
+    wrapped = DistributedDataParallel(network(nn.BatchNorm1d(8)))
+    adversary = Adversary(pgd(steps=1), eps=0.1, trades=6)
+    for _ in range(2):
+        adversary.loss(wrapped, x[rank::2], y[rank::2]).backward()
+    assert torch.equal(*gathered(wrapped.module[0].weight.grad))
+
+
 def ranks_start_apart():
     starts = gathered(Adversary(pgd(step=0.01, steps=1), eps=0.1)(network(), x, y))
     assert (starts[0] != starts[1]).float().mean() > 0.95
@@ -67,6 +75,7 @@ def train_shares_each_batch_and_resumes():
         if module.training and module[1].num_batches_tracked == 6:
             raise KeyboardInterrupt
 
+    settings["ema"] = 0.9
     whole = network(nn.BatchNorm1d(8), nn.Dropout(0.2))
     stopped, resumed = copy.deepcopy(whole), copy.deepcopy(whole)
     stopped.register_forward_pre_hook(interrupt)
@@ -83,6 +92,7 @@ rank, out = dist.get_rank(), Path(sys.argv[1])
 x, y = torch.rand(40, 6, generator=torch.Generator().manual_seed(1)), torch.arange(40) % 3
 two_ranks_learn_what_one_process_does()
 one_rank_may_attack_more_often()
+trades_works_with_batch_norm()
 ranks_start_apart()
 train_shares_each_batch_and_resumes()
 dist.barrier()

@@ -14,7 +14,6 @@ from jostle.streams import Streams
 
 _FIRMNESS = 1e-2
 """Of the logits' size. Emulated TF32 moves the margins of ResNets by up to 6.5e-3 of it."""
-_STEPS = 30
 
 
 def firm_margins(clean_logits: Tensor, resolution: float) -> Tensor:
@@ -47,7 +46,7 @@ def firm_up(runner: Runner, outcomes: Outcomes, examples: Tensor, firm: Tensor, 
 
     runner = replace(runner, starts=starts)
     jobs = Jobs(samples, Streams.of(0, samples), outcomes.prediction[rows], enough=firm[samples])
-    for found in runner.run(_Onward(loss=RivalMargin(), steps=_STEPS), jobs, size):
+    for found in runner.run(_Onward(loss=RivalMargin(), steps=30), jobs, size):
         new, points = runner.check(outcomes_of(found, jobs), found.point, found.margin <= 0)
         firmer = new.broken & (new.checked_margin < outcomes.checked_margin[rows[new.job]])
         examples[thin[new.job[firmer]]] = points[firmer[new.broken]].to(examples)
