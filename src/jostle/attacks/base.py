@@ -6,15 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jostle.data.samples import Tensors, read_classes
+from jostle.data.goal import read_goal
+from jostle.data.loading import as_samples
+from jostle.data.samples import Samples, Tensors
 from jostle.devices import send
 from jostle.engine import Checker, Jobs, Method, Runner
 from jostle.engine.jobs import Keep
 from jostle.engine.loop import State
+from jostle.engine.runner import require_support
 from jostle.errors import InputError, require_count
 from jostle.models import notices
 from jostle.models.classifier import Classifier, Model
 from jostle.models.door import open_model
+from jostle.models.extras import accepted_by
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
 from jostle.parts.logits import nearest_rivals
@@ -29,30 +33,46 @@ class CallableAttack(Method[State]):
     def __call__(
         self,
         model: Model,
-        x: Tensor,
+        x: Any,
         y: Tensor,
         *,
-        eps: float | Tensor,
+        eps: Any = None,
         norm: str = "Linf",
-        targets: Tensor | None = None,
-        bounds: tuple[float, float] = (0.0, 1.0),
-        mask: Tensor | None = None,
+        patch: int | tuple[int, int] | None = None,
+        targets: Any = None,
+        reject: Any = None,
+        bounds: Any = (0.0, 1.0),
+        mask: Any = None,
+        integer: Any = None,
         eight_bit: bool = False,
         seed: int = 0,
         batch_size: int | None = None,
     ) -> Tensor:
         """One perturbed input for each of `x`, inside the ball and the box, adversarial or not.
 
-        With `targets`, the attack steers each input to that class. Random starts depend on `seed`
-        and on the position in `x` alone. By default all of `x` is one batch.
+        The arguments are those of `jostle.evaluate`. `x` may be a dict or a tuple that also holds
+        further model inputs. Random starts depend on `seed` and on the position in `x` alone. By
+        default all of `x` is one batch.
         """
-        data = Tensors(x, y)
-        threat = Threat.build(data.shape, eps, norm, bounds, mask, eight_bit)
+        data = Tensors(x, y) if isinstance(x, Tensor) else as_samples((x, y), accepted_by(model))
+        threat = Threat.build(
+            data.shape,
+            eps,
+            norm,
+            bounds,
+            mask,
+            eight_bit,
+            integer=integer,
+            patch=patch,
+            goal=read_goal(targets, reject, data),
+            feature_names=data.feature_names,
+        )
+        require_support(self, threat)
         size = len(data) if batch_size is None else batch_size
         require_count("batch_size", size)
         require_count("seed", seed, least=0)
         with open_model(model, data, batch_size=size, seed=seed, keep_autocast=True) as classifier:
-            return perturb(self, classifier, data, threat, seed, size, targets)
+            return perturb(self, classifier, data, threat, seed, size)
 
     def _rival_count(self) -> int:
         """At how many of the nearest wrong classes to aim in turn. 0 is one untargeted run."""
@@ -68,36 +88,35 @@ class CallableAttack(Method[State]):
 def perturb(
     attack: CallableAttack[Any],
     classifier: Classifier,
-    data: Tensors,
+    data: Samples,
     threat: Threat,
     seed: int,
     batch_size: int,
-    targets: Tensor | None = None,
     first: int = 0,
 ) -> Tensor:
     """Attack all of `data`, whose random starts are those of a data set's rows from `first` on."""
     samples, size = torch.arange(len(data)), classifier.fitting(batch_size)
     best = data.inputs(samples)
     threat.check_inputs(best)
-    classifier.check_classes("labels", data.labels)
+    classifier.check_question(data.labels, threat.goal)
     if len(data) * attack._length() >= _READS_WORTH_A_TRIAL:
         classifier = in_fastest_layout(classifier, best[[0, -1]].to(classifier.device))
     runner = Runner(data, threat, Backprop(classifier, classifier), Checker(classifier))
     margins = torch.full((len(data),), torch.inf, dtype=torch.float64, device=best.device)
     flat = torch.ones(len(data), dtype=torch.bool, device=best.device)
-    for number, aim in enumerate(_aims(attack, runner, targets, size)):
+    for number, aim in enumerate(_aims(attack, runner, size)):
         rows = samples[margins.cpu() >= 0] if number and attack._stops_early() else samples
         jobs = Jobs(
             rows,
             Streams.of(seed, first + rows).fork(number),
             None if aim is None else aim[rows],
-            must_reach_target=targets is not None,
+            must_reach_target=threat.goal.aim is not None,
             enough=torch.zeros_like(rows) if attack._stops_early() else None,
             keep=attack._keep(),
         )
         for found in runner.run(attack, jobs, size):
             done, place = rows[found.job], send(rows[found.job], best.device)
-            points = runner.storable(runner.fetch(done)[0], done, found.point).to(best)
+            points = runner.storable(runner.inputs(done), done, found.point).to(best)
             margin = found.margin.to(margins)
             if number:
                 worse = margin > margins[place]
@@ -110,21 +129,16 @@ def perturb(
     return best
 
 
-def _aims(
-    attack: CallableAttack[Any], runner: Runner, targets: Tensor | None, batch_size: int
-) -> Sequence[Tensor | None]:
+def _aims(attack: CallableAttack[Any], runner: Runner, batch_size: int) -> Sequence[Tensor | None]:
     """The targets of each run."""
-    data, rivals = runner.data, attack._rival_count()
-    if targets is not None:
-        if rivals:
-            raise InputError("This attack picks its own targets. Leave out targets or rivals.")
-        wanted = read_classes("targets", targets, len(data))
-        runner.checker.classifier.check_classes("targets", wanted)
-        return [wanted]
+    data, goal, rivals = runner.data, runner.threat.goal, attack._rival_count()
+    if goal.aim is not None and rivals:
+        raise InputError("This attack picks its own targets. Leave out targets or rivals.")
     if not rivals:
-        return [None]
+        return [goal.aim]
+    count = min(rivals, goal.rival_count(data.labels, runner.checker.classifier.classes))
     batches = map(runner.fetch, torch.arange(len(data)).split(batch_size))
-    nearest = [nearest_rivals(runner.gradients.logits(x), y, rivals) for x, y in batches]
+    nearest = [nearest_rivals(runner.logits(x, about), about.labels, count) for x, about in batches]
     return torch.cat(nearest).cpu().unbind(1)
 
 

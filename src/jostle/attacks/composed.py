@@ -11,12 +11,13 @@ from jostle.attacks.base import CallableAttack
 from jostle.engine import Probe, Task
 from jostle.engine.jobs import Keep
 from jostle.errors import InputError, require_choice, require_count
-from jostle.models.gradients import Objective
+from jostle.models.gradients import Objective, Reading
 from jostle.parts.losses import TMIFPE, Loss
 from jostle.parts.schedules import Constant, Cosine, Schedule
 from jostle.parts.starts import Start, Zero
 from jostle.parts.step import Step, Update
 from jostle.parts.updates import Momentum, Rule, ScaleFreeRGD
+from jostle.threat import Norm
 
 _State = tuple[Tensor, Any]
 """The point, and the update rule's own state."""
@@ -80,25 +81,34 @@ class Attack(CallableAttack[_State]):
     def _length(self) -> int:
         return self.steps
 
+    def _supports(self, norm: Norm) -> bool:
+        """The papers' rules step by a share of the radius, or ignore where a pixel can go."""
+        is_built_in = isinstance(self.update, Rule | Momentum)
+        return not (norm.is_count and is_built_in) or isinstance(self.update, ScaleFreeRGD)
+
     def _begin(self, task: Task) -> _State:
         if isinstance(self.start, Start):
             point = self.start._point(task.region, task.streams)
         else:
             point = own_parts.start_from(self.start, task)
+        if task.start is not None:
+            point = task.start.where(task.start.isfinite(), point)
         return point, own_parts.checked_state(self.update.init(point.clone()), len(point))
 
     def _step(self, task: Task, state: _State, step: Tensor, probe: Probe) -> _State:
+        return self._move(task, state, self._read(task, state[0], step, probe).gradient, step)
+
+    def _read(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Reading:
+        return probe.gradient(point, self._objective(task))
+
+    def _move(self, task: Task, state: _State, gradient: Tensor, step: Tensor) -> _State:
         assert self.schedule is not None
         point, memory = state
         factor = self.schedule(step[:, None].to(point.dtype) / self.steps)
         now = Step(point, step[:, None], factor, task.region)
-        gradient = self._gradient(task, point, step, probe)
         if isinstance(self.update, Rule | Momentum):  # these project, and write into nothing
             return self.update.update(gradient, memory, now)
         return own_parts.update_with(self.update, gradient, memory, now)
-
-    def _gradient(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Tensor:
-        return probe.gradient(point, self._objective(task)).gradient
 
     def _objective(self, task: Task) -> Objective:
         return own_parts.objective_of(self.loss, task, strict=self.keep == "loss")

@@ -9,7 +9,6 @@ from torch import Tensor
 from jostle.attacks.base import CallableAttack
 from jostle.attacks.common import random_direction, shortfall
 from jostle.attacks.fab_planes import Planes
-from jostle.devices import send
 from jostle.engine import Probe, Task
 from jostle.errors import require_count
 from jostle.threat import L1, L2, LINF, Norm, Region
@@ -103,12 +102,8 @@ def _arrive(point: Tensor, low: Tensor, high: Tensor, region: Region) -> _Walk:
 
 def _box(region: Region) -> tuple[Tensor, Tensor]:
     """The box without the ball, rounded as the region's own limits are, so that the two agree."""
-    low, high = send(torch.tensor(region.bounds, dtype=torch.float64), region.low.device)
-    low, high = region.grid.round_toward(low, 1), region.grid.round_toward(high, -1)
-    fixed = region.low == region.high
-    return region.low.where(fixed, low.to(region.low)), region.high.where(
-        fixed, high.to(region.low)
-    )
+    fixed, (low, high) = region.low == region.high, region.box
+    return region.low.where(fixed, low), region.high.where(fixed, high)
 
 
 def _units(region: Region) -> Tensor:

@@ -7,15 +7,18 @@ from torch import Tensor
 
 from jostle.attacks.base import CallableAttack
 from jostle.attacks.common import shortfall
+from jostle.attacks.square_sparse import propose_pixels
 from jostle.attacks.square_windows import Canvas, Windows, windows_for
 from jostle.engine import Probe, Task
 from jostle.errors import InputError, require_count, require_positive
+from jostle.parts import Corner
 from jostle.rows import choose
 from jostle.streams import Streams
 from jostle.threat import L1, L2, LINF, Norm, Region
 
 _GUARD = 1e-12
 _SCHEDULE_LENGTH = 10_000
+_SHARE_DECAY = 8
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Square(CallableAttack[_Search]):
 
     Each proposal redraws the perturbation in a random window, and is kept if the margin falls.
     Windows are squares over the last two axes, and earlier axes are channels. If there are not two
-    such axes of at least 5 cells, as in a table or a signal, windows are intervals.
+    such axes of at least 5 cells, as in a table or a signal, windows are intervals. Under L0 a
+    proposal swaps some pixels for others, and for a patch it repaints some or moves the patch.
 
     Args:
         queries: The number of proposals, at one forward pass each.
@@ -50,7 +54,7 @@ class Square(CallableAttack[_Search]):
             raise InputError(f"p_init is a share of the input, so at most 1; got {self.p_init!r}.")
 
     def _supports(self, norm: Norm) -> bool:
-        return norm in (LINF, L2, L1)
+        return norm in (LINF, L2, L1) or norm.is_count
 
     def _length(self) -> int:
         return self.queries + 1  # the start is read too
@@ -63,6 +67,8 @@ class Square(CallableAttack[_Search]):
                 1, 1, canvas.height, 1
             )
             start = region.clip(region.center + region.radius * signs.flatten(1))
+        elif region.norm.is_count:
+            start = Corner()._point(region, streams)
         else:
             start = _finish(canvas.tiling(region, streams), region)
         if task.start is not None:
@@ -74,6 +80,12 @@ class Square(CallableAttack[_Search]):
         value = shortfall(probe.logits(state.proposal), task).to(state.shortfall)
         better = value < state.shortfall
         point = choose(better[:, None], state.proposal, state.point)
+        least = value.where(better, state.shortfall)
+        if region.norm.is_count:
+            share = self.p_init * (1 - step[:, None] / (self.queries + 1)) ** _SHARE_DECAY
+            return _Search(
+                point, least, propose_pixels(point, region, share, task.streams.fork(step + 1))
+            )
 
         windows = windows_for(region.shape, region.norm, self.p_init, point.dtype, point.device)
         stage = windows.stage(step * _SCHEDULE_LENGTH // self.queries if self.rescale else step)
@@ -81,7 +93,7 @@ class Square(CallableAttack[_Search]):
         propose = _flip_window if region.norm is LINF else _move_mass
         signs = (draws[:, 5:, None] - 0.5).sign_().to(point.dtype)
         proposal = propose(point, region, windows, stage, draws, signs)
-        return _Search(point, value.where(better, state.shortfall), proposal)
+        return _Search(point, least, proposal)
 
     def _stops_early(self) -> bool:
         return True

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jostle.cli import options
+from jostle.cli import options, question
 from jostle.cli.exits import Exit, explaining_errors, print_json, stop
 from jostle.errors import InputError
 
@@ -32,9 +32,39 @@ def evaluate(
     data: Annotated[
         Path, Option(help="An .npz file, class folders, a CSV or Parquet file, CIFAR or MNIST.")
     ],
-    eps: options.Eps,
-    norm: options.Norm = "Linf",
-    bounds: options.Bounds = "0,1",
+    eps: Annotated[
+        Text,
+        Option(
+            help="The radius, in the inputs' units: 8/255, or age=2,income=500. Under L0, a count."
+        ),
+    ] = None,
+    norm: Annotated[str, Option(help="Linf, L2, L1 or L0.")] = "Linf",
+    patch: Annotated[
+        Text, Option(help="In place of --eps: a patch of 5 or 3x8 pixels, anywhere.")
+    ] = None,
+    smallest: Annotated[
+        bool, Option("--smallest", help="Find each sample's smallest perturbation. Needs no --eps.")
+    ] = False,
+    targets: Annotated[
+        Text,
+        Option(
+            "--targets",
+            "--target",
+            help="The class to reach, or an .npy file with one for each sample.",
+        ),
+    ] = None,
+    source_classes: Annotated[
+        Text, Option(help="Attack only samples of these classes: 3,5.")
+    ] = None,
+    reject: Annotated[Text, Option(help="The classes by which the model abstains.")] = None,
+    bounds: Annotated[
+        str,
+        Option(
+            help="Valid values: 0,1, or age=18:90,income=0:inf, or an .npy file of (lower, upper)."
+        ),
+    ] = "0,1",
+    fixed: Annotated[Text, Option(help="Columns that may not change: age,sex.")] = None,
+    integer: Annotated[Text, Option(help="Columns that stay whole numbers, or all.")] = None,
     mask: Annotated[Path | None, Option(help="An .npy array: 1 where inputs may change.")] = None,
     eight_bit: options.EightBit = False,
     checkpoint: options.Checkpoint = None,
@@ -99,6 +129,7 @@ def evaluate(
     """Find a model's robust accuracy: an upper bound, with a checked example for each break."""
     flags = SimpleNamespace(**locals())
     with explaining_errors("Repeat the command to go on." if out else ""):
+        question.read_flags(flags)
         options.read_numbers(flags)
         flags.time = None if time is None else options.seconds("--time", time)
         flags.fail_under = None if fail_under is None else options.share("--fail-under", fail_under)
@@ -161,6 +192,7 @@ def _sources(flags: SimpleNamespace) -> dict[str, Any]:
 
     reading = {name: getattr(flags, name) for name in ("limit", *options.PREPARATION)}
     reading["classes"] = absolute(flags.classes)
+    reading["source_classes"] = question.listed(flags.source_classes) or None
     brought = {
         "attack_specs": list(dict.fromkeys(map(located, flags.attack or ()))),
         "examples_file": absolute(flags.examples),
@@ -179,15 +211,12 @@ def _request(flags: SimpleNamespace, loaded: "Loaded", sources: dict[str, Any]) 
     import torch.distributed as dist
 
     from jostle.cli.sources import moved
-    from jostle.data.tensor_files import read_candidates, read_mask
+    from jostle.data.tensor_files import read_candidates
     from jostle.evaluation.request import Request
     from jostle.loading import load_model
-    from jostle.threat import Threat
 
-    mask = flags.mask and read_mask(flags.mask)
-    shape = loaded.data.shape
     return Request(
-        threat=Threat.build(shape, flags.eps, flags.norm, flags.bounds, mask, flags.eight_bit),
+        threat=question.threat_of(flags, loaded),
         mean=flags.mean,
         std=flags.std,
         effort=flags.effort,
@@ -195,6 +224,7 @@ def _request(flags: SimpleNamespace, loaded: "Loaded", sources: dict[str, Any]) 
         examples=flags.examples
         and read_candidates(flags.examples, loaded.data, loaded.total, flags.layout, flags.bounds),
         radii=flags.radii or (),
+        smallest=flags.smallest,
         audit=flags.audit,
         surrogate=flags.surrogate and moved(load_model(flags.surrogate).model, loaded.device),
         draws=flags.draws,
@@ -239,4 +269,6 @@ def _gate(result: "Result", least: float) -> None:
     if not result.reliable:
         stop(Exit.CHECK_FAILED, "Failed: the figure is unreliable. See the warnings.")
     if result.robust_accuracy < least:
-        stop(Exit.CHECK_FAILED, f"Failed: robust accuracy {result.robust_accuracy:g} < {least:g}.")
+        stop(
+            Exit.CHECK_FAILED, f"Failed: {result.question} {result.robust_accuracy:g} < {least:g}."
+        )

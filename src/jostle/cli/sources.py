@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from jostle.data.goal import of_classes
 from jostle.data.loading import load_data
 from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import limit
@@ -56,7 +57,7 @@ def load_sources(
             return classifier.classes
 
     options = dict(sources["data_options"])
-    count = options.pop("limit", None)
+    count, classes = options.pop("limit", None), options.pop("source_classes", None)
     data = load_data(
         sources["data"],
         prepare=models[0].prepare,
@@ -66,7 +67,8 @@ def load_sources(
         count_outputs=count_outputs,
         **options,
     )
-    return Loaded(placed, data if count is None else limit(data, count), len(data), place)
+    chosen = of_classes(data, classes) if classes else data
+    return Loaded(placed, chosen if count is None else limit(chosen, count), len(data), place)
 
 
 def check_hub_flags(spec: str, mean: Any, std: Any, bounds: Sequence[float]) -> None:

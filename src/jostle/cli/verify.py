@@ -41,7 +41,8 @@ def verify(
                 "jostle.verify(run, model, data)."
             )
         print(f"Loading the model {sources['model']!r}")
-        bounds = verification.stored_threat(folder).bounds
+        threat = verification.stored_threat(folder)
+        bounds = threat.bounds if threat.has_one_range else (0.0, 1.0)  # as evaluate read the data
         loaded = load_sources(sources, bounds, device, batch_size)
         outcome = verification.verify(
             run, loaded.model, loaded.data, batch_size=batch_size, device=loaded.device

@@ -22,7 +22,7 @@ class Subset(Samples):
         self.input_name, self.extra_names = whole.input_name, whole.extra_names
         self.notices = whole.notices
         self.origin = chosen if whole.origin is None else whole.origin[chosen]
-        self.selection = selection
+        self.selection = ", from ".join(filter(None, [selection, whole.selection]))
 
     def inputs(self, index: Tensor) -> Tensor:
         return self._whole.inputs(self._chosen[index.cpu()])

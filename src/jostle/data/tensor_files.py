@@ -24,13 +24,11 @@ _NAMES = (
 _CURE = "Save the examples alone, with numpy.save(path, x_adv) or torch.save(x_adv, path)."
 
 
-def read_mask(path: Path) -> Tensor:
+def read_array(path: Path, meaning: str) -> Tensor:
     try:
-        return torch.from_numpy(np.load(path, allow_pickle=False))
+        return torch.from_numpy(np.load(path.expanduser(), allow_pickle=False))
     except (OSError, ValueError, TypeError, EOFError) as error:
-        raise InputError(
-            f"Cannot read {path} as a mask ({error}). Save an array of 0 and 1 with numpy.save."
-        ) from None
+        raise InputError(f"Cannot read {path} ({error}). Save {meaning} with numpy.save.") from None
 
 
 def read_candidates(path: Path, data: Samples, total: int, layout: str, bounds: Bounds) -> Tensor:

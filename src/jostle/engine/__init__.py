@@ -1,5 +1,6 @@
 """Runs any attack's jobs in full batches, and checks the examples that they find."""
 
+from jostle.engine.about import About
 from jostle.engine.checker import Checker
 from jostle.engine.jobs import Findings, Jobs, Task
 from jostle.engine.loop import Method
@@ -7,4 +8,4 @@ from jostle.engine.outcomes import Outcomes
 from jostle.engine.probe import Probe
 from jostle.engine.runner import Runner
 
-__all__ = ["Checker", "Findings", "Jobs", "Method", "Outcomes", "Probe", "Runner", "Task"]
+__all__ = ["About", "Checker", "Findings", "Jobs", "Method", "Outcomes", "Probe", "Runner", "Task"]

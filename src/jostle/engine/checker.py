@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from jostle.engine.about import About
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier
-from jostle.parts.logits import lead, widen
+from jostle.models.extras import passing
+from jostle.parts.logits import widen
+from jostle.rows import take
 from jostle.threat import Threat
 
 MOST_VOTES = 256
@@ -38,39 +41,47 @@ class Checker:
     classifier: Classifier
     votes: int = 1
 
-    def judge(self, x: Tensor, labels: Tensor, least_votes: int = 1) -> Judgement:
-        with torch.no_grad():
-            logits = self.classifier(x)
-            if self.votes > 1:
-                return self._vote(x, labels, logits, least_votes)
-        wrong = _mistaken(logits, labels)
-        prediction, logits = logits.argmax(1).where(wrong, labels), widen(logits)
+    def judge(self, x: Tensor, about: About | Tensor, least_votes: int = 1) -> Judgement:
+        """`about` may be the labels alone."""
+        about = About(about) if isinstance(about, Tensor) else about
+        logits = self._logits(x, about)
+        if self.votes > 1:
+            return self._vote(x, about, logits, least_votes)
+        prediction = logits.argmax(1).where(~logits.isnan().any(1), about.labels)
+        wrong, logits = about.mistaken(logits), widen(logits)
         clear = torch.ones_like(wrong)
-        return Judgement(wrong, clear, wrong.double(), prediction, lead(logits, labels), logits)
+        return Judgement(wrong, clear, wrong.double(), prediction, about.margin(logits), logits)
 
-    def _vote(self, x: Tensor, labels: Tensor, first: Tensor, least: int) -> Judgement:
-        total, mistakes = torch.zeros_like(widen(first)), torch.zeros_like(widen(first))
-        margins, counts = torch.zeros_like(total[:, 0]), torch.zeros_like(total[:, 0])
-        rows, logits = torch.arange(len(x), device=x.device), first
+    def _logits(self, x: Tensor, about: About) -> Tensor:
+        with torch.no_grad(), passing(about.extras):
+            return self.classifier(x)
+
+    def _vote(self, x: Tensor, about: About, first: Tensor, least: int) -> Judgement:
+        total, tally = torch.zeros_like(widen(first)), torch.zeros_like(widen(first))
+        margins, counts, mistakes = torch.zeros_like(total[:, :1]).repeat(1, 3).unbind(1)
+        rows, logits, left = torch.arange(len(x), device=x.device), first, about
         for count in range(1, self.votes + 1):
             total[rows] += widen(logits)
-            mistakes[rows, logits.argmax(1)] += _mistaken(logits, labels[rows])
-            margins[rows] += lead(widen(logits), labels[rows])
+            tally[rows, logits.argmax(1)] += ~logits.isnan().any(1)
+            mistakes[rows] += left.mistaken(logits)
+            margins[rows] += left.margin(logits)
             counts[rows] = count
-            excess = 2 * mistakes.sum(1) - counts
+            excess = 2 * mistakes - counts
             clear = excess.abs() > _CLEAR * counts.sqrt()
             if count % _VOTES_AT_A_TIME == 0 and count >= least:
                 rows = rows[~clear[rows]]
+                left = take(about, rows)
             if not len(rows) or count == self.votes:
                 break
-            logits = self.classifier(x[rows])
-        wrong, rate = excess > 0, (mistakes.sum(1) / counts).double()
-        prediction = mistakes.argmax(1).where(wrong, labels)
+            logits = self._logits(x[rows], left)
+        wrong, rate = excess > 0, (mistakes / counts).double()
+        on_the_winning_side = about.goal.safe(about.labels, tally.shape[1]) != wrong[:, None]
+        prediction = tally.where(on_the_winning_side, -1).argmax(1)
         return Judgement(wrong, clear, rate, prediction, margins / counts, total / counts[:, None])
 
-    def judge_clean(self, x: Tensor, labels: Tensor, samples: Tensor) -> Judgement:
+    def judge_clean(self, x: Tensor, about: About | Tensor, samples: Tensor) -> Judgement:
         """Refuses NaN outputs, which would otherwise pass for correct and robust."""
-        judgement = self.judge(x, labels)
+        judgement = self.judge(x, about)
         if (faulty := judgement.logits.isnan().any(1)).any():
             raise InputError(
                 f"The model's output holds NaN for clean input {int(samples[faulty.cpu()][0])}. "
@@ -85,12 +96,8 @@ class Checker:
         return judgement
 
     def confirm(
-        self, threat: Threat, x: Tensor, candidates: Tensor, labels: Tensor, samples: Tensor
+        self, threat: Threat, x: Tensor, candidates: Tensor, about: About | Tensor, samples: Tensor
     ) -> tuple[Tensor, Judgement]:
         """Which candidates are adversarial examples of `x`, and what the model made of them."""
-        judgement = self.judge(candidates, labels)
+        judgement = self.judge(candidates, about)
         return judgement.wrong & threat.admits(x, candidates, samples), judgement
-
-
-def _mistaken(logits: Tensor, labels: Tensor) -> Tensor:
-    return (logits.argmax(1) != labels) & ~logits.isnan().any(1)

@@ -1,16 +1,17 @@
 """What goes into the engine's loop and what comes out, one row per job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 import torch
 from torch import Tensor
 
+from jostle.models.extras import Extras
 from jostle.streams import Streams
-from jostle.threat import Region
+from jostle.threat import MISCLASSIFICATION, Goal, Region
 
-Keep = Literal["best", "loss", "last"]
-"""A job's point of least margin, that of highest loss, or its last one."""
+Keep = Literal["best", "loss", "last", "nearest"]
+"""A job's point of least margin, that of highest loss, its last one, or its nearest success."""
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,19 @@ class Jobs:
     streams: Streams
     targets: Tensor | None = None
     must_reach_target: bool = False
-    """Otherwise any wrong class is a success, and the target only steers the loss."""
+    """The targets are the goal's, and the attack sees the model's own logits. Otherwise it sees
+    the goal as a misclassification, and a target only steers its loss."""
     enough: Tensor | None = None
-    """A job ends once its margin is below this."""
+    """A job succeeds once its margin is below this, and ends unless it seeks the nearest point."""
     rivals: Tensor | None = None
     """Classes whose least margins are wanted."""
     store_below: Tensor | None = None
-    """A job's best point is stored if its margin is below this, even if it is no example."""
+    """A job's best point is stored if its margin is below this, even if it is no example. A
+    nearest point is checked and stored only if its distance is below this."""
     keep: Keep = "best"
+    radius: Tensor | None = None
+    clean_margin: Tensor | None = None
+    """For a job that seeks the nearest point: where to look first, and the margin to its target."""
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -40,9 +46,15 @@ class Task(Jobs):
 
     region: Region
     labels: Tensor
+    goal: Goal = MISCLASSIFICATION
+    extras: Extras = field(default_factory=dict)
     clean_logits: Tensor | None = None
     start: Tensor | None = None
     """Where to go on from. A row of NaN has no such point."""
+
+    @property
+    def ends_below(self) -> Tensor | None:
+        return None if self.keep == "nearest" else self.enough
 
 
 @dataclass
@@ -56,7 +68,7 @@ class Findings:
     leader: Tensor
     """The highest wrong class at the kept point, if some classes are no rivals. Else −1."""
     loss: Tensor
-    """Noted only where it decides which point is kept."""
+    """Noted only where it decides which point is kept. For the nearest, minus its distance."""
     rival_margins: Tensor
     steps: Tensor
     gradients: Tensor

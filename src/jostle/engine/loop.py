@@ -11,6 +11,7 @@ from torch import Tensor
 from jostle.engine.early_stopping import EarlyStopping
 from jostle.engine.jobs import Findings, Task
 from jostle.engine.probe import Probe
+from jostle.models.extras import passing
 from jostle.models.gradients import Gradients, Objective
 from jostle.rows import Pool, Rows, concat, take
 from jostle.threat import Norm
@@ -41,7 +42,7 @@ class Method(ABC, Generic[State]):
         raise NotImplementedError
 
     def _supports(self, norm: Norm) -> bool:
-        return True
+        return not norm.is_count
 
     def _needs_clean_logits(self) -> bool:
         return False
@@ -76,7 +77,8 @@ def run_jobs(
     stopping, unread = EarlyStopping(count), Pool[_Batch](batch_size)
 
     def read_last(batch: _Batch) -> Findings:
-        _probe(method, batch, gradients).logits(batch.state)
+        with passing(batch.task.extras):
+            _probe(method, batch, gradients).logits(batch.state)
         return batch.findings
 
     for finished in _step_all(method, count, load, gradients, batch_size, stopping):
@@ -131,10 +133,11 @@ def _step(
     task, findings = batch.task, batch.findings
     probe = _probe(method, batch, gradients)
     findings.steps = findings.steps + probe.running
-    batch.state = method._step(task, batch.state, batch.step, probe)
+    with passing(task.extras):
+        batch.state = method._step(task, batch.state, batch.step, probe)
     batch.step, batch.age = batch.step + 1, batch.age + 1
-    if task.enough is not None:
-        stopping.post(findings.job, findings.margin < task.enough)
+    if task.ends_below is not None:
+        stopping.post(findings.job, findings.margin < task.ends_below)
 
 
 def _rows(table: Rows, chosen: Tensor) -> Rows:

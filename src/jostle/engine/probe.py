@@ -1,6 +1,7 @@
 """An attack's only way to the model. Whatever it sees inside the region is noted."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from jostle.devices import surely
 from jostle.engine.jobs import Findings, Task
 from jostle.models.gradients import Gradients, Objective, Reading, Softness
-from jostle.parts.logits import lead, widen
+from jostle.parts.logits import as_seen, lead, widen
 from jostle.rows import choose
 
 
@@ -19,21 +20,21 @@ class Probe:
         self, gradients: Gradients, task: Task, findings: Findings, loss: Objective | None = None
     ) -> None:
         self._gradients, self._task, self._findings, self._loss = gradients, task, findings, loss
-        self.running = True if task.enough is None else ~(findings.margin < task.enough)
+        self.running = True if task.ends_below is None else ~(findings.margin < task.ends_below)
         """A job may run on for a few steps after its success. What it sees then does not count."""
 
     def logits(self, points: Tensor, inside: Tensor | None = None) -> Tensor:
         points = self._storable(points, inside)
         logits = self._gradients.logits(self._shaped(points))
         self._note(points, logits, inside)
-        return logits
+        return self._seen(logits)
 
     def gradient(
         self,
         points: Tensor,
         objective: Objective,
         inside: Tensor | None = None,
-        softness: Tensor | None = None,
+        softness: Softness | None = None,
     ) -> Reading:
         return next(self.gradients(points, [objective], inside, softness))
 
@@ -42,17 +43,25 @@ class Probe:
         points: Tensor,
         objectives: Sequence[Objective],
         inside: Tensor | None = None,
-        softness: Tensor | None = None,
+        softness: Softness | None = None,
     ) -> Iterator[Reading]:
         """Several gradients for the price of one forward pass."""
-        points, wanted = self._storable(points, inside), None
-        if softness is not None and not surely(softness, torch.logical_not):
-            wanted = Softness(softness, self._task.region.radius.mean(1))
-        readings = self._gradients.read(self._shaped(points), objectives, wanted)
+        points = self._storable(points, inside)
+        if softness is not None and surely(softness.amount, torch.logical_not):
+            softness = None
+        seeing = [partial(self._value, objective) for objective in objectives]
+        readings = self._gradients.read(self._shaped(points), seeing, softness)
         for number, reading in enumerate(readings):
             if number == 0:
                 self._note(points, reading.logits, inside)
             yield self._cleaned(reading)
+
+    def _seen(self, logits: Tensor) -> Tensor:
+        task = self._task
+        return logits if task.must_reach_target else as_seen(logits, task.labels, task.goal)
+
+    def _value(self, objective: Objective, logits: Tensor) -> Tensor:
+        return objective(self._seen(logits))
 
     def _shaped(self, points: Tensor) -> Tensor:
         return points.reshape(-1, *self._task.region.shape)
@@ -69,16 +78,18 @@ class Probe:
         task, findings = self._task, self._findings
         if task.keep == "last":
             return
-        loss = None if self._loss is None else self._loss(logits).to(points.dtype)
-        logits = widen(logits).to(points.dtype)
+        loss = None if self._loss is None else self._value(self._loss, logits).to(points.dtype)
+        own, logits = logits, widen(as_seen(logits, task.labels, task.goal)).to(points.dtype)
         if isinstance(self.running, Tensor):
             inside = self.running if inside is None else inside & self.running
         if inside is not None:
             logits = logits.where(inside[:, None], torch.nan)  # NaN never counts as better
-        if task.must_reach_target and task.targets is not None:
-            margin = -lead(logits, task.targets)
-        else:
-            margin = lead(logits, task.labels)
+        margin = lead(logits, task.labels)
+        if task.must_reach_target and task.targets is not None:  # a label may be its target
+            margin = margin.where(task.labels != task.targets, -lead(widen(own), task.targets))
+        if task.keep == "nearest" and task.enough is not None:
+            distance = task.region.norm.size(points - task.region.center)[:, 0]
+            loss = distance.neg().where(margin < task.enough, -torch.inf)
         if loss is None:
             better = margin < findings.margin
         else:
@@ -105,4 +116,4 @@ class Probe:
             gradient = gradient.nan_to_num(0, 0, 0)
         if region.masked:
             gradient = gradient.where(region.low < region.high, 0)
-        return Reading(reading.logits, reading.value, gradient)
+        return Reading(self._seen(reading.logits), reading.value, gradient)

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from jostle.data.samples import Samples
 from jostle.devices import send
+from jostle.engine.about import About
 from jostle.engine.checker import Checker
 from jostle.engine.jobs import Findings, Jobs, Task
 from jostle.engine.loop import Method, run_jobs
 from jostle.engine.outcomes import Checked, Outcomes
 from jostle.engine.prefetch import Prefetcher
 from jostle.errors import InputError
+from jostle.models.extras import passing
 from jostle.models.gradients import Gradients
 from jostle.rows import in_batches, map_leaves, take
 from jostle.threat import Threat
@@ -29,28 +31,39 @@ class Runner:
     starts: Callable[[Tensor], Tensor] | None = None
     """From samples to the flat points that their jobs go on from."""
 
-    def fetch(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """Inputs and labels, on the model's device."""
-        device = self.gradients.classifier.device
-        return send(self.data.inputs(samples), device), send(self.data.labels[samples], device)
+    def inputs(self, samples: Tensor) -> Tensor:
+        """On the model's device."""
+        return send(self.data.inputs(samples), self.gradients.classifier.device)
+
+    def about(self, samples: Tensor) -> About:
+        return About.of(self.data, self.threat.goal, samples, self.gradients.classifier.device)
+
+    def fetch(self, samples: Tensor) -> tuple[Tensor, About]:
+        return self.inputs(samples), self.about(samples)
+
+    def logits(self, x: Tensor, about: About) -> Tensor:
+        """As attacks see them."""
+        with passing(about.extras):
+            return about.seen(self.gradients.logits(x))
 
     def run(
         self, method: Method[Any], jobs: Jobs, batch_size: int, chosen: Tensor | None = None
     ) -> Iterator[Findings]:
         """Run all jobs or the `chosen` ones. Findings come in batches, in any order."""
-        if not method._supports(self.threat.norm):
-            raise InputError(f"{type(method).__name__} is not defined under {self.threat.norm}.")
+        require_support(method, self.threat)
         order = torch.arange(len(jobs)) if chosen is None else chosen
-        inputs = Prefetcher(self.fetch, jobs.samples[order], batch_size)
+        inputs = Prefetcher(self.inputs, jobs.samples[order], batch_size)
 
         def load(positions: Tensor) -> Task:
-            batch, (x, labels) = take(jobs, order[positions]), inputs.next(len(positions))
-            region = self.threat.around(x, batch.samples)
+            batch, x = take(jobs, order[positions]), inputs.next(len(positions))
+            region, about = self.threat.around(x, batch.samples), self.about(batch.samples)
+            with passing(about.extras):
+                clean_logits = self.gradients.logits(x) if method._needs_clean_logits() else None
             return Task(
                 **vars(map_leaves(lambda column: send(column, x.device), batch)),
+                **vars(about),
                 region=region,
-                labels=labels,
-                clean_logits=self.gradients.logits(x) if method._needs_clean_logits() else None,
+                clean_logits=clean_logits,
                 start=self.starts and send(self.starts(batch.samples), x.device).to(region.center),
             )
 
@@ -65,9 +78,12 @@ class Runner:
     ) -> Iterator[Checked]:
         for found in self.run(method, jobs, batch_size, chosen):
             # A tie can be a success too: the checker decides.
-            outcomes = outcomes_of(found, jobs)
-            outcomes, examples = self.check(outcomes, found.point, (found.margin <= 0) & checked)
-            if jobs.store_below is not None:
+            outcomes, hopeful = outcomes_of(found, jobs), (found.margin.cpu() <= 0) & checked
+            if jobs.keep == "nearest" and jobs.store_below is not None:
+                outcomes.distance[:] = -found.loss
+                hopeful &= outcomes.distance < jobs.store_below[found.job]
+            outcomes, examples = self.check(outcomes, found.point, hopeful)
+            if jobs.keep != "nearest" and jobs.store_below is not None:
                 outcomes.stored[:] |= outcomes.margin < jobs.store_below[found.job]
                 like = self.data.inputs(outcomes.sample[:1]).cpu()
                 points = found.point[outcomes.stored].view(-1, *like.shape[1:]).to(like)
@@ -80,7 +96,7 @@ class Runner:
         rows = hopeful.cpu().nonzero()[:, 0]
         if not len(rows):
             return self.no_examples(outcomes)
-        x, _ = self.fetch(outcomes.sample[rows])
+        x = self.inputs(outcomes.sample[rows])
         return self.confirm(
             outcomes, rows, x, self.storable(x, outcomes.sample[rows], points[rows])
         )
@@ -100,8 +116,8 @@ class Runner:
 
     def confirm(self, outcomes: Outcomes, rows: Tensor, x: Tensor, candidates: Tensor) -> Checked:
         samples = outcomes.sample[rows]
-        labels = send(self.data.labels[samples], x.device)
-        broken, judgement = self.checker.confirm(self.threat, x, candidates, labels, samples)
+        about = self.about(samples)
+        broken, judgement = self.checker.confirm(self.threat, x, candidates, about, samples)
         broken &= judgement.clear  # among many candidates, some win a close vote by luck
         outcomes.broken[rows] = outcomes.stored[rows] = broken.cpu()
         outcomes.prediction[rows] = judgement.prediction.cpu()
@@ -115,6 +131,12 @@ class Runner:
     def no_examples(self, outcomes: Outcomes) -> Checked:
         # When tables are joined, uint8 gives way to the type of real examples.
         return outcomes, torch.empty(0, *self.data.shape[1:], dtype=torch.uint8)
+
+
+def require_support(method: Method[Any], threat: Threat) -> None:
+    if not method._supports(threat.norm):
+        cure = " Use Attack() with its default update, or Square()." * threat.norm.is_count
+        raise InputError(f"{type(method).__name__} is not defined under {threat.norm}.{cure}")
 
 
 def outcomes_of(found: Findings, jobs: Jobs) -> Outcomes:

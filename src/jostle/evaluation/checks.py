@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 
+import torch
+
 from jostle.evaluation import notices
 from jostle.evaluation.search import Search
 from jostle.models.notices import about_state
@@ -11,6 +13,7 @@ from jostle.results.notice import HARMFUL_SHARE, Notice
 Check = Callable[[Search], Iterator[Notice]]
 
 _LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be luck
+_MOST_REJECTED = 0.5
 
 
 def reading(search: Search) -> Iterator[Notice]:
@@ -45,10 +48,18 @@ def clean_outputs(search: Search) -> Iterator[Notice]:
 
 def labels(search: Search) -> Iterator[Notice]:
     count, chance = len(search.data), 1 / search.traits.classes
-    accuracy = float(search.record.correct.double().mean())
+    accuracy = float((search.clean.prediction == search.data.labels).double().mean())
     noise = 2 * math.sqrt(chance * (1 - chance) / count)
     if accuracy <= chance + max(0.02, noise) and count >= _LEAST_TO_JUDGE:
         yield notices.near_chance(accuracy, search.traits.classes)
+
+
+def rejections(search: Search) -> Iterator[Notice]:
+    abstains = torch.tensor(search.threat.goal.rejected, dtype=torch.int64)
+    valid = ~torch.isin(search.data.labels, abstains)
+    share = torch.isin(search.clean.prediction[valid], abstains).double().mean()
+    if share > _MOST_REJECTED:
+        yield notices.mostly_rejected(float(share))
 
 
 def useless_gradients(search: Search) -> Iterator[Notice]:
@@ -60,7 +71,9 @@ def useless_gradients(search: Search) -> Iterator[Notice]:
     }
     for kind, hit in faults.items():
         if hit.any():
-            harmful = search.matters(int((hit & search.record.standing).sum()))
+            harmful = search.matters(
+                int((hit & (search.record.standing | search.request.smallest)).sum())
+            )
             counts = int(hit.sum()), int(correct.sum())
             yield notices.uncured_gradients(kind, *counts, searched, harmful)
 
@@ -86,11 +99,22 @@ def options(search: Search) -> Iterator[Notice]:
         yield notices.no_search()
 
 
-CHECKS: list[Check] = [reading, model, clean_outputs, useless_gradients, examples, options]
+CHECKS: list[Check] = [
+    reading,
+    model,
+    clean_outputs,
+    rejections,
+    useless_gradients,
+    examples,
+    options,
+]
 
 
 def all_warnings(search: Search) -> tuple[Notice, ...]:
     """The checks' and the stages'. A figure that has hardly any room to fall is not too high."""
     found = [*(notice for check in CHECKS for notice in check(search)), *search.record.warnings]
-    can_fall = search.record.standing.sum() > HARMFUL_SHARE * len(search.data)
+    can_fall = (
+        search.request.smallest
+        or search.record.standing.sum() > HARMFUL_SHARE * search.record.judged
+    )
     return tuple(one if can_fall else Notice(one.message, one.code) for one in found)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from jostle.engine import Runner
+from jostle.models.extras import passing
 from jostle.parts.logits import nearest_rivals, widen
 from jostle.runs.dispatcher import Dispatcher, Round
 
@@ -47,15 +48,21 @@ class CleanPass:
 
 
 def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
-    rereads = runner.checker.classifier.traits.saturates
+    traits = runner.checker.classifier.traits
+    rereads = traits.saturates
+    tracked = min(
+        TRACKED_RIVALS, runner.threat.goal.rival_count(runner.data.labels, traits.classes)
+    )
 
     def classify(samples: Tensor, batch_size: int) -> Iterator[tuple[CleanPass, None]]:
         for batch in samples.split(batch_size):
-            x, labels = runner.fetch(batch)
-            judgement = runner.checker.judge_clean(x, labels, batch)
-            logits = widen(runner.gradients.logits(x)) if rereads else judgement.logits
-            rivals = nearest_rivals(logits, labels, TRACKED_RIVALS)
-            own, theirs = logits.gather(1, labels[:, None]), logits.gather(1, rivals)
+            x, about = runner.fetch(batch)
+            judgement = runner.checker.judge_clean(x, about, batch)
+            with passing(about.extras):
+                logits = widen(runner.gradients.logits(x)) if rereads else judgement.logits
+            seen = widen(about.seen(logits))
+            rivals = nearest_rivals(seen, about.labels, tracked)
+            own, theirs = seen.gather(1, about.labels[:, None]), seen.gather(1, rivals)
             top, floor = judgement.logits.topk(2).values, logits.amin(1)
             at_floor = logits == floor[:, None]
             classes = torch.arange(1, logits.shape[1] + 1, device=logits.device)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
 
+from jostle.data.goal import read_goal
 from jostle.data.loading import as_samples
 from jostle.data.samples import Tensors
 from jostle.errors import InputError
@@ -14,6 +14,7 @@ from jostle.evaluation.own_attacks import read_attacks, read_examples
 from jostle.evaluation.request import Request
 from jostle.evaluation.session import run_evaluation
 from jostle.models.classifier import Model
+from jostle.models.extras import accepted_by
 from jostle.results.result import Result
 from jostle.threat import Threat
 
@@ -22,10 +23,15 @@ def evaluate(
     model: Model,
     data: Any,
     *,
-    eps: float | Tensor,
+    eps: Any = None,
     norm: str = "Linf",
-    bounds: tuple[float, float] = (0.0, 1.0),
-    mask: Tensor | None = None,
+    patch: int | tuple[int, int] | None = None,
+    targets: Any = None,
+    reject: Any = None,
+    smallest: bool = False,
+    bounds: Any = (0.0, 1.0),
+    mask: Any = None,
+    integer: Any = None,
     eight_bit: bool = False,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -54,11 +60,21 @@ def evaluate(
 
     Args:
         model: An `nn.Module` or a function, from a batch of inputs to logits.
-        data: A pair (inputs, labels) of tensors or arrays, a `Dataset` or a `DataLoader`.
-        eps: The radius, in the inputs' units. A tensor gives one per sample or, under L∞, feature.
-        norm: "Linf", "L2" or "L1".
-        bounds: The range of valid input values. Either end may be infinite.
-        mask: 1 where an input may change, for all samples or for each.
+        data: A pair (inputs, labels) of tensors, arrays or data frames, a `Dataset` or a
+            `DataLoader`. Inputs may be a dict or a tuple that also holds further model inputs.
+        eps: The radius, in the inputs' units. A tensor gives one per sample or, under L∞, per
+            feature, as does a dict by column name. Under L0 it counts pixels or features.
+        norm: "Linf", "L2", "L1" or "L0".
+        patch: In place of `eps` and `norm`: the side, or the height and width, of a patch that
+            the attacker places anywhere.
+        targets: The class that the attacker must reach: one for all samples, or one for each.
+        reject: The class or classes by which the model abstains. They are no success.
+        smallest: Find each sample's smallest perturbation, and from it the whole curve. `eps` may
+            be left out, or else is the largest radius that is searched.
+        bounds: The pair (lower, upper) of valid input values. Each is a number, which may be
+            infinite, or has a value per channel or feature. A dict gives a pair by column name.
+        mask: 1 where an input may change, for all samples or for each, or those columns' names.
+        integer: The features that stay whole numbers: their names, positions or flags.
         eight_bit: Accept only examples that lose nothing when saved as 8-bit images.
         mean: Subtracted from the raw inputs before the model sees them, per channel.
         std: What the inputs are then divided by.
@@ -92,15 +108,29 @@ def evaluate(
             "distributed=True needs out: a run folder that all of torchrun's ranks see."
         )
     with torch.inference_mode(False):
-        samples = as_samples(data)
+        samples = as_samples(data, accepted_by(model))
+        threat = Threat.build(
+            samples.shape,
+            eps,
+            norm,
+            bounds,
+            mask,
+            eight_bit,
+            integer=integer,
+            patch=patch,
+            goal=read_goal(targets, reject, samples),
+            feature_names=samples.feature_names,
+            may_be_unlimited=smallest,
+        )
         request = Request(
-            threat=Threat.build(samples.shape, eps, norm, bounds, mask, eight_bit),
+            threat=threat,
             mean=mean,
             std=std,
             effort=effort,
             attacks=read_attacks(attacks),
             examples=None if examples is None else read_examples(examples, samples),
             radii=radii,
+            smallest=bool(smallest),
             audit=audit,
             surrogate=surrogate,
             draws=draws,

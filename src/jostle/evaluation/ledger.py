@@ -45,14 +45,14 @@ class Ledger:
     """The segment and the row that hold its best point, or −1."""
 
     @classmethod
-    def after(cls, clean: CleanPass, resolution: float, noise: float) -> Self:
+    def after(cls, clean: CleanPass, standing: Tensor, resolution: float, noise: float) -> Self:
         """`resolution` is the relative error of the model's logits, from rounding or from noise.
 
         `noise` is the share of that which is left in the margins that attacks see.
         """
         # Logits that happen to be near zero carry the same absolute error as the others.
         firm = -max(FIRMNESS, resolution) * torch.maximum(clean.size, clean.size.median())
-        return cls._fresh(clean.rivals, clean.rival_margins, firm, ~clean.wrong, noise * -firm)
+        return cls._fresh(clean.rivals, clean.rival_margins, firm, standing.clone(), noise * -firm)
 
     def restarted(self, open_samples: Tensor) -> Self:
         """A ledger for another radius, where nothing has been seen yet."""

@@ -102,6 +102,14 @@ def near_chance(accuracy: float, classes: int) -> Notice:
     )
 
 
+def mostly_rejected(share: float) -> Notice:
+    return Notice(
+        f"The model rejects {share:.1%} of the clean inputs that it should classify. A rejection "
+        "counts as safe, so the figure flatters it. Report the two shares together.",
+        "mostly-rejected",
+    )
+
+
 def cured_gradients(kind: str, cure: str) -> Notice:
     return Notice(f"{_FAULTS[kind]}. jostle took gradients {cure}.", f"{kind}-gradients")
 
@@ -206,6 +214,23 @@ def still_finding() -> Notice:
     return Notice(
         f"The search was still finding examples when its budget ran out. {_SEARCH_HARDER}",
         "still-finding",
+        unreliable=True,
+    )
+
+
+def minimisation_fell_short() -> Notice:
+    return Notice(
+        "In a trial, the search at a fixed radius beat the minimisation by gradients. It now goes "
+        "on below every sample's distance, which takes longer.",
+        "minimisation-fell-short",
+    )
+
+
+def still_shrinking(count: int) -> Notice:
+    return Notice(
+        f"The perturbations of {count} samples were still shrinking when the search ended, so the "
+        "curve may be too high. List the radii that you will report, and each is searched in full.",
+        "still-shrinking",
         unreliable=True,
     )
 

@@ -65,14 +65,25 @@ def as_candidates(source: str, values: Tensor | np.ndarray, shape: tuple[int, ..
     return values.detach()
 
 
+def wants_targets(function: Callable[..., Any]) -> bool:
+    """Whether it names `targets` after its first three parameters."""
+    return "targets" in list(_signature(function).parameters)[3:]
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(
+        function.forward if isinstance(function, torch.nn.Module) else function
+    )
+
+
 def _require_attack(attack: Any) -> None:
     if isinstance(attack, CallableAttack):
         return
     if wrapped := _PEERS.get(type(attack).__module__.partition(".")[0]):
         raise InputError(f"Wrap {type(attack).__name__} in a function, such as {wrapped}")
     try:
-        called = attack.forward if isinstance(attack, torch.nn.Module) else attack
-        inspect.signature(called).bind("model", "x", "y")
+        named = {"targets": None} if wants_targets(attack) else {}
+        _signature(attack).bind("model", "x", "y", **named)
     except (TypeError, ValueError):
         raise InputError(
             "An attack must be one of jostle's, such as jostle.attacks.APGD() with the "

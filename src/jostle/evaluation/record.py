@@ -15,9 +15,12 @@ from jostle.runs.journal import Segment
 
 
 class Record:
-    def __init__(self, correct: Tensor) -> None:
+    def __init__(self, correct: Tensor, asked: Tensor) -> None:
         samples = torch.arange(len(correct))
-        self.correct = correct
+        self.asked, self.judged = asked, int(asked.sum())
+        """Marks the samples that the question applies to, and counts them."""
+        self.correct = correct & asked
+        """Marks those on which the attacker has not won already."""
         self.best = Outcomes.blank(samples, samples.clone())
         """For each sample, the job whose example is reported."""
         self.history: list[Milestone] = []
@@ -45,15 +48,21 @@ class Record:
         put(self.best, kept.sample, replace(kept, rival_margins=kept.rival_margins[:, :0]))
         return kept.sample
 
-    def keep_stored(self, segments: Iterable[Segment], radii: Sequence[float] = ()) -> Tensor:
-        """Take the examples that break a sample at all, or at more `radii` than it was."""
+    def keep_stored(
+        self, segments: Iterable[Segment], radii: Sequence[float] = (), nearest: bool = False
+    ) -> Tensor:
+        """Take the examples that break a sample at all, at more `radii`, or are the `nearest`."""
         if not (found := [segment.broken for segment in segments if segment.broken]):
             return torch.zeros(0, dtype=torch.int64)
         stored = concat(found)
         better = ~self.best.broken[stored.sample]
+        if nearest:
+            better |= stored.distance < self.best.distance[stored.sample]
         for eps in radii:
             better |= _within(stored.distance, eps) & ~self.within(eps)[stored.sample]
-        return self.keep(stored, better, stored.distance if radii else stored.checked_margin)
+        return self.keep(
+            stored, better, stored.distance if radii or nearest else stored.checked_margin
+        )
 
     def note_candidates(self, source: str, outcomes: Outcomes) -> None:
         self.candidates[source] += Counter(outcomes.outside.tolist())
@@ -62,7 +71,7 @@ class Record:
         """One milestone for each stretch of one stage."""
         if self.history and self.history[-1].stage == stage:
             self.history.pop()
-        self.history.append(Milestone(stage, passes, int(self.standing.sum()) / len(self.correct)))
+        self.history.append(Milestone(stage, passes, int(self.standing.sum()) / self.judged))
 
 
 def _within(distance: Tensor, eps: float) -> Tensor:

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from jostle.attacks.base import CallableAttack
+from jostle.engine.runner import require_support
 from jostle.errors import InputError, require_choice, require_count, require_positive
 from jostle.evaluation.own_attacks import OwnAttack
 from jostle.models.classifier import Model
@@ -30,6 +32,7 @@ class Request:
     attacks: Sequence[OwnAttack] = ()
     examples: torch.Tensor | None = None
     radii: Sequence[float] = ()
+    smallest: bool = False
     audit: int = 0
     surrogate: Model | None = None
     draws: int = 8
@@ -60,6 +63,28 @@ class Request:
         if self.time_limit is not None:
             require_positive("time_limit", self.time_limit)
         object.__setattr__(self, "radii", _read_radii(self.radii, self.threat))
+        self._refuse_combinations()
+
+    def _refuse_combinations(self) -> None:
+        threat = self.threat
+        for own in self.attacks:
+            if isinstance(own.attack, CallableAttack):
+                require_support(own.attack, threat)
+        shrinks = "smallest" if self.smallest else "radii" if self.radii else None
+        if shrinks and not threat.norm.has_radius:
+            raise InputError(
+                f"{shrinks} cannot be combined with a {threat.norm}, which has no radius. Run "
+                "once for each size."
+            )
+        if self.smallest and threat.eps.shape[1] > 1:
+            raise InputError(
+                "smallest cannot be combined with a radius for each feature. Scale the features "
+                "inside the model, so that one unit means the same for all."
+            )
+        if self.smallest and self.effort == "none":
+            raise InputError("smallest cannot be combined with effort 'none': it needs the search.")
+        if threat.unlimited and self.audit:
+            raise InputError("An audit tests the survivors at one radius. Give eps, or no audit.")
 
     def batch_size_for(self, features: int, device: torch.device) -> int:
         fitting = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // features))
@@ -67,13 +92,9 @@ class Request:
 
     def deciding_settings(self) -> dict[str, Any]:
         """The settings that verdicts depend on, as plain data."""
-        threat = self.threat
         return {
-            "eps": float(threat.eps) if threat.eps.numel() == 1 else "per sample or feature",
-            "norm": str(threat.norm),
-            "bounds": [end if abs(end) < torch.inf else None for end in threat.bounds],
-            "mask": threat.mask is not None,
-            "eight_bit": threat.eight_bit,
+            **self.threat.settings(),
+            **({"smallest": True} if self.smallest else {}),
             "mean": _numbers(self.mean),
             "std": _numbers(self.std),
             "effort": self.effort,
@@ -91,7 +112,7 @@ def _numbers(values: Any) -> list[float] | None:
 
 
 def _read_radii(radii: Any, threat: Threat) -> tuple[float, ...]:
-    """Ascending, and if there are any, ending in eps."""
+    """Ascending, and if there are any, ending in eps if that was given."""
     try:
         values = set(_numbers(radii) or ())
     except (TypeError, ValueError):
@@ -104,4 +125,6 @@ def _read_radii(radii: Any, threat: Threat) -> tuple[float, ...]:
     values = {eps if abs(value - eps) <= 1e-7 * eps else value for value in values}  # float32
     if not all(0 <= value <= eps for value in values):
         raise InputError(f"radii must lie between 0 and eps={eps:g}. Give the largest one as eps.")
-    return tuple(sorted(values | {eps}))
+    if threat.norm.is_count and not all(value.is_integer() for value in values):
+        raise InputError(f"Under {threat.norm}, radii count pixels or features, so they are whole.")
+    return tuple(sorted(values if threat.unlimited else values | {eps}))

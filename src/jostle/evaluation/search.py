@@ -28,15 +28,17 @@ from jostle.runs.dispatcher import Dispatcher, Round
 from jostle.streams import Streams
 from jostle.threat import Threat
 
-SEARCH_VERSION = 3
+SEARCH_VERSION = 4
 """Raise it when an attack changes, so that no search takes another's outcomes for its own."""
 OWN_KINDS = f"search{SEARCH_VERSION}-"
 
 WORTH = {"quick": 1 / 40, "default": 1e-5}
 """The least chance of a break that is worth one pass."""
 
+_STIR = 1_000_003
 _STORED_FROM = 33  # passes in a job. The points of shorter ones are not worth going on from
 _SENTINELS = 4
+_OWN_RADII = "each sample's own radius"
 
 _log = logging.getLogger("jostle")
 
@@ -58,7 +60,7 @@ class Search:
     clean: CleanPass
     ledger: Ledger
     record: Record
-    smaller_radius: float | None = None
+    smaller_radius: float | str | None = None
     scheduler: Scheduler = field(init=False)
 
     def __post_init__(self) -> None:
@@ -72,10 +74,15 @@ class Search:
     def runner(self) -> Runner:
         return Runner(self.data, self.threat, self.gradients.stack(), self.checker)
 
-    def at(self, eps: float, open_samples: Tensor) -> "Search":
-        """A fresh search of some samples at a smaller radius."""
+    def at(self, eps: float | Tensor, open_samples: Tensor) -> "Search":
+        """A fresh search of some samples at a smaller radius, or at one for each."""
         threat, ledger = self.threat.at(eps), self.ledger.restarted(open_samples)
-        return replace(self, threat=threat, ledger=ledger, smaller_radius=eps)
+        return replace(
+            self,
+            threat=threat,
+            ledger=ledger,
+            smaller_radius=_OWN_RADII if isinstance(eps, Tensor) else eps,
+        )
 
     def warn(self, notice: Notice, now: bool = False) -> None:
         """With `now` it is also logged, for a user who wonders why the run takes long."""
@@ -86,7 +93,7 @@ class Search:
 
     def matters(self, samples: int) -> bool:
         """Whether so many samples could move the figure. A single odd one never does."""
-        return samples > max(1, HARMFUL_SHARE * len(self.data))
+        return samples > max(1, HARMFUL_SHARE * self.record.judged)
 
     def sentinels(self) -> Tensor:
         """Marks a few random survivors, which stay the same until they break."""
@@ -121,14 +128,14 @@ class Search:
         self, attack: NamedAttack, samples: Tensor, targets: Tensor | None = None
     ) -> Outcomes:
         """Run a job for each of `samples`, which may repeat, and record what they find."""
-        ledger, jobs = self.ledger, self._jobs(attack, samples, targets)
+        ledger, jobs = self.ledger, self.jobs(attack, samples, targets)
         if attack.warm or attack.cost >= _STORED_FROM or self.traits.random:
             jobs = replace(jobs, store_below=ledger.margin[samples])
-        variants = torch.zeros_like(samples) if targets is None else 1 + targets.long()
+        variants = _by_target(samples, targets)
         if attack.warm:  # from another point, it is another job
             variants = ledger.margin[samples].double().view(torch.int64)
         work = partial(self._attack, attack, jobs)
-        outcomes = self._run_attack(attack, self.gradients.stack(), samples, variants, work)
+        outcomes = self.run_attack(attack, self.gradients.stack(), samples, variants, work)
         ledger.charged[:, int(attack.standard)].index_add_(
             0, samples, torch.full_like(samples, attack.cost)
         )
@@ -138,12 +145,19 @@ class Search:
         return outcomes
 
     def try_out(
-        self, attack: NamedAttack, samples: Tensor, runner: Runner, enough: Tensor | None
+        self,
+        attack: NamedAttack,
+        samples: Tensor,
+        runner: Runner,
+        enough: Tensor | None,
+        targets: Tensor | None = None,
     ) -> Outcomes:
         """Attack with other gradients or in another threat. Nothing that is found there counts."""
-        jobs = replace(self._jobs(attack, samples, None), enough=enough)
+        jobs = replace(self.jobs(attack, samples, targets), enough=enough)
         work = partial(runner.attack, attack.method, jobs, checked=False)
-        outcomes = self._run_attack(attack, runner.gradients, samples, 0, work)
+        outcomes = self.run_attack(
+            attack, runner.gradients, samples, _by_target(samples, targets), work
+        )
         self.finish(attack.name)
         return outcomes
 
@@ -156,16 +170,22 @@ class Search:
             points[known] = stored.of(samples[known]).to(points)
         return points.flatten(1)
 
-    def _jobs(self, attack: NamedAttack, samples: Tensor, targets: Tensor | None) -> Jobs:
+    def jobs(self, attack: NamedAttack, samples: Tensor, targets: Tensor | None) -> Jobs:
         """Each ends at a firm example."""
         streams = Streams.of(self.request.seed, samples, attack.name).fork(attack.repeat)
         if targets is not None:
             targets = targets.long()
             streams = streams.fork(targets)
         enough, rivals = self.ledger.firm[samples], self.ledger.rivals[samples].long()
-        return Jobs(samples, streams, targets, enough=enough, rivals=rivals)
+        jobs, aim = (
+            Jobs(samples, streams, targets, enough=enough, rivals=rivals),
+            self.threat.goal.aim,
+        )
+        if aim is not None and (attack.standard or attack.kind):  # as they were published
+            return replace(jobs, targets=aim[samples], must_reach_target=True)
+        return jobs
 
-    def _run_attack(
+    def run_attack(
         self,
         attack: NamedAttack,
         gradients: Gradients,
@@ -185,6 +205,10 @@ class Search:
     def run(
         self, stage: str, kind: str, samples: Tensor, variants: Tensor | int, cost: int, work: Work
     ) -> Outcomes:
+        if self.smaller_radius == _OWN_RADII:  # at another radius, it is another job
+            variants = variants + _STIR * self.threat.eps.expand(len(self.data), 1)[
+                samples, 0
+            ].view(torch.int64)
         round_ = Round(self.label(stage), kind, samples, variants, cost, work, Outcomes)
         if (outcomes := self.dispatcher.run(round_)) is None:
             raise Stopped
@@ -196,15 +220,21 @@ class Search:
         better = self.ledger.open[samples] | (margins < self.record.best.checked_margin[samples])
         self.ledger.open[self.record.keep(outcomes, better, by=margins)] = False
 
+    def keep_nearest(self, outcomes: Outcomes) -> None:
+        nearer = outcomes.distance < self.record.best.distance[outcomes.sample]
+        self.ledger.open[self.record.keep(outcomes, nearer, by=outcomes.distance)] = False
+
     def finish(self, stage: str) -> None:
         self.record.note_progress(self.label(stage), self.dispatcher.spent.total)
         standing = int(self.record.standing.sum())
-        self.dispatcher.progress.status = f" ({standing} of {len(self.data)} standing)"
+        self.dispatcher.progress.status = f" ({standing} of {self.record.judged} standing)"
         if self.dispatcher.stopped_by:
             raise Stopped
 
     def label(self, stage: str) -> str:
-        return stage if self.smaller_radius is None else f"{stage} at eps {self.smaller_radius:.4g}"
+        if (radius := self.smaller_radius) is None:
+            return stage
+        return f"{stage} at {radius if isinstance(radius, str) else f'eps {radius:.4g}'}"
 
     def _attack(
         self, attack: NamedAttack, jobs: Jobs, chosen: Tensor, batch_size: int
@@ -218,3 +248,7 @@ class Search:
         if attack.coarse and "half" in self.gradients.shortcuts():
             return in_half_first(run, chosen, self.gradients.given_up["half"])
         return run(chosen, half=False)
+
+
+def _by_target(samples: Tensor, targets: Tensor | None) -> Tensor:
+    return torch.zeros_like(samples) if targets is None else 1 + targets.long()

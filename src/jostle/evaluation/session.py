@@ -72,7 +72,12 @@ def _open_models(
         surrogate = open_surrogate(normalized, data, stack, passes=passes, **options)
     normalized = with_normalization(model, request.mean, request.std)
     classifier = stack.enter_context(open_model(normalized, data, passes=passes, **options))  # type: ignore[arg-type]
-    classifier.check_classes("labels", data.labels)
+    classifier.check_question(data.labels, request.threat.goal)
+    if not request.threat.goal.applies(data.labels).any():
+        raise InputError(
+            "Every sample is labelled as its target, so none is left to attack. The targets are "
+            "the classes that the attacker wants, not the labels."
+        )
     if surrogate and surrogate.classes != classifier.classes:
         raise InputError(
             f"The surrogate has {surrogate.classes} classes and the model {classifier.classes}. "
@@ -96,7 +101,8 @@ def _begin(
     checker = Checker(classifier, max(MOST_VOTES, request.draws) if random else 1)
     clean = run_clean_pass(Runner(data, request.threat, gradients.stack(), checker), dispatcher)
     noise = 0.5 / math.sqrt(request.draws) if random else _ROUNDING_NOISE
-    ledger, record = Ledger.after(clean, classifier.traits.resolution, noise), Record(~clean.wrong)
+    record = Record(~clean.wrong, request.threat.goal.applies(data.labels))
+    ledger = Ledger.after(clean, record.correct, classifier.traits.resolution, noise)
     search = Search(
         request, data, request.threat, checker, gradients, dispatcher, clean, ledger, record
     )

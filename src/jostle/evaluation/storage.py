@@ -16,7 +16,7 @@ from jostle.evaluation.search import SEARCH_VERSION
 from jostle.models.classifier import Classifier
 from jostle.report.files import write_reports
 from jostle.results.result import Result
-from jostle.results.store import DiskStore, MemoryStore, Store, Table, TemporaryStore
+from jostle.results.store import DiskStore, MemoryStore, Store, TemporaryStore
 from jostle.runs.fingerprints import checked_inputs, data_identity, model_identity, sample_keys
 from jostle.runs.folder import RunFolder
 from jostle.runs.identity import changes
@@ -25,7 +25,7 @@ from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 from jostle.threat import Threat
 
-_MAY_GROW = ("effort", "audit", "radii")
+_MAY_GROW = ("effort", "audit", "radii", "smallest")
 
 
 def open_store(request: Request, data: Samples, ranks: Ranks, stack: ExitStack) -> Store:
@@ -86,6 +86,7 @@ class Admission:
             effort=max(request.effort, old["effort"], key=EFFORTS.index),
             audit=max(request.audit, old["audit"]),
             radii=[*request.radii, *old["radii"]],
+            smallest=request.smallest or old.get("smallest", False),
         )
 
     def earlier_result(self, request: Request, data: Samples) -> Result | None:
@@ -93,7 +94,7 @@ class Admission:
         if not self.stands or self.finished is None or request.out is None:
             return None
         asked = request.deciding_settings()
-        grown = any(asked[name] != self.finished[name] for name in _MAY_GROW)
+        grown = any(asked.get(name) != self.finished.get(name) for name in _MAY_GROW)
         if grown or request.attacks or request.examples is not None:
             return None
         return replace(RunFolder(request.out).load_result(), _inputs=data.inputs)
@@ -178,14 +179,15 @@ def _require_same_run(
     folder: RunFolder, request: Request, threat: Threat, identity: dict[str, Any]
 ) -> None:
     old, old_threat = folder.manifest(), folder.threat()
+    was, now = old["settings"], request.deciding_settings()
     changed = [
-        f"{name} was {old['settings'][name]} and is now {value}"
-        for name, value in request.deciding_settings().items()
-        if name not in _MAY_GROW and old["settings"][name] != value
+        f"{name} was {was.get(name)} and is now {now.get(name)}"
+        for name in now | was
+        if name not in _MAY_GROW and was.get(name) != now.get(name)
     ]
     changed = changed or [
         f"{name} has other values"
-        for name, values in _tensors(threat).items()
+        for name, values in threat.tables().items()
         if not values.equal(old_threat[name])
     ]
     changed += changes(old, identity)
@@ -208,9 +210,5 @@ def _describe(
     finished: dict[str, Any] | None,
 ) -> None:
     about = {"search_version": SEARCH_VERSION, "settings": request.deciding_settings()}
-    folder.describe(about | {"finished": finished} | (identity or {}), _tensors(request.threat))
+    folder.describe(about | {"finished": finished} | (identity or {}), request.threat.tables())
     folder.save_sample_keys(keys)
-
-
-def _tensors(threat: Threat) -> Table:
-    return {"eps": threat.eps} | ({} if threat.mask is None else {"mask": threat.mask})

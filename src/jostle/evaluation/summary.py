@@ -8,12 +8,15 @@ from typing import Any
 import torch
 
 from jostle.evaluation.checks import all_warnings
+from jostle.evaluation.ledger import spread
 from jostle.evaluation.search import SEARCH_VERSION, Search
 from jostle.evaluation.stages.examples import EXAMPLES
 from jostle.results.examples import Examples
 from jostle.results.result import VERDICTS, CurvePoint, Result
 from jostle.results.statistics import wilson_interval
 from jostle.runs.journal import Journal
+
+_MOST_POINTS = 200  # of the whole curve. Result.accuracy_at is exact between them
 
 
 def summarize(search: Search, earlier_attacks: Sequence[str]) -> Result:
@@ -22,11 +25,12 @@ def summarize(search: Search, earlier_attacks: Sequence[str]) -> Result:
     standing = VERDICTS.index("survived" if record.settled else "unfinished")
     codes = torch.where(best.broken, VERDICTS.index("broken"), standing)
     codes[~correct] = VERDICTS.index("misclassified")
+    codes[~record.asked] = VERDICTS.index("left-out")
     margins = best.checked_margin.where(best.broken, search.ledger.margin.double())
     return Result(
         verdicts=tuple(VERDICTS[code] for code in codes.tolist()),
-        margins=margins.where(correct, clean.checked_margin),
-        distances=best.distance.where(correct, 0),
+        margins=margins.where(correct, clean.checked_margin).where(record.asked, torch.nan),
+        distances=best.distance.where(correct, 0).where(record.asked, torch.nan),
         broken_by=_first_to_break(journal, best.broken.tolist()),
         labels=search.data.labels.clone(),
         predictions=clean.prediction,
@@ -55,10 +59,17 @@ def _first_to_break(journal: Journal, broken: list[bool]) -> tuple[str | None, .
 
 
 def _curve(search: Search) -> tuple[CurvePoint, ...]:
-    eps, count, points = search.threat.eps, len(search.data), []
-    for radius in search.request.radii or ([float(eps)] if eps.numel() == 1 else []):
-        standing = int((search.record.correct & ~search.record.within(radius)).sum())
-        points.append(CurvePoint(radius, standing / count, wilson_interval(standing, count)))
+    request, record, points = search.request, search.record, []
+    radii, threat = set(request.radii), request.threat
+    if threat.eps.numel() == 1 and not threat.unlimited:
+        radii.add(float(threat.eps))
+    if request.smallest:
+        steps = record.best.distance[record.best.broken].unique().flip(0)
+        radii |= {0.0, *spread(steps, _MOST_POINTS).tolist()}
+    for radius in sorted(radii):
+        standing = int((record.correct & ~record.within(radius)).sum())
+        interval = wilson_interval(standing, record.judged)
+        points.append(CurvePoint(radius, standing / record.judged, interval))
     return tuple(points)
 
 
@@ -75,6 +86,7 @@ def _settings(search: Search, earlier_attacks: Sequence[str]) -> dict[str, Any]:
         "shortcuts": search.gradients.shortcuts(),
         "input_shape": list(search.data.shape[1:]),
         "classes": search.traits.classes,
+        **({"extra_inputs": list(names)} if (names := search.data.extra_names) else {}),
         "selection": search.data.selection,
         "draws": search.gradients.draws,
         "votes": search.checker.votes,

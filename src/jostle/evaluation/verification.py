@@ -1,6 +1,5 @@
 """Check the examples of a stored run again, without the search."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,16 +7,17 @@ from typing import Any
 import torch
 
 from jostle.data.loading import as_samples
-from jostle.engine import Checker
+from jostle.engine import About, Checker
 from jostle.errors import InputError, require_count
 from jostle.models.classifier import Model
 from jostle.models.door import open_model
+from jostle.models.extras import accepted_by
 from jostle.models.normalized import with_normalization
 from jostle.runs.fingerprints import data_identity, model_identity
 from jostle.runs.folder import RunFolder
 from jostle.runs.identity import changes
 from jostle.runs.progress import Progress
-from jostle.threat import Threat, parse_norm
+from jostle.threat import Threat
 
 _OWN_DRAWS = 2**40 + 1  # a seed that the run is unlikely to have used
 
@@ -38,11 +38,11 @@ def verify(
     batch_size: int | None = None,
     device: str | torch.device | None = None,
 ) -> Verification:
-    """Check each stored example's distance, box and mask, and that the model misclassifies it.
+    """Check each stored example's distance, box and mask, and that it reaches the run's goal.
 
     `model` and `data` must be those of the run. Its `mean` and `std` are applied again.
     """
-    folder, samples = RunFolder(run), as_samples(data)
+    folder, samples = RunFolder(run), as_samples(data, accepted_by(model))
     result = folder.load_result()
     settings, threat = result.settings, stored_threat(folder)
     size = settings["batch_size"] if batch_size is None else batch_size
@@ -65,9 +65,10 @@ def verify(
         proven, checked = torch.zeros(result.count, dtype=torch.bool), 0
         for indices, examples in result.examples():
             for index, candidates in zip(indices.split(size), examples.split(size), strict=True):
-                x, labels = samples.inputs(index).to(classifier.device), samples.labels[index]
+                x = samples.inputs(index).to(classifier.device)
+                about = About.of(samples, threat.goal, index, x.device)
                 candidates = candidates.to(x)
-                holds, _ = checker.confirm(threat, x, candidates, labels.to(x.device), index)
+                holds, _ = checker.confirm(threat, x, candidates, about, index)
                 claimed = result.distances[index] * (1 + 1e-9)
                 proven[index] = holds.cpu() & (threat.distance(x, candidates).cpu() <= claimed)
                 checked += len(index)
@@ -76,8 +77,5 @@ def verify(
 
 
 def stored_threat(folder: RunFolder) -> Threat:
-    settings, tensors = folder.manifest()["settings"], folder.threat()
-    low, high = settings["bounds"]
-    bounds = (-math.inf if low is None else low, math.inf if high is None else high)
-    norm = parse_norm(settings["norm"])
-    return Threat(norm, tensors["eps"], bounds, tensors.get("mask"), settings["eight_bit"])
+    manifest = folder.manifest()
+    return Threat.restored(manifest["data"]["shape"], manifest["settings"], folder.threat())

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from jostle.errors import InputError
+from jostle.models.extras import Extras, arguments_for
 from jostle.models.outputs import scores_in
 from jostle.models.squash import FinalSquash
+from jostle.threat import Goal
 
-Model = Callable[[Tensor], Any]
+Model = Callable[..., Any]
 
 
 @dataclass
@@ -72,6 +74,8 @@ class Classifier:
     """The outermost modules that hold the model's weights."""
     padding: Tensor | None = None
     """Inputs to fill up a batch that is too small for the model."""
+    extras: Extras = field(default_factory=dict)
+    """The further inputs of one sample, for calls outside `extras.passing`."""
     around: Sequence[Callable[[], AbstractContextManager[Any]]] = ()
     """Entered for each call of the model."""
     layout: torch.memory_format = torch.preserve_format
@@ -137,6 +141,18 @@ class Classifier:
                 f"Number them from 0 to {self.classes - 1}, in the order of the model's outputs."
             )
 
+    def check_question(self, labels: Tensor, goal: Goal) -> None:
+        self.check_classes("labels", labels)
+        if goal.aim is not None:
+            self.check_classes("targets", goal.aim)
+        if goal.rejected:
+            self.check_classes("classes in reject", torch.tensor(goal.rejected))
+        if goal.rival_count(labels, self.classes) < 1:
+            raise InputError(
+                f"With reject={list(goal.rejected)}, none of the model's {self.classes} classes is "
+                "left for a mistake. List only the classes that mean an abstention."
+            )
+
     def _before_squash(self, x: Tensor) -> Tensor:
         with FinalSquash() as watch:
             scores = self.scores(x)
@@ -144,14 +160,19 @@ class Classifier:
         return found.before if found else scores
 
     def _output(self, x: Tensor) -> Any:
-        # The copy protects the attack from models that change their input in place.
+        def call(layout: torch.memory_format) -> Any:
+            # The copy protects the attack from models that change their input in place.
+            given = x.to(self.device, self.dtype, copy=True, memory_format=layout)
+            positional, named = arguments_for(given, self.extras)
+            return self.model(given, *positional, **named)
+
         try:
-            return self.model(x.to(self.device, self.dtype, copy=True, memory_format=self.layout))
+            return call(self.layout)
         except RuntimeError as error:
             if self.layout == torch.preserve_format or isinstance(error, torch.OutOfMemoryError):
                 raise
         # A branch that the layout's trial did not take may need the usual one.
-        return self.model(x.to(self.device, self.dtype, copy=True))
+        return call(torch.preserve_format)
 
 
 def _two_sided(scores: Tensor) -> Tensor:

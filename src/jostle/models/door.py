@@ -64,7 +64,8 @@ def open_model(
         if isinstance(model, nn.Module):
             found.adopt(model)
         dtype = None if weight is None else weight.dtype
-        classifier = Classifier(model, place, dtype, passes=passes or Passes(), padding=x)
+        extras, passes = data.extras(torch.arange(1)), passes or Passes()
+        classifier = Classifier(model, place, dtype, passes=passes, padding=x, extras=extras)
         traits = known and replace(known, autocast=autocast)
         if traits is None:
             options = [autocast] if keep_autocast else list(dict.fromkeys([None, autocast]))

@@ -27,7 +27,7 @@ class Normalized(nn.Module):
             raise InputError(f"std must be above 0, not {std!r}.")
         self._placed: dict[tuple[torch.device, torch.dtype], tuple[Tensor, Tensor]] = {}
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor, *positional: Any, **named: Any) -> Any:
         for name, values in (("mean", self.mean), ("std", self.std)):
             if len(values) not in (1, x.shape[1]):
                 raise InputError(
@@ -35,7 +35,7 @@ class Normalized(nn.Module):
                     f"{x.shape[1]} channels on axis 1. Give one value, or one for each channel."
                 )
         mean, std = (values.view(-1, *[1] * (x.ndim - 2)) for values in self._placed_like(x))
-        return self.model((x - mean) / std)
+        return self.model((x - mean) / std, *positional, **named)
 
     def extra_repr(self) -> str:
         return f"mean={self.mean}, std={self.std}"

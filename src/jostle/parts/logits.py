@@ -3,12 +3,23 @@
 import torch
 from torch import Tensor
 
+from jostle.threat.goals import Goal, Misclassification
+
 
 def widen(logits: Tensor) -> Tensor:
     """At least float32, with infinite or masked logits cut so that their differences are finite."""
     dtype = torch.promote_types(logits.dtype, torch.float32)
     limit = torch.finfo(dtype).max ** 0.5
     return logits.to(dtype).clamp(-limit, limit)
+
+
+def as_seen(logits: Tensor, labels: Tensor, goal: Goal) -> Tensor:
+    """The logits that an attack works on. T-MIFPE reads their type, so plain ones keep it."""
+    return (
+        logits
+        if isinstance(goal, Misclassification)
+        else goal.as_misclassification(widen(logits), labels)
+    )
 
 
 def pick(logits: Tensor, classes: Tensor) -> Tensor:

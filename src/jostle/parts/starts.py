@@ -28,7 +28,7 @@ class Uniform(Start):
 
     def _point(self, region: Region, streams: Streams) -> Tensor:
         move = region.norm.in_ball(streams, region.width)
-        return region.clip(region.center + region.radius * move)
+        return region.clip(region.center + region.stride * move)
 
 
 @dataclass(frozen=True)
@@ -37,4 +37,4 @@ class Corner(Start):
 
     def _point(self, region: Region, streams: Streams) -> Tensor:
         move = region.norm.on_sphere(streams, region.width)
-        return region.clip(region.center + region.radius * move)
+        return region.clip(region.center + region.stride * move)

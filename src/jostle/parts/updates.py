@@ -14,6 +14,7 @@ from torch import Tensor
 from jostle.errors import InputError, require_positive
 from jostle.parts.step import Step
 from jostle.threat import L2
+from jostle.threat.norms.l0 import L0Norm
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class ScaleFreeRGD(Rule):
 
     def _propose(self, hidden: Tensor, gradient: Tensor, size: Tensor, step: Step) -> Tensor:
         region, point = step._region, step.point
+        if isinstance(region.norm, L0Norm):
+            return _sparse_step(hidden, gradient, size, step, region.norm)
         if region.norm.is_box:
             roots = gradient.abs().sqrt_()
             mean = roots.mean(1, keepdim=True).clamp_min(torch.finfo(roots.dtype).tiny)
@@ -102,6 +105,22 @@ class ScaleFreeRGD(Rule):
 
     def _settle(self, hidden: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         return step._region.project(hidden), hidden
+
+
+_K = [float(v) for v in __import__("os").environ.get("K", "0.8,0.5,1").split(",")]
+
+
+def _sparse_step(
+    hidden: Tensor, gradient: Tensor, size: Tensor, step: Step, norm: L0Norm
+) -> Tensor:
+    """Every feature gathers evidence, and the projection lets those with the most change."""
+    region = step._region
+    slopes = (gradient * region.stride).abs_().pow(_K[2])
+    by_pixel = norm.by_pixel(slopes)
+    steepest = (by_pixel * norm.choose(by_pixel, region.radius)).sum(1, keepdim=True)
+    typical = steepest / (norm.channels * region.radius.clamp_min(1))
+    direction = slopes.div_(typical.clamp_min(torch.finfo(slopes.dtype).tiny)) * gradient.sign()
+    return step.point.lerp(hidden, _K[0]).addcmul_(direction, _K[1] * size * region.stride)
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ CAVEAT = (
     "The 95 % interval covers the sampling of the data alone."
 )
 
-Verdict = Literal["misclassified", "broken", "survived", "unfinished"]
-VERDICTS: tuple[Verdict, ...] = ("misclassified", "broken", "survived", "unfinished")
+Verdict = Literal["misclassified", "broken", "survived", "unfinished", "left-out"]
+VERDICTS: tuple[Verdict, ...] = ("misclassified", "broken", "survived", "unfinished", "left-out")
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,13 @@ class Result:
 
     Attributes:
         verdicts: "misclassified" without any attack, "broken" by a checked example, "survived",
-            or "unfinished" where a limit ended the search first.
-        margins: The label's logit minus the highest other one: at the example, or else the least
-            that the search saw.
+            "unfinished" where a limit ended the search first, or "left-out" where the label is
+            the target. With `targets` or `reject`, "misclassified" means that the clean input is
+            already the attacker's success.
+        margins: The highest logit of a safe class, usually the label, minus the highest other one:
+            at the example, or else the least that the search saw.
         distances: The norm of the smallest adversarial perturbation found: 0 if misclassified,
-            infinite if none was found.
+            infinite if none was found, and NaN if the sample is left out.
         broken_by: The stage of the search that broke each sample, or None.
         predictions: The model's class for the clean input.
         adversarial_predictions: Its class for the example, or else for the clean input.
@@ -97,22 +99,65 @@ class Result:
 
     @property
     def survivors(self) -> Tensor:
-        """True where a sample is classified correctly and no example was found."""
+        """True where a sample is safe without an attack, and no example was found."""
         return torch.tensor([verdict in ("survived", "unfinished") for verdict in self.verdicts])
 
     @property
+    def judged(self) -> int:
+        """The number of samples that are not left out. All shares are of these."""
+        return self.count - self.verdicts.count("left-out")
+
+    @property
+    def question(self) -> str:
+        """What `robust_accuracy` is the share of."""
+        target = self.settings.get("targets")
+        if target is not None:
+            return (
+                f"robustness against {'targets' if isinstance(target, str) else f'target {target}'}"
+            )
+        return "correct or rejected" if self.settings.get("reject") else "robust accuracy"
+
+    @property
     def clean_accuracy(self) -> float:
-        return (self.count - self.verdicts.count("misclassified")) / self.count
+        return self._share(self.predictions == self.labels)
+
+    @property
+    def clean_rejected(self) -> float | None:
+        """With `reject`, the share of clean inputs on which the model abstains."""
+        abstains = self.settings.get("reject")
+        return (
+            self._share(torch.isin(self.predictions, torch.tensor(abstains))) if abstains else None
+        )
+
+    @property
+    def median_distance(self) -> float | None:
+        """With `smallest`, the radius that breaks half of the samples, misclassified ones too."""
+        return float(self.distances.nanmedian()) if self.settings.get("smallest") else None
+
+    def accuracy_at(self, eps: float) -> float:
+        """The share of samples without an example within `eps`.
+
+        It is tight for the radii that were searched and, with `smallest`, for all below them.
+        """
+        largest = self.settings["eps"]
+        if isinstance(largest, str):
+            raise InputError("accuracy_at needs a run with one eps for all samples and features.")
+        if not 0 <= eps <= (torch.inf if largest is None else largest * (1 + 1e-7)):
+            raise InputError(f"This run searched radii from 0 to {largest}, and not {eps}.")
+        return self._share(self.distances > eps * (1 + 1e-9))
+
+    def _share(self, flags: Tensor) -> float:
+        return int((flags & ~self.distances.isnan()).sum()) / self.judged
 
     @property
     def robust_accuracy(self) -> float:
         """The share of survivors. An upper bound: a stronger attack may break more."""
-        return int(self.survivors.sum()) / self.count
+        return int(self.survivors.sum()) / self.judged
 
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95 % interval for `robust_accuracy`. It covers sampling of the data alone."""
-        return wilson_interval(int(self.survivors.sum()), self.count)
+        return wilson_interval(int(self.survivors.sum()), self.judged)
 
     @property
     def reliable(self) -> bool:
@@ -138,14 +183,21 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The summary as plain data, ready for `json.dumps`."""
+        median, kinds = self.median_distance, VERDICTS[: None if "targets" in self.settings else -1]
+        optional = {
+            "expected_accuracy": self.expected_accuracy,
+            "clean_rejected": self.clean_rejected,
+            "median_distance": None if median == torch.inf else median,
+        }
         return {
             "format_version": FORMAT_VERSION,
+            "question": self.question,
             "clean_accuracy": self.clean_accuracy,
             "robust_accuracy": self.robust_accuracy,
             "interval": list(self.interval),
             "note": CAVEAT,
             "count": self.count,
-            "verdict_counts": {verdict: self.verdicts.count(verdict) for verdict in VERDICTS},
+            "verdict_counts": {verdict: self.verdicts.count(verdict) for verdict in kinds},
             "complete": self.complete,
             "reliable": self.reliable,
             "warnings": [warning.to_dict() for warning in self.warnings],
@@ -156,16 +208,20 @@ class Result:
             "audit": self.audit and asdict(self.audit),
             "history": [asdict(milestone) for milestone in self.history],
             "settings": dict(self.settings),
-        } | (
-            {} if self.expected_accuracy is None else {"expected_accuracy": self.expected_accuracy}
-        )
+        } | {name: value for name, value in optional.items() if value is not None}
 
     def __repr__(self) -> str:
         low, high = self.interval
         flags = "" if self.complete else ", PARTIAL"
         flags += "" if self.reliable else ", UNRELIABLE"
+        figure = (
+            f"{self.question} {self.robust_accuracy:.2%} (an upper bound; 95 % interval for "
+            f"sampling alone {low:.2%} to {high:.2%})"
+        )
+        if self.settings["eps"] is None:
+            figure = f"median smallest perturbation {self.median_distance:.4g} (an upper bound)"
+        rejected = "" if self.clean_rejected is None else f", {self.clean_rejected:.2%} rejected"
         return (
-            f"<Result of {self.count} samples: clean accuracy {self.clean_accuracy:.2%}, robust "
-            f"accuracy {self.robust_accuracy:.2%} (an upper bound; 95 % interval for sampling "
-            f"alone {low:.2%} to {high:.2%}), {len(self.warnings)} warnings{flags}>"
+            f"<Result of {self.judged} samples: clean accuracy {self.clean_accuracy:.2%}"
+            f"{rejected}, {figure}, {len(self.warnings)} warnings{flags}>"
         )

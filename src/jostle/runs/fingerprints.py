@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ def checked_inputs(data: Samples, threat: Threat, progress: Progress) -> Iterato
     progress.begin("reading the data", len(data))
     for index in _batches(data):
         x = data.inputs(index)
-        threat.check_inputs(x)
+        threat.of(index).check_inputs(x)
         progress.advance(len(index))
         yield x
 
@@ -40,16 +41,20 @@ def fingerprint(tensors: Iterable[Tensor]) -> str:
 
 def data_identity(data: Samples, threat: Threat, progress: Progress) -> dict[str, Any]:
     inputs = fingerprint(checked_inputs(data, threat, progress))
-    return {"shape": list(data.shape), "inputs": inputs, "labels": fingerprint([data.labels])}
+    found = {"shape": list(data.shape), "inputs": inputs, "labels": fingerprint([data.labels])}
+    if data.extra_names:
+        columns = (_by_row(data.extras(index).values()) for index in _batches(data))
+        found["further inputs"] = fingerprint(chain.from_iterable(columns))
+    return found
 
 
 def sample_keys(data: Samples, threat: Threat) -> Tensor:
-    """A number for each sample, from its input, label, radius and mask. Copies get their own."""
+    """A number for each sample, from its inputs, its label and its threat. Copies get their own."""
     keys, seen = [], Counter[bytes]()
     for index in _batches(data):
-        own = threat.of(index)
-        tables = [data.inputs(index), data.labels[index], own.eps, own.mask]
-        rows = (table.expand(len(index), *table.shape[1:]) for table in tables if table is not None)
+        own = [*threat.of(index).tables().values(), *data.extras(index).values()]
+        tables = [data.inputs(index), data.labels[index], *own]
+        rows = (table.expand(len(index), *table.shape[1:]) for table in tables)
         for sample in zip(*rows, strict=True):
             digest = hashlib.sha256(b"".join(map(_bytes, sample))).digest()
             keys.append(int.from_bytes(digest[:7]) + seen[digest])
@@ -76,6 +81,10 @@ def model_identity(classifier: Classifier, x: Tensor) -> dict[str, Any]:
         "tolerance": tolerance,
         "noise": noise,
     }
+
+
+def _by_row(tables: Iterable[Tensor]) -> Iterator[Tensor]:
+    return chain.from_iterable(zip(*tables, strict=True))
 
 
 def _batches(data: Samples) -> Sequence[Tensor]:

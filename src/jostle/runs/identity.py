@@ -9,10 +9,12 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """What differs between a manifest and the model and data at hand."""
     found = [
         f"the data has other {'inputs' if part == 'shape' else part}"
-        for part in ("shape", "inputs", "labels")
-        if old["data"][part] != new["data"][part]
+        for part in ("shape", "inputs", "labels", "further inputs")
+        if old["data"].get(part) != new["data"].get(part)
     ]
-    same_inputs = old["data"]["inputs"] == new["data"]["inputs"]
+    same_inputs = all(
+        old["data"].get(p) == new["data"].get(p) for p in ("inputs", "further inputs")
+    )
     for role in ("model", "surrogate"):
         both = old.get(role) and new.get(role)
         if both and not same_model(old[role], new[role], weights_only=not same_inputs):

@@ -1,12 +1,16 @@
-"""Read the radius, bounds and mask that a caller gives."""
+"""Read the arguments that describe what the attacker may change."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from jostle.errors import InputError
+from jostle.errors import InputError, require_count
+from jostle.threat.columns import Columns, are_names
 from jostle.threat.norms import Norm
 
 
@@ -20,11 +24,92 @@ def read_bounds(bounds: Any) -> tuple[float, float]:
     return low, high
 
 
-def read_mask(mask: Any, shape: tuple[int, ...]) -> Tensor:
+def read_limits(bounds: Any, shape: tuple[int, ...], columns: Columns) -> tuple[Tensor, Tensor]:
+    """The lower and the upper bounds, each as a table like that of `per_sample`."""
+    try:
+        if isinstance(bounds, Mapping):
+            (pairs,) = replace(columns, shape=shape[1:2]).spread("bounds", bounds, (None, None))
+            bounds = [[_end(pair, side) for pair in pairs] for side in (0, 1)]
+        ends = [
+            torch.as_tensor(
+                np.array(end, np.float64) if _is_foreign(end) else end, dtype=torch.float64
+            )
+            for end in bounds
+        ]
+    except InputError:
+        raise
+    except (TypeError, ValueError, RuntimeError):
+        ends = []
+    if len(ends) != 2 or all(end.numel() == 1 for end in ends):
+        if len(ends) > 2 and all(end.shape == (2,) for end in ends):
+            raise InputError("bounds must be the pair (all lower bounds, all upper bounds).")
+        ends = [torch.tensor(end, dtype=torch.float64) for end in read_bounds(bounds)]
+    by_channel = (1, -1, *[1] * (len(shape) - 2))
+    low, high = (
+        per_sample("bounds", end.view(by_channel) if end.shape == shape[1:2] else end, shape)
+        for end in ends
+    )
+    if not (low <= high).all():
+        raise InputError("bounds must be the pair (lower, upper), but some lie the other way.")
+    return low, high
+
+
+def _end(pair: Any, side: int) -> float:
+    lower, upper = pair
+    end = (lower, upper)[side]
+    return (2 * side - 1) * math.inf if end is None else float(end)
+
+
+def _is_foreign(values: Any) -> bool:
+    """Such as a row of a data frame."""
+    return hasattr(values, "__array__") and not isinstance(values, Tensor)
+
+
+def read_mask(mask: Any, shape: tuple[int, ...], columns: Columns) -> Tensor:
+    if isinstance(mask, Mapping):
+        mask = columns.spread("mask", mask, True)
+    elif are_names(mask):
+        mask = columns.marking("mask", [mask] if isinstance(mask, str) else mask)
     values = per_sample("mask", mask, shape, dtype=None)
     if not ((values == 0) | (values == 1)).all():
         raise InputError("mask must hold only 1 (may change) and 0 (fixed).")
     return values.bool()
+
+
+def read_integer(integer: Any, shape: tuple[int, ...], columns: Columns) -> Tensor | None:
+    """From True, flags in the shape of one input, or the names or positions of columns."""
+    if are_names(integer):
+        integer = columns.marking("integer", [integer] if isinstance(integer, str) else integer)
+    try:
+        values = torch.as_tensor(np.array(integer) if _is_foreign(integer) else integer).cpu()
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(
+            f"integer must list columns, or flag each feature; got {integer!r}."
+        ) from None
+    binary = bool(((values == 0) | (values == 1)).all())
+    if values.dtype != torch.bool and values.ndim <= 1:
+        flags = binary and values.shape == shape[1:]
+        if flags and values.numel() <= 2:
+            raise InputError(
+                f"integer={values.tolist()} could be positions or flags. Give True or False for "
+                "each feature."
+            )
+        if not flags:
+            values = torch.tensor(columns.marking("integer", values.flatten().tolist()))
+    elif not binary:
+        raise InputError("integer must flag each feature with True or False.")
+    values = values[None] if values.shape == shape[1:] else values
+    whole = per_sample("integer", values.bool(), (1, *shape[1:]), dtype=None)
+    return whole if whole.any() else None
+
+
+def read_patch(patch: Any) -> tuple[int, int]:
+    sides = tuple(patch) if isinstance(patch, tuple | list) else (patch, patch)
+    if len(sides) != 2:
+        raise InputError(f"patch must be a side in pixels, or (height, width); got {patch!r}.")
+    for side in sides:
+        require_count("A side of patch", side)
+    return int(sides[0]), int(sides[1])
 
 
 def per_sample(
@@ -32,6 +117,7 @@ def per_sample(
 ) -> Tensor:
     """`value` as a table of (1 or samples) × (1 or features), for a data set of `shape`."""
     try:
+        value = np.array(value) if _is_foreign(value) else value
         table = torch.as_tensor(value, dtype=dtype, device="cpu").detach()
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"{name} must be a number or an array; got {value!r}.") from None
@@ -59,15 +145,17 @@ def per_sample(
     return table.expand(len(table), *one).flatten(1)
 
 
-def check_radius(eps: Tensor, norm: Norm, bounds: tuple[float, float], features: int) -> None:
+def check_radius(eps: Tensor, norm: Norm, whole_box: float | None) -> None:
+    """`whole_box` is the radius from which any input could become any other, if there is one."""
     if not (eps.isfinite() & (eps >= 0)).all():
         raise InputError("eps must be a finite number, 0 or above.")
     if eps.shape[1] > 1 and not norm.is_box:
         raise InputError(f"A radius per feature needs norm='Linf'. Under {norm}, use a mask.")
-    least = float(eps.min())
-    if least >= norm.diagonal(features) * (bounds[1] - bounds[0]):
+    if norm.is_count and eps.frac().any():
+        raise InputError(f"Under {norm}, eps counts pixels or features, so it is a whole number.")
+    if whole_box is not None and (least := float(eps.min())) >= whole_box:
+        cure = f"eps is in the inputs' units: did you mean {least:g}/255?"
         raise InputError(
-            f"eps={least:g} covers the whole box [{bounds[0]:g}, {bounds[1]:g}] under {norm}, so "
-            f"any input could become any other. eps is in the inputs' units: did you mean "
-            f"{least:g}/255?"
+            f"eps={least:g} covers the whole box under {norm}, so any input could become any "
+            f"other. {'Give fewer pixels or features.' if norm.is_count else cure}"
         )

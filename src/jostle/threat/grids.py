@@ -5,10 +5,18 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+LEVEL_TOLERANCE = 1e-5
+
 
 class Grid(ABC):
     coarse: bool
     """Whether rounding is large enough that the search has to see it."""
+    whole: Tensor | None = None
+    """Marks the features that are whole numbers, if any are."""
+
+    def contains(self, values: Tensor) -> Tensor:
+        """For each of some float64 values."""
+        return (self.exact(values) - values).abs() <= LEVEL_TOLERANCE * values.abs().add(1)
 
     @abstractmethod
     def exact(self, values: Tensor) -> Tensor:
@@ -52,6 +60,31 @@ class Floats(Grid):
 
     def excess(self, radius: Tensor) -> float:
         return 0.0
+
+
+class WholeNumbers(Floats):
+    """Floats, of which some features have no fraction."""
+
+    whole: Tensor
+
+    def __init__(self, dtype: torch.dtype, whole: Tensor) -> None:
+        super().__init__(dtype)
+        self.whole, self.coarse = whole, True
+
+    def contains(self, values: Tensor) -> Tensor:
+        return ~self.whole | (values.frac() == 0)
+
+    def nearest(self, values: Tensor) -> Tensor:
+        return super().nearest(values.round().where(self.whole, values))
+
+    def round_toward(self, limits: Tensor, direction: int) -> Tensor:
+        counted = direction * (direction * limits).ceil()
+        inward = super().round_toward(limits, direction)
+        # In float64 the floats step inward, which would take the fraction back.
+        exact = self._dtype == torch.float64
+        return (counted if exact else super().round_toward(counted, direction)).where(
+            self.whole, inward
+        )
 
 
 class EightBit(Grid):

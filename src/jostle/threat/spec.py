@@ -1,6 +1,7 @@
 """A threat model for a whole data set, and the exact check of a candidate against it."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,25 +10,38 @@ from torch import Tensor
 
 from jostle.devices import send, surely
 from jostle.errors import InputError
-from jostle.threat.arguments import check_radius, per_sample, read_bounds, read_mask
-from jostle.threat.grids import EightBit, Floats, Grid
-from jostle.threat.norms import Norm, parse_norm
+from jostle.threat import arguments
+from jostle.threat.columns import Columns
+from jostle.threat.goals import MISCLASSIFICATION, Goal, goal_for
+from jostle.threat.grids import LEVEL_TOLERANCE, EightBit, Floats, Grid, WholeNumbers
+from jostle.threat.norms import LINF, Norm, parse_norm
+from jostle.threat.norms.patch import PatchNorm
 from jostle.threat.region import SLACK, Region
 
 _BOX_TOLERANCE = 1e-6  # of the box's size: resizing and colour conversion leave such crumbs
-_LEVEL_TOLERANCE = 1e-5
 _ROUNDING = 1e-4  # of the radius
+_NO_LIMIT = 1e15  # a radius whose square still fits in float32
 
 
 @dataclass(frozen=True)
 class Threat:
-    """`eps` (float64) and `mask` have shape (1 or samples, 1 or features), on the CPU."""
+    """Its tables have the shape (1 or samples, 1 or features), and lie on the CPU.
+
+    Attributes:
+        eps, low, high: The radius and the box, in float64.
+        mask, integer: Mark the features that may change, and those that stay whole numbers.
+        unlimited: No radius was given, so `eps` covers the whole box.
+    """
 
     norm: Norm
     eps: Tensor
-    bounds: tuple[float, float]
+    low: Tensor
+    high: Tensor
     mask: Tensor | None = None
+    integer: Tensor | None = None
     eight_bit: bool = False
+    goal: Goal = MISCLASSIFICATION
+    unlimited: bool = False
 
     @classmethod
     def build(
@@ -38,40 +52,135 @@ class Threat:
         bounds: Any = (0.0, 1.0),
         mask: Any = None,
         eight_bit: bool = False,
+        *,
+        integer: Any = None,
+        patch: Any = None,
+        goal: Goal = MISCLASSIFICATION,
+        feature_names: Sequence[str] | None = None,
+        may_be_unlimited: bool = False,
     ) -> Self:
         """Check a caller's arguments against the `shape` of the whole data set."""
-        kind, box = parse_norm(norm), read_bounds(bounds)
-        radii = per_sample("eps", eps, shape)
-        check_radius(radii, kind, box, math.prod(shape[1:]))
-        if eight_bit and math.isinf(box[1] - box[0]):
-            raise InputError("8-bit examples need finite bounds, such as (0, 1).")
-        return cls(kind, radii, box, None if mask is None else read_mask(mask, shape), eight_bit)
+        kind, columns = parse_norm(norm), Columns(tuple(shape[1:]), feature_names)
+        if patch is not None:
+            if eps is not None or kind is not LINF:
+                raise InputError(
+                    "A patch may take any value in the box, so it cannot be combined with eps or "
+                    "norm. Leave them out, or give a mask for a bounded change at a fixed place."
+                )
+            kind, eps = PatchNorm(sides := arguments.read_patch(patch)), math.prod(sides)
+        if eps is None and not may_be_unlimited:
+            raise InputError("Give the radius as eps, such as 8/255, or the size of a patch.")
+        if isinstance(eps, Mapping):
+            eps = columns.spread("eps", eps, 0)
+        threat = cls(
+            kind.for_inputs(columns.shape),
+            arguments.per_sample("eps", 0 if eps is None else eps, shape),
+            *arguments.read_limits(bounds, shape, columns),
+            None if mask is None else arguments.read_mask(mask, shape, columns),
+            None if integer is None else arguments.read_integer(integer, shape, columns),
+            eight_bit,
+            goal,
+            unlimited=eps is None,
+        )
+        threat._refuse_combinations()
+        whole_box = threat.whole_box(math.prod(shape[1:]))
+        if eps is None:
+            return threat.at(min(whole_box, _NO_LIMIT))
+        # Where the attacker is confined in another way, the whole box is a fair radius.
+        confined = (threat.mask is not None and not threat.mask.all()) or threat.integer is not None
+        arguments.check_radius(threat.eps, threat.norm, None if confined else whole_box)
+        return threat
 
-    def at(self, eps: float) -> Self:
-        """The same threat with another radius, which may cover the whole box."""
-        return replace(self, eps=torch.tensor([[eps]], dtype=torch.float64))
+    @classmethod
+    def restored(
+        cls, shape: tuple[int, ...], settings: Mapping[str, Any], tables: Mapping[str, Tensor]
+    ) -> Self:
+        """From what `settings` and `tables` gave."""
+        patch, (lowest, highest) = settings.get("patch"), settings["bounds"]
+        norm = PatchNorm(tuple(patch)) if patch else parse_norm(settings["norm"])
+        ends = (-math.inf if lowest is None else lowest, math.inf if highest is None else highest)
+        low, high = torch.tensor(ends, dtype=torch.float64).view(2, 1, 1)
+        return cls(
+            norm.for_inputs(tuple(shape[1:])),
+            tables["eps"],
+            tables.get("low", low),
+            tables.get("high", high),
+            tables.get("mask"),
+            tables.get("integer"),
+            settings["eight_bit"],
+            goal_for(tables.get("targets"), tuple(settings.get("reject", ()))),
+            settings["eps"] is None,
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """As plain data, without the tables."""
+        eps = float(self.eps) if self.eps.numel() == 1 else "per sample or feature"
+        rare = {"feature_bounds": not self.has_one_range, "integer": self.integer is not None}
+        return {
+            "eps": None if self.unlimited else eps,
+            **self.norm.settings(),
+            "bounds": [end if math.isfinite(end) else None for end in self.bounds],
+            "mask": self.mask is not None,
+            "eight_bit": self.eight_bit,
+            **{name: True for name, used in rare.items() if used},
+            **self.goal.settings(),
+        }
+
+    def tables(self) -> dict[str, Tensor]:
+        box = {} if self.has_one_range else {"low": self.low, "high": self.high}
+        rare = {"mask": self.mask, "integer": self.integer, "targets": self.goal.aim}
+        return {"eps": self.eps} | {name: t for name, t in rare.items() if t is not None} | box
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range that holds all valid values."""
+        return float(self.low.min()), float(self.high.max())
+
+    @property
+    def has_one_range(self) -> bool:
+        return self.low.numel() == self.high.numel() == 1
+
+    def whole_box(self, features: int) -> float:
+        """The radius from which any input could become any other."""
+        if self.norm.is_count:
+            return self.norm.diagonal(features)
+        return float(self.norm.size((self.high - self.low).expand(-1, features)).max())
+
+    def at(self, eps: float | Tensor) -> Self:
+        """The same threat with another radius, or one for each sample. It may cover the box."""
+        return replace(self, eps=torch.as_tensor(eps, dtype=torch.float64).view(-1, 1))
 
     def of(self, samples: Tensor) -> Self:
         """The threat of a part of the data set."""
-        eps, mask = (t if t is None or len(t) == 1 else t[samples] for t in (self.eps, self.mask))
-        return replace(self, eps=eps, mask=mask)  # type: ignore[arg-type]
+        tables = {name: getattr(self, name) for name in ("eps", "low", "high", "mask")}
+        rows = {name: t[samples] for name, t in tables.items() if t is not None and len(t) > 1}
+        return replace(self, goal=self.goal.of(samples), **rows)
 
     def check_inputs(self, x: Tensor) -> None:
-        """Refuse clean inputs that do not lie in the box."""
+        """Refuse clean inputs that break the threat's rules. Tables need a row for each of `x`."""
         least, most = (float(value) for value in x.aminmax())
         if not math.isfinite(least) or not math.isfinite(most):
             raise InputError("The inputs hold NaN or infinite values. Remove or fill them.")
         low, high = self.bounds
         rounding = max(_BOX_TOLERANCE, torch.finfo(x.dtype).eps / 2)
-        tolerance = rounding * max([1.0, *(abs(end) for end in self.bounds if math.isfinite(end))])
-        if least < low - tolerance or most > high + tolerance:
+        tolerance = rounding * max([1.0, *(abs(end) for end in (low, high) if math.isfinite(end))])
+        if not self.has_one_range:
+            values = x.flatten(1).cpu().double()
+            outside = (values - values.clamp(self.low, self.high)).abs()
+            _refuse_any(
+                outside > rounding * values.abs().clamp_min(1), values, "outside its bounds"
+            )
+        elif least < low - tolerance or most > high + tolerance:
             raise InputError(
                 f"The inputs span [{least:.4g}, {most:.4g}], outside the bounds "
                 f"[{low:g}, {high:g}]. {_cure_for_range(least, most)}"
             )
+        if self.integer is not None:
+            values = x.flatten(1).cpu()
+            _refuse_any(self.integer & (values.frac() != 0), values, "no integer")
         if self.eight_bit:
             error = (self._grid(x).exact(x) - x).abs().max()
-            if error > _LEVEL_TOLERANCE * (high - low):
+            if error > LEVEL_TOLERANCE * (high - low):
                 raise InputError(
                     "8-bit examples need clean inputs that are 8-bit images themselves. Round "
                     "them to 256 levels in float32, or leave out the 8-bit option."
@@ -81,15 +190,20 @@ class Threat:
         """The region of the inputs `x`, which are the rows `samples` of the data set."""
         grid, flat = self._grid(x), x.flatten(1)
         center = flat.to(torch.promote_types(x.dtype, torch.float32))
-        eps = _rows_of(self.eps, samples, x.device)
-        low, high = (flat.new_full((1, 1), end, dtype=torch.float64) for end in self.bounds)
+        eps, low, high = (_rows_of(t, samples, x.device) for t in (self.eps, self.low, self.high))
+
+        def inward(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+            """In float32, x + eps often rounds to a value outside the ball."""
+            return grid.round_toward(low, 1).to(center), grid.round_toward(high, -1).to(center)
+
+        box = inward(low, high)
         if self.norm.is_box:
             exact = grid.exact(flat)
-            low, high = torch.maximum(exact - eps, low), torch.minimum(exact + eps, high)
+            low, high = inward(torch.maximum(exact - eps, low), torch.minimum(exact + eps, high))
+        elif self.norm.is_count:  # to cut a clean value's crumb off would count as a change
+            low, high = box[0].minimum(center), box[1].maximum(center)
         else:
-            eps = eps * (1 - SLACK)
-        # In float32, x + eps often rounds to a value outside the ball: round inward.
-        low, high = grid.round_toward(low, 1).to(center), grid.round_toward(high, -1).to(center)
+            (low, high), eps = box, eps * (1 - SLACK)
         if self.mask is None and surely((high - low).amin(), lambda room: room >= 0):
             low, high = low.expand_as(center).contiguous(), high.expand_as(center).contiguous()
         else:
@@ -97,8 +211,8 @@ class Threat:
             if self.mask is not None:
                 free = free & _rows_of(self.mask, samples, x.device)
             low, high = low.where(free, center), high.where(free, center)
-        radius, shape, masked = eps.to(center), x.shape[1:], self.mask is not None
-        return Region(center, radius, low, high, self.norm, self.bounds, shape, grid, masked)
+        masked = self.mask is not None or self.integer is not None or not self.has_one_range
+        return Region(center, eps.to(center), low, high, self.norm, box, x.shape[1:], grid, masked)
 
     def distance(self, x: Tensor, candidates: Tensor) -> Tensor:
         """The norm of each perturbation, in float64."""
@@ -107,11 +221,10 @@ class Threat:
     def admits(self, x: Tensor, candidates: Tensor, samples: Tensor) -> Tensor:
         """Which candidates obey ball, box, mask and grid. It trusts nothing from `around`."""
         grid, move = self._grid(x), self._move(x, candidates)
-        eps = _rows_of(self.eps, samples, x.device)
+        eps, low, high = (_rows_of(t, samples, x.device) for t in (self.eps, self.low, self.high))
         reach = move.abs() if self.norm.is_box else self.norm.size(move)
         values = candidates.flatten(1).double()
-        allowed = (values >= self.bounds[0]) & (values <= self.bounds[1])
-        allowed &= (grid.exact(values) - values).abs() <= _LEVEL_TOLERANCE * values.abs().add(1)
+        allowed = (values >= low) & (values <= high) & grid.contains(values)
         if self.mask is not None:
             allowed &= _rows_of(self.mask, samples, x.device)
         return (reach <= eps + grid.excess(eps)).all(1) & (allowed | (move == 0)).all(1)
@@ -138,7 +251,33 @@ class Threat:
         return grid.exact(candidates.flatten(1)) - grid.exact(x.flatten(1))
 
     def _grid(self, x: Tensor) -> Grid:
+        if self.integer is not None:
+            return WholeNumbers(x.dtype, send(self.integer, x.device))
         return EightBit(self.bounds) if self.eight_bit else Floats(x.dtype)
+
+    def _refuse_combinations(self) -> None:
+        endless = (self.high - self.low).isinf()
+        if self.eight_bit and (self.integer is not None or not self.has_one_range):
+            raise InputError(
+                "8-bit examples cannot be combined with integer features or with bounds for each "
+                "feature. Leave out the 8-bit option."
+            )
+        if self.eight_bit and endless.any():
+            raise InputError("8-bit examples need finite bounds, such as (0, 1).")
+        if self.norm.is_count and (endless if self.mask is None else endless & self.mask).any():
+            raise InputError(
+                f"Under {self.norm}, a feature may take any value in its bounds, so it cannot be "
+                "combined with infinite ones. Give finite bounds for each feature that may change."
+            )
+
+
+def _refuse_any(faulty: Tensor, values: Tensor, fault: str) -> None:
+    if faulty.any():
+        row, feature = faulty.nonzero()[0].tolist()
+        raise InputError(
+            f"Feature {feature} (counted from 0) has the value {float(values[row, feature]):g} in "
+            f"a clean input, which is {fault}. Correct the data or the description of the feature."
+        )
 
 
 def _rows_of(table: Tensor, samples: Tensor, device: torch.device) -> Tensor:

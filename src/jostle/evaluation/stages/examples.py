@@ -23,7 +23,7 @@ def check_examples(search: Search) -> None:
 
     def work(chosen: Tensor, batch_size: int) -> Iterator[Checked]:
         for rows in chosen.split(batch_size):
-            outcomes, (x, _) = Outcomes.blank(rows, rows), runner.fetch(rows)
+            outcomes, x = Outcomes.blank(rows, rows), runner.inputs(rows)
             yield runner.check_foreign(outcomes, x, examples[rows], search.record.correct[rows])
 
     kind = search.kind(fingerprint([examples]), prefix="given-")
@@ -52,7 +52,9 @@ def keep_all_examples(search: Search) -> None:
     """Whatever this call asked for, no example and no work of an earlier one is lost."""
     dispatcher, record = search.dispatcher, search.record
     dispatcher.count(range(len(dispatcher.journal.segments)))
-    kept = record.keep_stored(dispatcher.journal.segments, search.request.radii)
+    kept = record.keep_stored(
+        dispatcher.journal.segments, search.request.radii, search.request.smallest
+    )
     if len(kept) or dispatcher.spent.total > record.history[-1].passes:
         record.note_progress("earlier work", dispatcher.spent.total)
 

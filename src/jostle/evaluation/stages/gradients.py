@@ -12,12 +12,12 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from jostle.evaluation import notices, repertoire
 from jostle.evaluation.ledger import spread
 from jostle.evaluation.search import Search
+from jostle.models.extras import passing
 from jostle.models.gradients import Gradients, Skipping, Smoothed, Softness, trial_read
 from jostle.models.gradients.bpda import Entries
 from jostle.models.smoothing import measure_shifts
 from jostle.parts.losses import RivalMargin
 from jostle.streams import Streams
-from jostle.threat import L2
 
 _TRIAL = replace(repertoire.untargeted("trial of gradients", 5, softness=0.5), coarse=False)
 _MEASURED, _TRIED = 8, 16  # samples
@@ -52,7 +52,7 @@ def _ways(search: Search, samples: Tensor, batch_size: int) -> Iterator[Gradient
     """The usual one first. Most models have no other."""
     plain = search.gradients.plain
     yield from _smoothings(search, plain, samples, batch_size) or [plain]
-    for skipping in _skips_that_differ(plain, search.runner.fetch(samples[:1])[0]):
+    for skipping in _skips_that_differ(plain, search.runner.inputs(samples[:1])):
         yield (_smoothings(search, skipping, samples, batch_size) or [skipping])[0]
 
 
@@ -75,14 +75,17 @@ def _smoothings(
 
 def _one_step(search: Search, way: Gradients, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Inputs before and after one step of attack, which is random where there is no gradient."""
-    x, labels = search.runner.fetch(samples)
+    x, about = search.runner.fetch(samples)
     region = search.threat.around(x, samples)
-    (reading,) = way.read(region.center.view(x.shape), [partial(RivalMargin(), labels=labels)])
+    with passing(about.extras):
+        (reading,) = way.read(
+            region.center.view(x.shape),
+            [lambda logits: RivalMargin()(about.seen(logits), about.labels)],
+        )
     gradient = reading.gradient.flatten(1).nan_to_num(0, 0, 0)
     chance = Streams.of(0, samples.to(x.device), "calibration").signs(region.width)
     gradient = gradient.where(gradient.any(1, keepdim=True), chance)
-    step = gradient.sign() if region.norm.is_box else L2.unit(gradient)
-    moved = region.project(region.center + region.radius * step)
+    moved = region.along(gradient)
     return region.center.view(x.shape), moved.view(x.shape), region.radius.mean(1)
 
 

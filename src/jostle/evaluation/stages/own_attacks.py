@@ -14,12 +14,13 @@ from jostle.engine import Outcomes, Runner
 from jostle.engine.outcomes import Checked
 from jostle.errors import InputError
 from jostle.evaluation import notices
-from jostle.evaluation.own_attacks import OwnAttack, as_candidates
+from jostle.evaluation.own_attacks import OwnAttack, as_candidates, wants_targets
 from jostle.evaluation.repertoire import NamedAttack
 from jostle.evaluation.scheduler import Offer
 from jostle.evaluation.search import WORTH, Search
 from jostle.models.classifier import Classifier
 from jostle.models.context import seed_model_noise
+from jostle.models.extras import passing
 from jostle.results.result import Milestone
 from jostle.streams import Streams
 
@@ -54,6 +55,15 @@ def run_attacks(search: Search) -> None:
             scheduler.spend(Offer(run, min(cost, _MOST_COST), False, search.sentinels()), _EXPECTED)
             if search.smaller_radius is None and scheduler.jobs < before:
                 search.warn(notices.attack_left_out(own.name, scheduler.jobs, before))
+
+
+def call_functions_on_all(search: Search) -> None:
+    """For the smallest perturbations, a function's example counts where it is nearer."""
+    for own in search.request.attacks:
+        if not isinstance(own.attack, CallableAttack) and search.record.correct.any():
+            outcomes = _call_on(search, own, own.attack, search.record.correct.nonzero()[:, 0])
+            search.keep_nearest(outcomes)
+            search.finish(own.name)
 
 
 def kind_of(search: Search, own: OwnAttack) -> str:
@@ -123,10 +133,12 @@ def _call(
 ) -> Iterator[Checked]:
     classifier = runner.checker.classifier
     for jobs in chosen.split(batch_size):
-        (x, labels), model = runner.fetch(samples[jobs]), _CountedModel(classifier)
+        x, about = runner.fetch(samples[jobs])
+        model, aim = _CountedModel(classifier, len(x) if about.extras else None), about.goal.aim
+        named = {"targets": aim.clone()} if aim is not None and wants_targets(function) else {}
         seed_model_noise(x.device, int(Streams.of(seed, samples[jobs[:1]], name).keys))
-        with torch.enable_grad():
-            found = function(model, x.clone(), labels.clone())
+        with torch.enable_grad(), passing(about.extras):
+            found = function(model, x.clone(), about.labels.clone(), **named)
         if not isinstance(found, Tensor | np.ndarray):
             raise InputError(
                 f"The attack {name} returned a {type(found).__name__}. It must return the "
@@ -140,14 +152,21 @@ def _call(
 class _CountedModel(nn.Module):
     """What a user's function gets for the model. Switching its mode or device harms nothing."""
 
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Classifier, rows: int | None) -> None:
+        """Only a batch of `rows` rows can be matched with further model inputs."""
         super().__init__()
+        self._rows = rows
         self._classifier, self.calls, self.training = classifier, 0, False
         # Libraries look for a parameter to learn the device.
         self.anchor = nn.Parameter(torch.empty(0, device=classifier.device), requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
         self.calls += 1
+        if self._rows not in (None, len(x)):
+            raise InputError(
+                "An attack that calls the model on a part of its batch cannot be combined with "
+                "further model inputs. Pass all rows in their order, or use a batch size of 1."
+            )
         scores = self._classifier(x)
         if scores.requires_grad:
             scores.register_hook(self._count_backward)

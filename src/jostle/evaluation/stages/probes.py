@@ -7,6 +7,7 @@ import torch
 
 from jostle.evaluation import notices, repertoire
 from jostle.evaluation.search import Search
+from jostle.threat import LINF
 
 _EXPECTED = 0.02
 _NOTICEABLE, _DECISIVE = 0.004, 0.25  # gains of the probe
@@ -30,14 +31,15 @@ def without_gradients(search: Search) -> None:
 def without_a_radius(search: Search) -> None:
     """With the whole box to move in, gradients must break even the farthest survivors."""
     threat, samples = search.threat, search.ledger.ranking()[-_FARTHEST:]
-    # A mask can make a sample unbreakable.
-    if threat.mask is not None or search.smaller_radius is not None or not len(samples):
+    # A mask or narrow bounds can make a sample unbreakable.
+    confined = threat.mask is not None or not threat.has_one_range
+    if confined or search.smaller_radius is not None or not len(samples):
         return
-    width, features = threat.bounds[1] - threat.bounds[0], math.prod(search.data.shape[1:])
-    if math.isinf(width):
-        x, _ = search.runner.fetch(samples)
-        width = 10 * max(float(x.abs().max()), float(threat.eps.max()))
-    runner = replace(search.runner, threat=threat.at(width * threat.norm.diagonal(features)))
+    if math.isinf(width := threat.bounds[1] - threat.bounds[0]):
+        width = 10 * max(float(search.runner.inputs(samples).abs().max()), float(threat.eps.max()))
+    norm = LINF if threat.norm.is_count else threat.norm  # its whole box is the same
+    eps = width * norm.diagonal(math.prod(search.data.shape[1:]))
+    runner = replace(search.runner, threat=replace(threat, norm=norm).at(eps))
     outcomes = search.try_out(_UNBOUNDED, samples, runner, torch.zeros(len(samples)))
     if survivors := int(torch.count_nonzero(outcomes.margin > 0)):
         many = 4 * survivors > len(samples)

@@ -32,10 +32,10 @@ def descend(search: Search, attack: Callable[[Search], None]) -> None:
     there too. Only the samples in between are attacked again.
     """
     record, radii = search.record, search.request.radii
-    fresh = record.best.broken
-    for eps in [*radii[-2::-1], None] if radii else ():
+    fresh, smaller_radii = record.best.broken, [r for r in radii if r < float(search.threat.eps)]
+    for eps in [*reversed(smaller_radii), None] if radii else ():
         if fresh.any():
-            _shrink(search, fresh.nonzero()[:, 0])
+            shrink(search, fresh.nonzero()[:, 0])
         if not eps:
             return
         between = record.best.broken & ~record.within(eps)
@@ -46,7 +46,7 @@ def descend(search: Search, attack: Callable[[Search], None]) -> None:
         fresh = between & record.within(eps)
 
 
-def _shrink(search: Search, samples: Tensor) -> None:
+def shrink(search: Search, samples: Tensor) -> None:
     """Bisect the line from each clean input to its example, keeping the example firm."""
     runner, best = search.runner, search.record.best
     places = best.place
@@ -54,14 +54,14 @@ def _shrink(search: Search, samples: Tensor) -> None:
     def work(chosen: Tensor, batch_size: int) -> Iterator[Checked]:
         for jobs in chosen.split(batch_size):
             rows = samples[jobs]
-            (x, labels), firm = runner.fetch(rows), search.ledger.firm[rows]
+            (x, about), firm = runner.fetch(rows), search.ledger.firm[rows]
             region = runner.threat.around(x, rows)
             far = near = search.points_at(places, rows).to(region.center)
             scale, least = torch.ones_like(far[:, :1]), best.margin[rows].to(far)
             for halving in range(1, _BISECTIONS + 1):
                 shorter = scale - 0.5**halving
-                trial = region.snap(region.center.lerp(far, shorter))
-                margin = lead(widen(runner.gradients.logits(trial.view_as(x))), labels).to(far)
+                trial = region.snap(region.shrunk(far, shorter))
+                margin = lead(widen(runner.logits(trial.view_as(x), about)), about.labels).to(far)
                 holds = margin < firm.to(far)
                 near, scale = (
                     trial.where(holds[:, None], near),
@@ -74,7 +74,5 @@ def _shrink(search: Search, samples: Tensor) -> None:
     which = (best.distance + best.checked_margin)[samples].view(torch.int64)
     cost = _BISECTIONS * runner.gradients.cost + search.checker.votes
     outcomes = search.run("shrinking", search.kind("shrinking"), samples, which, cost, work)
-    search.record.keep(
-        outcomes, outcomes.distance < best.distance[outcomes.sample], outcomes.distance
-    )
+    search.keep_nearest(outcomes)
     search.finish("shrinking")

@@ -41,7 +41,7 @@ def try_shortcuts(search: Search) -> None:
 
 
 def _fault(search: Search, trial: GradientSetup, samples: Tensor, batch_size: int) -> str | None:
-    x = search.runner.fetch(samples[torch.arange(batch_size) % len(samples)])[0]
+    x = search.runner.inputs(samples[torch.arange(batch_size) % len(samples)])
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     plain, fast = (setup.fast_stack(batch_size, setup.half) for setup in (search.gradients, trial))
     bars = [(2, 1 / _HOPELESS)] if trial.half and not trial.compilation else []

@@ -34,14 +34,16 @@ def final_vote(search: Search) -> None:
     examples = best.place
     margins = best.checked_margin.where(best.broken, ledger.margin.double())
     vote = worst = _vote(search, examples.where(best.broken[:, None], ledger.point), margins)
-    if search.request.radii:  # shrunk examples are no longer the worst points
+    if (
+        search.request.radii or search.request.smallest
+    ):  # shrunk examples are no longer the worst points
         worst = _vote(search, ledger.point.where(ledger.point >= 0, examples), -margins)
     failed = vote.sample[best.broken & ~vote.wrong]
     put(best, failed, Outcomes.blank(failed, failed))
     if close := int((record.standing & vote.wrong).sum()):
-        many = close > max(_FEW, _HARMFUL_CLOSE_SHARE * len(search.data))
+        many = close > max(_FEW, _HARMFUL_CLOSE_SHARE * record.judged)
         search.warn(notices.close_votes(close, many))
-    record.expected_accuracy = 1 - float(worst.error_rate.mean())
+    record.expected_accuracy = 1 - float(worst.error_rate[record.asked].mean())
     record.note_progress("final vote", search.dispatcher.spent.total)
 
 
@@ -50,10 +52,10 @@ def _vote(search: Search, places: Tensor, names: Tensor) -> Vote:
 
     def work(chosen: Tensor, batch_size: int) -> Iterator[tuple[Vote, None]]:
         for rows in chosen.split(batch_size):
-            x, labels = search.runner.fetch(rows)
+            x, about = search.runner.fetch(rows)
             points = search.points_at(places, rows).to(x).view(x.shape)
             seed_model_noise(x.device, int(Streams.of(search.request.seed, rows[:1], "vote").keys))
-            judged = search.checker.judge(points.where(points.isfinite(), x), labels, _LEAST_DRAWS)
+            judged = search.checker.judge(points.where(points.isfinite(), x), about, _LEAST_DRAWS)
             yield Vote(rows, rows, judged.wrong, judged.error_rate), None
 
     samples, kind = torch.arange(len(search.data)), search.kind("vote")

@@ -11,6 +11,7 @@ from torch import Tensor
 from jostle.models.classifier import Model
 from jostle.models.gradients.base import Backprop, Softness, Trace, Wrapper
 from jostle.models.outputs import scores_in
+from jostle.rows import map_leaves
 
 _SIZE_DIVISORS = (16, 4, 1)
 
@@ -34,9 +35,10 @@ class Compiled(Wrapper):
         plain, rows = self.classifier, len(x)
         size = min(size for part in _SIZE_DIVISORS if (size := max(self.most // part, 1)) >= rows)
 
-        def model(x: Tensor) -> Tensor:
+        def model(*positional: Tensor, **named: Tensor) -> Tensor:
+            padded = map_leaves(lambda rows: _padded(rows, size), (positional, named))
             with torch.compiler.set_stance("default"):
-                return scores_in(self.compilation(plain.model, _padded(x, size)), size)[:rows]
+                return scores_in(self.compilation(plain.model, *padded), size)[:rows]
 
         plain.passes.forward += size - rows
         plain.passes.backward += size - rows
@@ -46,8 +48,8 @@ class Compiled(Wrapper):
         return Backprop(compiled, compiled).trace(x, None)
 
 
-def _call(model: Model, x: Tensor) -> Any:
-    return model(x)
+def _call(model: Model, positional: tuple[Tensor, ...], named: dict[str, Tensor]) -> Any:
+    return model(*positional, **named)
 
 
 def _padded(rows: Tensor, size: int) -> Tensor:

@@ -63,7 +63,9 @@ def in_fastest_layout(classifier: Classifier, x: Tensor) -> Classifier:
         return classifier
     model, last = classifier.model, torch.channels_last
     # Not through `layout`, whose retry would hide a failure.
-    strict = replace(classifier, model=lambda x: model(x.contiguous(memory_format=last)))
+    strict = replace(
+        classifier, model=lambda x, *a, **k: model(x.contiguous(memory_format=last), *a, **k)
+    )
     usual, other = (Backprop(way, way) for way in (classifier, strict))
     fault = fault_of(usual, other, x[[0, -1]], None, _LAYOUT_TOLERANCE)
     return classifier if fault else replace(classifier, layout=last)

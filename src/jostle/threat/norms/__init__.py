@@ -2,17 +2,19 @@
 
 from jostle.errors import InputError
 from jostle.threat.norms.base import Norm
+from jostle.threat.norms.l0 import L0
 from jostle.threat.norms.l1 import L1
 from jostle.threat.norms.l2 import L2
 from jostle.threat.norms.linf import LINF
 
-__all__ = ["L1", "L2", "LINF", "NORMS", "Norm", "parse_norm"]
+__all__ = ["L0", "L1", "L2", "LINF", "NORMS", "Norm", "parse_norm"]
 
-NORMS = [LINF, L2, L1]
+NORMS = [LINF, L2, L1, L0]
 
 
 def parse_norm(name: str | Norm) -> Norm:
     for norm in NORMS:
         if str(name).casefold() == norm.name.casefold():
             return norm
-    raise InputError(f"norm must be one of {', '.join(map(str, NORMS))}; got {name!r}.")
+    cure = " For a patch, give its size as patch." * (str(name).casefold() == "patch")
+    raise InputError(f"norm must be one of {', '.join(map(str, NORMS))}; got {name!r}.{cure}")

@@ -1,7 +1,7 @@
 """What jostle needs to know about a ball."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -15,9 +15,20 @@ class Norm(ABC):
     name: ClassVar[str]
     is_box: ClassVar[bool] = False
     """Whether the ball bounds each feature on its own, so that clamping projects onto it."""
+    is_count: ClassVar[bool] = False
+    """Whether the radius counts the features that change, however far they do."""
+    has_radius: ClassVar[bool] = True
+    """Whether the threat can be made smaller or larger by one number."""
 
     def __str__(self) -> str:
         return self.name
+
+    def for_inputs(self, shape: tuple[int, ...]) -> Self:
+        """The norm on flat rows that stand for inputs of this shape."""
+        return self
+
+    def settings(self) -> dict[str, object]:
+        return {"norm": self.name}
 
     @abstractmethod
     def size(self, rows: Tensor) -> Tensor: ...
@@ -32,6 +43,10 @@ class Norm(ABC):
     def rescaling(self, move: Tensor, radius: Tensor) -> Tensor | None:
         """The factor by which published attacks shrink a move, if they do not project it."""
         return None
+
+    def remainder(self, radius: Tensor, used: Tensor) -> Tensor:
+        """The radius that is left for some features once the others have `used` so much."""
+        return (radius - used).relu()
 
     def steepest(self, gradient: Tensor) -> Tensor:
         """PGD's step, at norm 1."""

@@ -32,6 +32,9 @@ class L2Norm(Norm):
             scale = (scale + spare / free.clamp_min(tiny)).clamp(0, 1)
         return torch.minimum(length * scale.sqrt(), room)
 
+    def remainder(self, radius: Tensor, used: Tensor) -> Tensor:
+        return ((radius - used) * (radius + used)).relu().sqrt()
+
     def rescaling(self, move: Tensor, radius: Tensor) -> Tensor:
         return (radius / self.size(move).clamp_min(torch.finfo(move.dtype).tiny)).clamp_max(1)
 

@@ -1,0 +1,38 @@
+"""All that is known about a batch of samples, but for the inputs that may change."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from jostle.data.samples import Samples
+from jostle.devices import send
+from jostle.models.extras import Extras
+from jostle.parts.logits import as_seen, lead, widen
+from jostle.threat import MISCLASSIFICATION, Goal
+
+
+@dataclass(frozen=True)
+class About:
+    """One row for each sample, on the model's device."""
+
+    labels: Tensor
+    goal: Goal = MISCLASSIFICATION
+    extras: Extras = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Samples, goal: Goal, samples: Tensor, device: torch.device) -> "About":
+        extras = {name: send(rows, device) for name, rows in data.extras(samples).items()}
+        return cls(send(data.labels[samples], device), goal.of(samples, device), extras)
+
+    def seen(self, logits: Tensor) -> Tensor:
+        """Logits whose misclassification is the goal."""
+        return as_seen(logits, self.labels, self.goal)
+
+    def margin(self, logits: Tensor) -> Tensor:
+        """The highest safe logit minus the highest other one."""
+        return lead(widen(self.seen(logits)), self.labels)
+
+    def mistaken(self, logits: Tensor) -> Tensor:
+        reached = self.goal.reached(logits.argmax(1), self.labels, logits.shape[1])
+        return reached & ~logits.isnan().any(1)
