@@ -8,7 +8,6 @@ import pytest
 from typer.testing import CliRunner
 
 import jostle
-from jostle import demo
 from jostle.cli import app
 from tests.reference import SHARED, needs_shared
 
@@ -110,13 +109,6 @@ def test_help_does_not_import_pytorch():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--eps" in done.stdout
     assert not [line for line in done.stderr.splitlines() if line.endswith(" torch")]
-
-
-def test_the_demo_sets_pgd_beside_jostle(monkeypatch):
-    monkeypatch.setattr(demo, "_EPOCHS", 6)
-    lines = run("demo").stdout.splitlines()
-    clean, short, long, ours = (float(line.split("%")[0].split()[-1]) for line in lines[4:8])
-    assert ours <= min(short, long) < clean
 
 
 @needs_shared

@@ -13,9 +13,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:AutoAttack")
 
 
 def attacked(model, x, y, name, eps=0.05, norm="Linf"):
-    adversary = quick(AutoAttack(model, norm, eps, 0, False, [name], "custom"), queries=60)
+    adversary = quick(AutoAttack(model, norm, eps, 0, True, [name], "custom"), queries=60)
     adversary.apgd_targeted.n_target_classes = adversary.fab.n_target_classes = 2
-    return adversary, *adversary.run_standard_evaluation(x, y, return_labels=True)
+    return adversary.run_standard_evaluation(x, y, return_labels=True)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 100])
@@ -24,7 +24,7 @@ def test_examples_are_firm_wherever_they_can_be_and_verdicts_stay(name, scale, m
     model, x, y = problem(classes=3, count=64)
     model[1].weight *= scale
     model[1].bias *= scale
-    _, examples, labels = attacked(model, x, y, name)
+    examples, labels = attacked(model, x, y, name)
     size, broken = model(x).topk(2).values.abs().amax(1), labels != y
     can_be_firm = broken & (exact_margins(model, x, y, 0.05) < -1e-2 * size)
     assert can_be_firm.sum() > 10
@@ -33,13 +33,13 @@ def test_examples_are_firm_wherever_they_can_be_and_verdicts_stay(name, scale, m
     assert labels.equal(model(examples).argmax(1))
     monkeypatch.setattr(ensemble, "firm_up", lambda *_: None)
     monkeypatch.setattr(ensemble, "firm_margins", lambda logits, _: torch.zeros(len(logits)))
-    assert (attacked(model, x, y, name)[2] != y).equal(broken)
+    assert (attacked(model, x, y, name)[1] != y).equal(broken)
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("L2", 0.2), ("L1", 0.5)])
 def test_fabs_examples_leave_the_boundary_under_each_norm(norm, eps):
     model, x, y = problem(classes=3, count=32)
-    _, examples, _ = attacked(model, x, y, "fab-t", eps, norm)
+    examples, _ = attacked(model, x, y, "fab-t", eps, norm)
     near = exact_distances(model, x, y, norm) < eps / 1.2
     size = model(x).topk(2).values.abs().amax(1)
     assert near.sum() > 5
@@ -47,12 +47,11 @@ def test_fabs_examples_leave_the_boundary_under_each_norm(norm, eps):
     assert admitted(x, examples, eps=eps, norm=norm)
 
 
-def test_examples_that_cannot_be_firm_count_and_are_named():
+def test_examples_that_cannot_be_firm_count_and_are_named(capsys):
     def model(inputs):
         return torch.cat([inputs, 0 * inputs + 0.5], 1)
 
     x, y = torch.full((4, 1), 0.6), torch.zeros(4).long()
-    adversary, examples, _ = attacked(model, x, y, "apgd-ce", eps=0.1001)
+    examples, _ = attacked(model, x, y, "apgd-ce", eps=0.1001)
     assert fooled(model, examples, y).all()
-    [thin] = [notice for notice in adversary.warnings if notice.code == "thin-margins"]
-    assert thin.startswith("4 examples")
+    assert "TF32 might undo them: 4" in capsys.readouterr().out

@@ -188,6 +188,8 @@ def test_bad_models_and_folders_are_named(data, tmp_path):
         train(network().requires_grad_(False), data, out=tmp_path, **QUICK)
     with pytest.raises(InputError, match="has 10 classes"):
         train(network(), (data[0], data[1] + 1), out=tmp_path, **QUICK)
+    with pytest.raises(InputError, match="further ones"):
+        train(network(), ((data[0], data[0] > 0), data[1]), out=tmp_path, **QUICK)
     (tmp_path / "notes.txt").touch()
     with pytest.raises(InputError, match="not a training run"):
         train(network(), data, out=tmp_path, **QUICK)

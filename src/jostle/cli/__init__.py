@@ -3,8 +3,8 @@
 import typer
 
 from jostle.cli.compare import compare
+from jostle.cli.demo import demo
 from jostle.cli.evaluate import evaluate
-from jostle.cli.exits import explaining_errors
 from jostle.cli.study import study
 from jostle.cli.train import train
 from jostle.cli.transfer import transfer
@@ -23,15 +23,7 @@ app.command()(compare)
 app.command()(train)
 app.command()(transfer)
 app.command()(study)
-
-
-@app.command()
-def demo() -> None:
-    """Train a small robust model on handwritten digits, and compare plain PGD with jostle."""
-    with explaining_errors():
-        from jostle.demo import run_demo
-
-        run_demo()
+app.command()(demo)
 
 
 def main() -> None:

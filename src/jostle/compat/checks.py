@@ -10,8 +10,6 @@ from torch.overrides import TorchFunctionMode
 from jostle.compat.log import Log
 from jostle.models.classifier import Classifier
 from jostle.models.notices import about_state, why_no_gradient
-from jostle.report.wording import counted
-from jostle.results.notice import HARMFUL_SHARE
 
 _SQUARE_GAIN = 0.002
 _STRONGER = "version='jostle' adapts its search to such a model."
@@ -76,17 +74,6 @@ def check_square(clean: float, after: Mapping[str, float], log: Log) -> None:
             f"Square, which uses no gradients, lowered the robust accuracy by {gain:.2%} more, so "
             f"the gradients may mislead. Give it more queries and restarts. {_STRONGER}",
         )
-
-
-def check_thin(thin: int, count: int, log: Log) -> None:
-    message = (
-        f"{counted(thin, 'example')} could not be moved well across the decision boundary, and "
-        "may not hold at another precision, such as with TF32 switched on or off."
-    )
-    if thin > max(1, HARMFUL_SHARE * count):
-        log.warn("thin-margins", message)
-    elif thin:
-        log.say(message)
 
 
 class _GradientWatch(TorchFunctionMode):

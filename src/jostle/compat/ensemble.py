@@ -55,7 +55,8 @@ class Ensemble:
             if state:
                 state.save(progress)
         checks.check_square(clean, after, self.log)
-        checks.check_thin(thin, len(self.data), self.log)
+        if thin:  # no warning, since most sound runs have a few
+            self.log.say(f"examples so near the boundary that TF32 might undo them: {thin}")
 
     def highest_loss(self, stage: Stage) -> Tensor:
         """For every sample, even a wrong one, the point of highest loss over the restarts."""
@@ -72,7 +73,7 @@ class Ensemble:
             ):
                 loss = found.loss.cpu().double()
                 higher = loss > losses[found.job]
-                stored = runner.storable(runner.fetch(found.job)[0], found.job, found.point)
+                stored = runner.storable(runner.inputs(found.job), found.job, found.point)
                 points[found.job[higher]] = stored[higher].to(points)
                 losses[found.job[higher]] = loss[higher]
         return points

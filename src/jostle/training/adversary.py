@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
@@ -86,7 +87,9 @@ class Adversary:
         batch = attacked if self._beta is None else torch.cat([x, attacked])
         # A reentrant checkpoint reaches its weights only if its input wants a gradient.
         batch = batch.detach().requires_grad_(met.traits.gradient == "reentrant")
-        logits = Classifier(model, met.device, met.dtype, met.traits).logits(batch)
+        takes_one_size = met.traits.least_rows == met.traits.most_rows
+        traits = met.traits if takes_one_size else replace(met.traits, most_rows=None)
+        logits = Classifier(model, met.device, met.dtype, traits).logits(batch)
         labels = y.to(logits.device, torch.int64).flatten()
         if self._beta is None:
             return cross_entropy(widen(logits), labels)

@@ -45,6 +45,11 @@ class Session:
         progress: Progress,
         warn: Callable[[Notice], None] = Notice.warn,
     ) -> None:
+        if data.extra_names:
+            raise InputError(
+                "train passes one input to the model, but the data has further ones. Train in "
+                "your own loop, where an attack such as jostle.attacks.pgd() takes them all."
+            )
         # `model` is what is saved, and `network` what is called.
         network = with_normalization(require_trainable(model), recipe.mean, recipe.std)
         recipe = recipe.fitted_to(data.shape, ranks.count)
@@ -63,6 +68,8 @@ class Session:
         self._learner = Learner(model, met, recipe, ranks)
         self._kept = with_normalization(self._learner.kept, recipe.mean, recipe.std)
         self._warn = warn if ranks.leads else lambda _: None
+        for code, message in data.notices:
+            self._warn(Notice(message, code))
         if met.classes > max(2, used := int(data.labels.max()) + 1):
             message = (
                 f"The model has {met.classes} outputs, but the labels end at {used - 1}. Unless "

@@ -10,6 +10,7 @@ from torch import nn
 from jostle.attacks import pgd
 from jostle.attacks.base import CallableAttack
 from jostle.data.loading import as_samples
+from jostle.models.extras import accepted_by
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 from jostle.training.history import History
@@ -92,4 +93,4 @@ def train(
     )
     ranks = Ranks.of_default_group() if distributed else Ranks()
     with torch.inference_mode(False), Progress(progress and ranks.leads) as shown:
-        return Session(model, as_samples(data), recipe, out, ranks, shown).run()
+        return Session(model, as_samples(data, accepted_by(model)), recipe, out, ranks, shown).run()
