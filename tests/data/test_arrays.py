@@ -10,6 +10,7 @@ from PIL import Image
 from torchvision import transforms
 
 from jostle.data.loading import load_data
+from jostle.data.scratch import ScratchFile
 from jostle.errors import InputError
 from tests.data.files import as_floats, everything, noise
 
@@ -133,3 +134,54 @@ def test_a_hub_model_does_not_crop_twice(load):
     colour, grey = noise(5, 10, 10, 3), noise(5, 10, 10, 1)
     assert everything(load(colour, prepare=PREPARE)).equal(as_floats(colour))
     assert everything(load(grey, prepare=PREPARE)).equal(as_floats(grey).repeat(1, 3, 1, 1))
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        LABELS.astype(">i4"),
+        LABELS.astype(">f8"),
+        LABELS.astype(np.uint64),
+        LABELS.astype(float).astype(str),
+        np.char.encode(np.array(["a", "b", "é"])[LABELS], "utf-8"),
+        np.array(["a", "b", "é"], ">U1")[LABELS],
+    ],
+    ids=lambda y: y.dtype.str,
+)
+def test_labels_of_any_plain_type(load, y):
+    assert load(PIXELS, y).labels.tolist() == LABELS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (LABELS.astype(object), r"astype\(int\)"),
+        (LABELS.astype("M8[D]"), r"astype\(int\)"),
+        (np.array([b"\xe9"] * 5), "not UTF-8"),
+        (np.eye(5), "argmax"),
+        (np.array(["0", "1", "2", "1O", "2"]), "Row 3 .*'1O'"),
+    ],
+)
+def test_odd_labels_are_told_their_cure(load, y, message):
+    with pytest.raises(InputError, match=message):
+        load(PIXELS, y)
+
+
+def test_only_the_compressed_rows_in_use_are_unpacked(tmp_path, monkeypatch):
+    x = np.repeat(noise(120, 300, 1), 300, axis=2)  # 11 MB, in rows that straddle blocks
+    np.savez_compressed(tmp_path / "d.npz", x=x, y=np.arange(120) % 7)
+    written, append = [], ScratchFile.append
+    monkeypatch.setattr(ScratchFile, "append", lambda *a: written.append(len(a[1])) or append(*a))
+    samples = load_data(tmp_path / "d.npz")
+    for index, most in [([1, 9], 1.1e6), ([119, 60], 4e6), (list(range(120)), 11e6)]:
+        assert samples.inputs(torch.tensor(index)).equal(as_floats(x[index, ..., None]))
+        assert sum(written) < most
+
+
+def test_damage_to_compressed_rows_is_found(tmp_path):
+    np.savez_compressed(file := tmp_path / "d.npz", x=noise(5, 500, 500), y=LABELS)
+    content = bytearray(file.read_bytes())
+    content[600_000] ^= 1
+    file.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        everything(load_data(file))

@@ -59,3 +59,7 @@ def test_a_class_file_settles_the_order(labels, tmp_path):
     text = "\ufeffowl\r\nn03028079 church, church building\r\nn01440764\r\n\r\n"
     (tmp_path / "classes.txt").write_bytes(text.encode())
     assert labels(TENCH_AND_CHURCH, classes=tmp_path / "classes.txt") == [2, 1]
+
+
+def test_accents_match_in_either_form(labels):
+    assert labels(["Cafe\u0301", "th\u00e9"], class_names=["the\u0301", "x", "caf\u00e9"]) == [2, 0]

@@ -1,5 +1,8 @@
 """Class folders, and images as people see them."""
 
+import struct
+import zlib
+
 import numpy as np
 import pytest
 import torch
@@ -109,9 +112,51 @@ def test_sizes_must_agree_and_be_sane(tmp_path):
 def test_only_the_images_in_use_are_decoded_and_only_once(tmp_path):
     pixels = write_images(tmp_path, [f"{i // 10}/{i:02}.png" for i in range(40)])
     calls = []
-    samples = limit(load_data(tmp_path, prepare=lambda image: calls.append(1) or image), 5)
+    samples = load_data(tmp_path, prepare=lambda image: calls.append(1) or image)
+    samples = limit(samples, 5)
+    calls.clear()
     for index in ([4, 4, 1], [0, 1, 2, 3, 4], [3, 0]):
         inputs = samples.inputs(torch.tensor(index))
         assert inputs.equal(as_floats(pixels)[samples.origin[index]])
         inputs.zero_()
-    assert len(calls) == 1 + 5  # the first tells the shape
+    assert len(calls) == 5
+
+
+def test_files_that_are_left_out_are_counted(tmp_path):
+    unread = ["a/2.heic", "a/3.jp2", "a/4", "loose.png"]
+    write_images(tmp_path, ["a/1.png", "README.md", "a/Thumbs.db", "a/.DS_Store", *unread])
+    ((code, message),) = load_data(tmp_path).notices
+    assert code == "unread-files"
+    assert message.startswith("4 files of the data were left out, such as 'a/2.heic'.")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "suffix"), [(np.int32, "tif"), (np.float32, "tif"), (np.uint16, "png")]
+)
+def test_bytes_in_a_wider_type_do_not_turn_black(seen, dtype, suffix):
+    with pytest.raises(InputError, match=r"no fixed scale|come out black"):
+        seen(Image.fromarray(np.array([[0, 100, 255]], dtype)), suffix)
+
+
+@pytest.mark.parametrize("side", [13_000, 60_000])
+def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
+    write_images(tmp_path, ["a/1.png"])
+    png = bytearray((tmp_path / "a/1.png").read_bytes())
+    png[16:24] = struct.pack(">II", side, side)
+    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
+    (tmp_path / "a/1.png").write_bytes(png)
+    with pytest.raises(InputError, match=r"a/1\.png has more than 120,000,000 pixels"):
+        load_data(tmp_path, size=224)
+
+
+def test_images_of_the_hubs_size_are_not_cropped_again_in_silence(tmp_path):
+    pixels = write_images(tmp_path, ["a/1.png", "b/1.png"], (10, 10, 3))
+    zoom = transforms.Compose([transforms.Resize(12), transforms.CenterCrop(10)])
+    ((code, message),) = load_data(tmp_path, prepare=zoom).notices
+    assert code == "resized-again"
+    assert "--size 10" in message
+    cured = load_data(tmp_path, prepare=zoom, size=10)
+    assert everything(cured).equal(as_floats(pixels))
+    assert not cured.notices
+    for harmless in (transforms.Resize(10), transforms.Resize(8)):
+        assert not load_data(tmp_path, prepare=harmless).notices

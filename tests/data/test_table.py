@@ -56,11 +56,16 @@ def test_named_labels(tmp_path, pixels):
         (CLEAN + "im/a.png,-1", "Line 4 .*'-1'"),
         (CLEAN + "im/a.png,1,5", "3 cells"),
         (CLEAN + "im/a.png,N/A", "'N/A' for a label"),
-        ("im/a.png,Cat\nim/a.png,cat", "'Cat' and 'cat'"),
-        ("im/a.png,cat.\nim/a.png,cat", r"'cat' and 'cat\.'"),
+        ("im/a.png,Cat\nim/a.png,cat", "Line 2 .*'cat', and an earlier one 'Cat'"),
+        ("im/a.png,cat.\nim/a.png,cat", r"'cat', and an earlier one 'cat\.'"),
         ("file,label,target\nim/a.png,1,2", "'label' and 'target'"),
         ("file,label\n", "lists no images"),
         ("a,b\n1,2", "file,label"),
+        (CLEAN + "im/a.png,#DIV/0!", "Line 4 .*'#DIV/0!'"),
+        (CLEAN + "im/a.png,1O", "Line 4 .*'1O' among numbers"),
+        ("im/a.png,2\n" + CLEAN, "Line 1 .* header comes only on line 2"),
+        ('file,label,note\nim/a.png,1,"oops\nim/a.png,2,', "Line 2 .* never closed"),
+        ("file\nim/a.png\nim/b é.png", "without labels"),
     ],
 )
 def test_doubtful_files_are_refused(tmp_path, pixels, text, message):
@@ -71,3 +76,42 @@ def test_doubtful_files_are_refused(tmp_path, pixels, text, message):
 def test_another_encoding_is_named(tmp_path, pixels):
     with pytest.raises(InputError, match="CSV UTF-8"):
         load(tmp_path, CLEAN, "cp1252")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["file,label\n#1.png,1\n2.png,0", "#1.png,1\n2.png,0", "no,file,label\n#3,#1.png,1\n4,2.png,0"],
+)
+def test_a_row_may_begin_with_a_hash(tmp_path, text):
+    write_images(tmp_path, ["#1.png", "2.png"])
+    samples = load(tmp_path, text)
+    assert (samples.names, samples.labels.tolist()) == (["#1.png", "2.png"], [1, 0])
+    assert not samples.notices
+
+
+def test_rows_that_are_commented_out_are_counted(tmp_path, pixels):
+    samples = load(tmp_path, "# made by hand\n" + CLEAN + "#im/a.png,1\n# im/a.png,0\n")
+    assert len(samples) == 2
+    assert samples.notices[0][1].startswith("2 rows of the data were left out, such as line 5.")
+
+
+def test_a_class_file_vouches_for_odd_labels(tmp_path, pixels):
+    (tmp_path / "t.csv").write_text("im/a.png,3+\nim/a.png,1\nim/a.png,2")
+    assert load_data(tmp_path / "t.csv", class_names=["1", "2", "3+"]).labels.tolist() == [2, 0, 1]
+
+
+def test_a_file_is_found_whichever_way_its_accent_is_stored(tmp_path, pixels):
+    assert everything(load(tmp_path, CLEAN.replace("é", "e\u0301"))).equal(as_floats(pixels))
+
+
+@pytest.mark.parametrize("header", ["", "path\n"])
+def test_a_list_of_paths_is_labelled_by_their_folders(tmp_path, header):
+    files = ["n03028079/a, b c.JPEG", "n01440764/ILSVRC2012_val_00000293.JPEG"]
+    write_images(tmp_path, [*files, "n01440764/unlisted.JPEG"])
+    samples = load(tmp_path, header + "\n".join(files))
+    assert (samples.names, samples.labels.tolist()) == (files, [497, 0])
+
+
+def test_the_column_of_labels_can_be_named(tmp_path, pixels):
+    (tmp_path / "t.csv").write_text("file,label,Coarse kind\nim/a.png,7,1")
+    assert load_data(tmp_path / "t.csv", label_column="coarse kind").labels.tolist() == [1]

@@ -49,6 +49,8 @@ def evaluate(
     resize: options.Resize = None,
     channels: options.Channels = None,
     classes: options.Classes = None,
+    label_column: options.LabelColumn = None,
+    ignore_columns: options.IgnoreColumns = None,
     effort: Annotated[
         str, Option(help="quick, default or thorough. none runs only --attack and --examples.")
     ] = "default",
@@ -159,7 +161,8 @@ def _sources(flags: SimpleNamespace) -> dict[str, Any]:
         file, _, name = spec.rpartition(":")
         return f"{absolute(Path(file))}:{name}" if file.endswith(".py") else spec
 
-    reading = {name: getattr(flags, name) for name in ("limit", *options.PREPARATION)}
+    names = ("limit", *options.PREPARATION, *options.COLUMNS)
+    reading = {name: getattr(flags, name) for name in names}
     reading["classes"] = absolute(flags.classes)
     brought = {
         "attack_specs": list(dict.fromkeys(map(located, flags.attack or ()))),

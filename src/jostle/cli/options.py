@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from jostle.errors import InputError, require_choice
+from jostle.limits import require_within
 
 if TYPE_CHECKING:
     from jostle.attacks import Attack
@@ -33,6 +34,15 @@ Channels = Annotated[int | None, Option(help="Load images as grey (1) or RGB (3)
 Classes = Annotated[Path | None, Option(help="The model's class names, one a line.")]
 PREPARATION = ("layout", "size", "resize", "channels", "classes")
 
+LabelColumn = Annotated[
+    str | None, Option(help="The table's column of labels. By default label, target, class, ...")
+]
+IgnoreColumns = Annotated[
+    list[str] | None,
+    Option("--ignore-column", help="A column that the model does not take. May be repeated."),
+]
+COLUMNS = ("label_column", "ignore_columns")
+
 BatchSize = Annotated[int | None, Option(help="By default chosen from the inputs' size.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU, if any.")]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
@@ -46,6 +56,17 @@ Step = Annotated[
 ]
 Steps = Annotated[int, Option(help="The attack's number of steps.")]
 
+_LIMITED = (
+    "seed",
+    "batch_size",
+    "draws",
+    "audit",
+    "max_passes",
+    "steps",
+    "epochs",
+    "size",
+    "resize",
+)
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _USUAL_STEPS = {"pgd": 0.25, "raw-pgd": None, "rgd": None, "scale-free-rgd": 4.0}
 
@@ -80,12 +101,15 @@ def number(flag: str, text: str) -> float:
 
 
 def read_numbers(flags: SimpleNamespace) -> None:
-    """Replace the text of --eps and of the lists of numbers, where they are given."""
+    """Replace the text of --eps and of the lists of numbers, and refuse what is past a limit."""
     if flags.eps is not None:
         flags.eps = number("--eps", flags.eps)
     for name in ("bounds", "mean", "std", "radii"):
         if (text := getattr(flags, name, None)) is not None:
             setattr(flags, name, [number(f"--{name}", part) for part in text.split(",")])
+    require_within("radii", len(getattr(flags, "radii", None) or ()), "The number of --radii")
+    for name in _LIMITED:
+        require_within(name, getattr(flags, name, None), f"--{name.replace('_', '-')}")
 
 
 def share(flag: str, text: str) -> float:

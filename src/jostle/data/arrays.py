@@ -39,7 +39,7 @@ class Arrays(Samples):
         return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
 
     def _stored(self, index: Tensor) -> Tensor:
-        rows = torch.from_numpy(self._rows[index.cpu().numpy()].astype(self.dtype, copy=False))
+        rows = torch.from_numpy(np.ascontiguousarray(self._rows[index.cpu().numpy()], self.dtype))
         if self._layout == "channels-last":
             return rows.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
         return rows[:, None] if self._layout == "grey" else rows

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jostle.data.source import ArraySource, Labels
+from jostle.data.stamps import Stamp
 from jostle.errors import InputError
 
 BATCH = re.compile(r"(data_batch_\d|test_batch|train|test)(\.bin)?")
@@ -18,13 +19,14 @@ _PIXELS = 3 * 32 * 32
 def read_cifar(path: Path) -> ArraySource:
     hundred = "batch" not in path.name
     read = _read_binary if path.suffix == ".bin" else _read_python
-    try:
-        pixels, labels, names = read(path, hundred)
-        return ArraySource(pixels.reshape(len(labels), *_IMAGE), Labels(labels, names))
-    except Exception as error:  # a damaged pickle can fail in any way
-        raise InputError(
-            f"{path} is truncated or is no CIFAR batch ({error}). Download it again."
-        ) from error
+    with Stamp(path):
+        try:
+            pixels, labels, names = read(path, hundred)
+            return ArraySource(pixels.reshape(len(labels), *_IMAGE), Labels(labels, names))
+        except Exception as error:  # a damaged pickle can fail in any way
+            raise InputError(
+                f"{path} is truncated or is no CIFAR batch ({error}). Download it again."
+            ) from error
 
 
 def _read_binary(path: Path, hundred: bool) -> tuple[Any, Any, list[str] | None]:

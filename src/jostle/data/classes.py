@@ -1,6 +1,7 @@
 """Match the data's labels to the model's outputs."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,11 +9,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from jostle.data.columns import plain
+from jostle.data.columns import listed, plain
 from jostle.data.imagenet import SYNSETS
 from jostle.data.samples import read_classes
 from jostle.data.source import Labels
 from jostle.errors import InputError
+from jostle.limits import require_within
 
 Names = Sequence[str] | None
 
@@ -40,6 +42,8 @@ def match_labels(
         places = _places(names, known or ())
         if None not in places:
             return torch.tensor(places)[numbers], class_names or known
+    if labels.doubt:
+        raise InputError(f"{labels.doubt} If it is a class, name the model's with --classes.")
     if not labels.numbered and all(re.fullmatch(r"[0-9]{1,9}", name) for name in names):
         return torch.tensor([int(name) for name in names])[numbers], class_names
     outputs = len(class_names) if class_names else count_outputs()
@@ -54,7 +58,7 @@ def match_labels(
         raise _unknown(names, _places(names, synsets or SYNSETS if by_synset else class_names))
     if not labels.numbered and outputs not in (None, len(names)):
         raise InputError(
-            f"The data has {len(names)} classes ({', '.join(names[:3])}, …) and the model has "
+            f"The data has {len(names)} classes ({listed(names, 3)}) and the model has "
             f"{outputs}, so their order does not tell which is which. {_CURE}"
         )
     return numbers, class_names or names
@@ -68,6 +72,7 @@ def read_class_file(path: Path) -> list[str]:
     names = [line.strip() for line in lines if line.strip()]
     if not names:
         raise InputError(f"{path} is empty. Write the name of each output on a line, in order.")
+    require_within("classes", len(names), f"The number of classes in {path}")
     return names
 
 
@@ -79,17 +84,21 @@ def _places(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
     """Where each name is in `known`, whole or else as one of its synonyms, if only once."""
     exact, whole, synonym = defaultdict(set), defaultdict(set), defaultdict(set)
     for place, entry in enumerate(known):
-        exact[entry].add(place)
+        exact[_composed(entry)].add(place)
         whole[plain(entry)].add(place)
         for part in re.split(r",|(?<=^n\d{8})\s", entry):
             synonym[plain(part)].add(place)
-    found = (exact[name] or whole[plain(name)] or synonym[plain(name)] for name in names)
+    found = (exact[_composed(name)] or whole[plain(name)] or synonym[plain(name)] for name in names)
     return [min(places) if len(places) == 1 else None for places in found]
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
 
 
 def _unknown(names: Sequence[str], places: Sequence[int | None]) -> InputError:
     unknown = [name for name, place in zip(names, places, strict=True) if place is None] or names
     return InputError(
         f"{len(unknown)} of the data's {len(names)} classes match no single class of the model: "
-        f"{', '.join(map(repr, unknown[:5]))}. Check that the model is made for this data. {_CURE}"
+        f"{listed(unknown, 5)}. Check that the model is made for this data. {_CURE}"
     )

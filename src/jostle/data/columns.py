@@ -1,7 +1,9 @@
 """Tell the inputs from the labels by their names, in an archive, a table or a dict."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from jostle.errors import InputError
 
@@ -51,11 +53,47 @@ def find_column(columns: Sequence[str], names: Names, what: str, where: object) 
     )
 
 
+@dataclass(frozen=True)
+class Choice:
+    """What the user has said about a file's columns."""
+
+    label_column: str | None = None
+    ignore_columns: Sequence[str] = ()
+
+    def kept(self, columns: Sequence[str], where: object) -> list[str]:
+        ignored = {_called(name, columns, where) for name in self.ignore_columns}
+        return [column for column in columns if column not in ignored]
+
+    def candidates(self, columns: Sequence[str]) -> list[str]:
+        """All that could hold the labels."""
+        if self.label_column:
+            return _like(self.label_column, columns)
+        return matching(columns, [" ".join(LABEL_NAMES)])
+
+    def label(self, columns: Sequence[str], where: object) -> str:
+        if self.label_column:
+            return _called(self.label_column, columns, where)
+        try:
+            return find_column(columns, LABEL_NAMES, "labels", where)
+        except InputError as error:
+            raise InputError(f"{error} Or name one with --label-column.") from None
+
+
+def _like(name: str, columns: Sequence[str]) -> list[str]:
+    return [name] if name in columns else [one for one in columns if plain(one) == plain(name)]
+
+
+def _called(name: str, columns: Sequence[str], where: object) -> str:
+    if len(found := _like(name, columns)) != 1:
+        raise InputError(f"{where} has no column {name!r}. Choose from {listed(columns, 40)}.")
+    return found[0]
+
+
 def listed(names: Sequence[object], most: int = 8) -> str:
     """Quoted, so that a name stays text wherever the message is shown."""
     return ", ".join(repr(str(name)) for name in names[:most]) + ", …" * (len(names) > most)
 
 
 def plain(name: object) -> str:
-    """Without letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]", "", str(name)).casefold()
+    """Without letter case, spaces, hyphens and underscores, and with accents in one form."""
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", str(name))).casefold()

@@ -1,14 +1,21 @@
 """A folder with a folder of images for each class."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from jostle.data.pictures import SUFFIXES
-from jostle.data.source import ImageSource, Labels
+from jostle.data.source import ImageSource, Labels, left_out
 from jostle.errors import InputError
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
+_PAPERWORK = re.compile(r"(readme|licen[cs]e).*|.*\.(txt|md|csv|tsv|json|ya?ml|py)", re.IGNORECASE)
+_RULE = (
+    "An image must lie in its class's folder, and be a JPEG, PNG, WebP, AVIF, BMP, GIF, TIFF or "
+    "PNM file with such a suffix."
+)
 
 
 def read_folders(root: Path) -> ImageSource:
@@ -19,17 +26,26 @@ def read_folders(root: Path) -> ImageSource:
         raise InputError(
             f"{root} holds the splits {', '.join(splits)}. Name one, such as {root / splits[-1]}."
         )
-    files = [file for name in classes for file in _images_under(root, name)]
+    found = [file for name in classes for file in _files_under(root, name)]
+    files = [file for file in found if file.lower().endswith(SUFFIXES)]
+    unread = [file for file in found if not file.lower().endswith(SUFFIXES)] + _loose_files(root)
     if not files:
+        example = f", only files such as {unread[0]!r}" if unread else ""
         raise InputError(
-            f"{root} has no folders of images. Put each class's images in a folder of its own, or "
-            "give --data a CSV file with the columns file and label."
+            f"{root} has no folders of images{example}. {_RULE} Or give --data a CSV file with the "
+            "columns file and label."
         )
     labels = Labels.from_text([file.partition("/")[0] for file in files])
-    return ImageSource(lambda position: (root / files[position]).open("rb"), files, labels)
+    return ImageSource.of_files(root, files, labels, left_out("file", [*map(repr, unread)], _RULE))
 
 
-def _images_under(root: Path, name: str) -> Iterator[str]:
+def _loose_files(root: Path) -> list[str]:
+    """Those beside the class folders that may be samples."""
+    names = sorted(entry.name for entry in root.iterdir() if not entry.is_dir())
+    return [name for name in names if not _is_hidden(name) and not _PAPERWORK.fullmatch(name)]
+
+
+def _files_under(root: Path, name: str) -> Iterator[str]:
     """In the order of torchvision's ImageFolder."""
     found, seen = [], set()
     for folder, inner, files in os.walk(root / name, onerror=_refuse, followlinks=True):
@@ -42,12 +58,12 @@ def _images_under(root: Path, name: str) -> Iterator[str]:
         found.append((Path(folder).relative_to(root).as_posix(), files))
     for folder, files in sorted(found):
         for file in sorted(files):
-            if file.lower().endswith(SUFFIXES) and not _is_hidden(file):
+            if not _is_hidden(file):
                 yield f"{folder}/{file}"
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
+    return name.startswith(".") or name in _CLUTTER
 
 
 def _refuse(error: OSError) -> None:

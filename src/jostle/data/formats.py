@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from jostle.data import cifar, mnist
+from jostle.data.columns import Choice
 from jostle.data.folders import read_folders
 from jostle.data.npz import read_npz
 from jostle.data.source import ArraySource, ImageSource
@@ -20,22 +21,25 @@ _NATIVE_TEST_SPLITS = (
 _NATIVE_FOLDERS = ("", "raw/", "*MNIST/raw/", "cifar-10*/")
 
 
-def read_source(path: Path) -> ArraySource | ImageSource:
+def read_source(path: Path, choice: Choice) -> ArraySource | ImageSource:
     suffix = path.suffix.lower()
     if path.is_dir():
-        return _read_folder(path)
+        return _read_folder(path, choice)
     if suffix == ".parquet" and (shards := _matches(path)):
-        return _read_parquet(shards)
+        return _read_parquet(shards, choice)
     if not path.exists():
         raise InputError(f"There is no file or folder {path}. Check the path in --data.")
     if suffix == ".npz":
-        return read_npz(path)
+        return read_npz(path, choice)
     if suffix in (".csv", ".tsv", ".txt"):
-        return read_table(path)
+        return read_table(path, choice)
+    _refuse_choice(path, choice)
     if mnist.IMAGES.search(path.name):
         return mnist.read_mnist(path)
     if cifar.BATCH.fullmatch(path.name):
         return cifar.read_cifar(path)
+    if suffix in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8.")
     if path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz")):
         raise InputError(f"{path} is an archive. Unpack it, and name the folder in --data.")
     raise InputError(
@@ -44,7 +48,7 @@ def read_source(path: Path) -> ArraySource | ImageSource:
     )
 
 
-def _read_folder(root: Path) -> ArraySource | ImageSource:
+def _read_folder(root: Path, choice: Choice) -> ArraySource | ImageSource:
     # One file for each folder: torchvision keeps MNIST both packed and unpacked.
     native = {
         file.parent: file
@@ -56,19 +60,28 @@ def _read_folder(root: Path) -> ArraySource | ImageSource:
     if len(native) > 1:
         raise InputError(f"{root} holds several sets. Name one of {', '.join(map(str, native))}.")
     if native:
-        return read_source(*native.values())
+        return read_source(next(iter(native.values())), choice)
     if shards := sorted(root.glob("*.parquet")) or sorted(root.glob("*/*.parquet")):
-        return _read_parquet(shards)
+        return _read_parquet(shards, choice)
+    _refuse_choice(root, choice)
     return read_folders(root)
+
+
+def _refuse_choice(path: Path, choice: Choice) -> None:
+    if choice.label_column or choice.ignore_columns:
+        raise InputError(
+            f"{path} is no CSV, Parquet or .npz file, and so has no columns. Leave out "
+            "--label-column and --ignore-column."
+        )
 
 
 def _matches(pattern: Path) -> list[Path]:
     return [pattern] if pattern.exists() else sorted(pattern.parent.glob(pattern.name))
 
 
-def _read_parquet(paths: list[Path]) -> ImageSource:
+def _read_parquet(paths: list[Path], choice: Choice) -> ArraySource | ImageSource:
     if importlib.util.find_spec("pyarrow") is None:
         raise InputError("Parquet files need pyarrow. Run `pip install pyarrow`.")
     from jostle.data.parquet import read_parquet
 
-    return read_parquet(paths)
+    return read_parquet(paths, choice)

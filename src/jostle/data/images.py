@@ -13,9 +13,9 @@ from jostle.data.samples import Samples
 from jostle.data.scratch import RowCache
 from jostle.data.source import ImageSource
 from jostle.errors import InputError
+from jostle.limits import MOST, require_within
 
 _PROBES = 16
-_MOST_ELONGATED = 100
 
 
 class Images(Samples):
@@ -32,8 +32,8 @@ class Images(Samples):
     ) -> None:
         self.names = names
         self._image_at, self._prepare, self._bounds = image_at, prepare, bounds
-        probes = np.unique(np.linspace(0, count - 1, _PROBES, dtype=int)).tolist()
-        self._seems_grey = channels is None and all(image_at(i).mode == "L" for i in probes)
+        self._probes = np.unique(np.linspace(0, count - 1, _PROBES, dtype=int)).tolist()
+        self._seems_grey = channels is None and all(image_at(i).mode == "L" for i in self._probes)
         self._mode = "L" if channels == 1 or self._seems_grey else "RGB"
         self.shape = (count, *self._pixels(0).shape)
         self._rows = RowCache(count, self.shape[1:], torch.uint8)
@@ -50,6 +50,15 @@ class Images(Samples):
             self._rows.put(position, pixels)
         return spread(self._rows.get(index), self._bounds)
 
+    def prepared_twice(self) -> bool:
+        """Whether the images have their final size already, and are changed all the same."""
+        size = self.shape[3], self.shape[2]
+        if self._prepare is None or any(self._image_at(i).size != size for i in self._probes):
+            return False
+        image = self._image_at(0).convert(self._mode)
+        prepared = self._prepare(image)
+        return prepared.tobytes() != image.convert(prepared.mode).tobytes()
+
     def _pixels(self, position: int) -> Tensor:
         image = self._image_at(position)
         if self._seems_grey and image.mode != "L":
@@ -60,12 +69,15 @@ class Images(Samples):
         image = image.convert(self._mode)
         if self._prepare is not None:
             # Scaling up the shorter side of a sliver would take gigabytes.
-            if max(image.size) > _MOST_ELONGATED * min(image.size):
+            if max(image.size) > MOST["elongation"] * min(image.size):
                 raise InputError(
                     f"{self._name(position)} is {image.width}×{image.height} pixels, more than "
-                    f"{_MOST_ELONGATED} times as long as wide. Crop it or remove it."
+                    f"{MOST['elongation']} times as long as wide. Crop it or remove it."
                 )
             image = self._prepare(image)
+        values = image.width * image.height * len(image.getbands())
+        what = f"The number of values in {self._name(position)}"
+        require_within("values", values, what, "Scale the images down with --size.")
         return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
     def _name(self, position: int) -> str:
@@ -78,7 +90,12 @@ def decoded(source: ImageSource, position: int) -> Image.Image:
             return decode(file)
     except InputError:
         raise
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"The image {source.names[position]} has more than {MOST['pixels']:,} pixels, which is "
+            "the limit. Scale it down or remove it."
+        ) from None
+    except (OSError, ValueError, SyntaxError) as error:
         unknown = isinstance(error, UnidentifiedImageError)
         raise InputError(
             f"Cannot read the image {source.names[position]}: "

@@ -1,7 +1,7 @@
 """Turn a path, or whatever the Python API is given, into Samples."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from jostle.data.arrays import LAYOUTS, Arrays
 from jostle.data.classes import match_labels, read_class_file
+from jostle.data.columns import Choice, listed
 from jostle.data.datasets import Drained, from_dataset, from_loader
 from jostle.data.formats import read_source
 from jostle.data.frames import from_frame, is_frame
@@ -37,6 +38,8 @@ def load_data(
     channels: int | None = None,
     classes: Path | None = None,
     layout: str = "auto",
+    label_column: str | None = None,
+    ignore_columns: Sequence[str] = (),
     bounds: Bounds = (0.0, 1.0),
     count_outputs: Callable[[Tensor], int] | None = None,
 ) -> Samples:
@@ -44,7 +47,8 @@ def load_data(
 
     `prepare`, `class_names` and `synsets` are a hub model's. `size` with `resize` replaces the
     first, and the text file `classes` replaces the others. `count_outputs` gives the model's
-    number of classes from a batch of inputs, and is called only if named labels need it.
+    number of classes from a batch of inputs, and is called only if named labels need it, or
+    to see that the model takes a table's columns.
     """
     require_choice("layout", layout, LAYOUTS)
     bounds = read_bounds(bounds)
@@ -59,22 +63,25 @@ def load_data(
     if classes is not None:
         class_names, synsets = read_class_file(Path(classes).expanduser()), None
     try:
-        source = read_source(Path(path).expanduser())
+        source = read_source(Path(path).expanduser(), Choice(label_column, ignore_columns))
     except PermissionError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     samples: Samples
     if isinstance(source, ImageSource):
         image_at = partial(decoded, source)
         samples = Images(len(source.names), image_at, source.names, prepare, channels, bounds)
+        if size is None and samples.prepared_twice():
+            samples.notices = [_prepared_twice(*samples.shape[2:])]
     else:
         arrays = Arrays(source.rows, layout, bounds)
         samples = _fitted(arrays, prepare, channels, bounds)
+        samples.names, samples.feature_names = source.names, source.feature_names
+    samples.notices = [*source.notices, *samples.notices]
+    outputs = cache(partial(_outputs, samples, count_outputs))
+    if samples.feature_names:
+        outputs()
     samples.labels, samples.class_names = match_labels(
-        source.labels,
-        len(samples),
-        class_names,
-        synsets,
-        lambda: count_outputs(samples.inputs(torch.tensor([0]))) if count_outputs else None,
+        source.labels, len(samples), class_names, synsets, outputs
     )
     return samples
 
@@ -109,6 +116,32 @@ def as_samples(data: Any, accepted: Sequence[str] | None = None) -> Samples:
     raise InputError(
         "The data must be a pair (inputs, labels), a DataLoader, or a Dataset with a length, not "
         f"a {type(data).__name__}."
+    )
+
+
+def _outputs(samples: Samples, count_outputs: Callable[[Tensor], int] | None) -> int | None:
+    if count_outputs is None:
+        return None
+    first = samples.inputs(torch.tensor([0]))
+    try:
+        return count_outputs(first)
+    except InputError as error:
+        if not samples.feature_names:
+            raise
+        remarks = "".join(f" {message}" for _, message in samples.notices)
+        raise InputError(
+            f"{error}\nThe table gave it {len(samples.feature_names)} features: "
+            f"{listed(samples.feature_names, 40)}. Leave out any that it does not take with "
+            f"--ignore-column.{remarks}"
+        ) from error
+
+
+def _prepared_twice(height: int, width: int) -> tuple[str, str]:
+    cure = f"pass --size {height}" if height == width else "save them in an .npz file"
+    return (
+        "resized-again",
+        f"The images already have the model's size, {width}×{height}, and were still resized and "
+        f"cropped as its hub prescribes. If they are prepared, {cure} to take them as they are.",
     )
 
 

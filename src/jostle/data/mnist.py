@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jostle.data.source import ArraySource, Labels
-from jostle.data.stored import StoredArray, unpacked
+from jostle.data.stored import OpenFile, StoredArray, unpacked
 from jostle.errors import InputError
 
 IMAGES = re.compile(r"images([-.])idx3-ubyte(\.gz)?$")
@@ -29,19 +29,20 @@ def read_mnist(path: Path) -> ArraySource:
 
 def _read_idx(path: Path, axes: int) -> StoredArray:
     """Two zero bytes, the type, the number of axes, their big-endian sizes, then the values."""
-    packed, start, byte = path.suffix == ".gz", 4 + 4 * axes, np.dtype(np.uint8)
+    source, start = OpenFile(path), 4 + 4 * axes
+    file = gzip.GzipFile(fileobj=source.file) if path.suffix == ".gz" else source.file
     try:
-        with gzip.open(path) if packed else path.open("rb") as file:
+        with source.stamp:
             magic, *shape = struct.unpack(f">4s{axes}I", file.read(start))
             size = math.prod(shape)
             if magic != bytes([0, 0, _UNSIGNED_BYTES, axes]) or size == 0:
                 raise EOFError("it has another header")
-            if packed:
-                return StoredArray(unpacked(file, size), 0, tuple(shape), byte)
-        if path.stat().st_size < start + size:
-            raise EOFError("it ends early")
+            if file is not source.file:
+                return StoredArray(unpacked(file, size), source.stamp, 0, tuple(shape), np.uint8)
+            if path.stat().st_size < start + size:
+                raise EOFError("it ends early")
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
         raise InputError(
             f"{path} is truncated or is no IDX file ({error}). Download it again."
         ) from error
-    return StoredArray(path, start, tuple(shape), byte)
+    return StoredArray(source, source.stamp, start, tuple(shape), np.uint8)

@@ -1,5 +1,6 @@
 """Decode an image as people see it, and bring it to a size."""
 
+import warnings
 from collections.abc import Callable
 from typing import IO
 
@@ -7,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from jostle.errors import InputError, require_count
+from jostle.limits import MOST, require_within
 
 Prepare = Callable[[Image.Image], Image.Image]
 
@@ -20,11 +22,18 @@ _FORMATS = sorted({name for end, name in Image.registered_extensions().items() i
 
 def decode(file: IO[bytes]) -> Image.Image:
     """Upright, opaque and 8-bit, in mode L or RGB."""
-    image = ImageOps.exif_transpose(Image.open(file, formats=_FORMATS))
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        opened = Image.open(file, formats=_FORMATS)
+        if opened.width * opened.height > MOST["pixels"]:  # known from the header alone
+            raise Image.DecompressionBombError
+        image = ImageOps.exif_transpose(opened)
     if image.mode == "F" or image.mode.startswith("I"):
+        # In the other formats, Pillow's mode I stands for 16 bits.
+        if image.mode == "F" or (image.mode, opened.format) == ("I", "TIFF"):
+            raise ValueError("its signed or 32-bit pixels have no fixed scale")
         levels = np.asarray(image)
-        if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
-            raise ValueError("its 32-bit pixels have no fixed scale")
+        if 0 < levels.max() <= 255:
+            raise ValueError("it has 16 bits but no value above 255, so it would come out black")
         return Image.fromarray(np.rint(levels / 257).astype(np.uint8))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
@@ -37,8 +46,7 @@ def resize_and_crop(size: int | tuple[int, int], resize: int | None) -> Prepare:
     height, width = size if isinstance(size, tuple | list) else (size, size)
     for name, side in (("size", height), ("size", width), ("resize", resize or 1)):
         require_count(name, side)
-        if side > 8192:
-            raise InputError(f"{name} is {side} pixels, and can be at most 8192.")
+        require_within(name, side)
     if resize is not None and resize < max(height, width):
         raise InputError(f"--resize {resize} leaves too little to crop. Make it at least --size.")
     least_height, least_width = (resize, resize) if resize else (height, width)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from jostle.devices import send
 from jostle.errors import InputError
+from jostle.limits import require_within
 
 
 class Samples(ABC):
@@ -73,6 +74,7 @@ def read_inputs(x: Any) -> Tensor:
             f"The inputs have shape {tuple(inputs.shape)}. jostle needs at least one sample, with "
             "samples along the first axis and features after it: a single sample is x[None]."
         )
+    require_within("values", inputs.shape[1:].numel(), "The number of values in one input")
     if not inputs.is_floating_point():
         raise InputError(
             f"The inputs are {inputs.dtype}, and a perturbation needs floating point. "
@@ -113,8 +115,10 @@ def _as_tensor(name: str, values: Any) -> Tensor:
     if isinstance(values, Tensor):
         return values.detach()
     try:
-        # PyTorch takes neither negative strides nor read-only memory.
-        array = np.require(values, requirements=["C", "W"]) if hasattr(values, "shape") else values
-        return torch.as_tensor(array)
+        # PyTorch takes no negative strides, read-only memory or foreign byte order.
+        if hasattr(values, "shape"):
+            native = np.asarray(values).dtype.newbyteorder("=")
+            values = np.require(values, native, requirements=["C", "W"])
+        return torch.as_tensor(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The {name} must be a tensor or an array of numbers: {error}") from None

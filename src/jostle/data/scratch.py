@@ -31,6 +31,10 @@ class ScratchFile:
             ) from error
         return offset
 
+    def read(self, offset: int, size: int) -> bytes:
+        self.file.seek(offset)
+        return self.file.read(size)
+
 
 class RowFile:
     """Tensors of one shape and type, each at its own offset."""

@@ -1,11 +1,25 @@
 """What the reader of a file format finds, before it is fitted to a model."""
 
+import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, Protocol
+from pathlib import Path
+from typing import IO, Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from jostle.data.stamps import Stamp
+
+Notices = Sequence[tuple[str, str]]
+
+
+def left_out(thing: str, names: Sequence[str], reason: str) -> Notices:
+    if not names:
+        return []
+    many = f"{len(names):,} {thing}s of the data were left out, such as"
+    count = many if len(names) > 1 else f"1 {thing} of the data was left out:"
+    return [(f"unread-{thing}s", f"{count} {names[0]}. {reason}")]
 
 
 @dataclass(frozen=True)
@@ -15,6 +29,8 @@ class Labels:
     names: Sequence[str] | None = None
     numbered: bool = True
     """Whether the data states these numbers. If not, they only rank its names."""
+    doubt: str | None = None
+    """What looks like a slip. It is an error, unless the model has classes of these names."""
 
     @classmethod
     def from_text(cls, labels: Sequence[str]) -> "Labels":
@@ -39,6 +55,9 @@ class Rows(Protocol):
 class ArraySource:
     rows: Rows
     labels: Labels
+    names: Sequence[str] | None = None
+    feature_names: Sequence[str] | None = None
+    notices: Notices = ()
 
 
 @dataclass(frozen=True)
@@ -47,3 +66,14 @@ class ImageSource:
     """The encoded image at a position."""
     names: Sequence[str]
     labels: Labels
+    notices: Notices = ()
+
+    @classmethod
+    def of_files(cls, root: Path, files: Sequence[str], labels: Labels, notices: Notices) -> Self:
+        stamps = [Stamp(root / file) for file in files]
+
+        def read(position: int) -> IO[bytes]:
+            with stamps[position]:
+                return io.BytesIO((root / files[position]).read_bytes())
+
+        return cls(read, files, labels, notices)

@@ -1,123 +1,82 @@
-"""A CSV file that gives each image's file and label."""
+"""Find a CSV file's header, and tell a list of images from a table of features."""
 
-import csv
 import re
-import unicodedata
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jostle.data.columns import FILE_NAMES, LABEL_NAMES, find_column, matching
+from jostle.data.columns import FILE_NAMES, Choice, listed, matching
+from jostle.data.delimited import ROWS_SEARCHED, Row, Sheet, first_rows
+from jostle.data.feature_text import read_features
+from jostle.data.image_list import could_be_image, read_image_list, read_paths
 from jostle.data.pictures import SUFFIXES
-from jostle.data.source import ImageSource, Labels
+from jostle.data.source import ArraySource, ImageSource
+from jostle.data.stamps import Stamp
 from jostle.errors import InputError
 
-_SEPARATORS = ",;\t| "
-_LINES_SEARCHED = 50
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]\d+)?")
-_NO_LABEL = {"n/a", "#n/a", "na", "nan", "null", "-", "?"}
 
-
-def read_table(path: Path) -> ImageSource:
+def read_table(path: Path, choice: Choice) -> ArraySource | ImageSource:
     try:
-        entries = _entries(path)
-        files, labels = [], []
-        for line, file, label in entries:
-            if not (path.parent / file).is_file():
-                raise InputError(
-                    f"Line {line} of {path} names {file!r}, but {path.parent / file} is no file. "
-                    "Give paths from the CSV file's folder, or absolute ones."
-                )
-            if not label:
-                raise InputError(f"Line {line} of {path} has no label. Add one or remove the line.")
-            files.append(file)
-            labels.append(_label(label, line, path))
+        with Stamp(path):
+            tops = first_rows(path)
+            if not choice.label_column and (source := _without_header(path, tops)):
+                return source
+            sheet = _with_header(path, tops, choice)
+            below = [cells for line, cells in tops[sheet.separator] if line > sheet.header_line]
+            read = read_image_list if _lists_images(sheet, below, choice) else read_features
+            return read(sheet, choice)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV: {error}. Check its quotes.") from None
-    if not files:
-        raise InputError(f"{path} lists no images. Add a line of file and label for each.")
-    _refuse_strays(set(labels), path)
-    return ImageSource(
-        lambda position: (path.parent / files[position]).open("rb"), files, Labels.from_text(labels)
-    )
 
 
-def _entries(path: Path) -> Iterator[tuple[int, str, str]]:
-    separator, start, header = _layout(path)
-    if header is None:
-        columns, width = (0, 1), 2
-    else:
-        columns = (
-            header.index(find_column(header, FILE_NAMES, "files", path)),
-            header.index(find_column(header, LABEL_NAMES, "labels", path)),
-        )
-        width = len(header)
-    for line, cells in _rows(path, separator):
-        if line < start or cells == header or cells[0].startswith("#"):
-            continue
-        if len(cells) > width:
-            raise InputError(
-                f"Line {line} of {path} has {len(cells)} cells where {width} are expected. Put "
-                f"quotes around a cell that holds {separator!r}."
-            )
-        file, label = (cells[column] if column < len(cells) else "" for column in columns)
-        yield line, file.replace("\\", "/"), label
-
-
-def _layout(path: Path) -> tuple[str, int, list[str] | None]:
-    """The separator, the line where the table starts, and its header if it has one."""
-    tops = {sep: list(islice(_rows(path, sep), _LINES_SEARCHED)) for sep in _SEPARATORS}
+def _without_header(path: Path, tops: Mapping[str, Sequence[Row]]) -> ImageSource | None:
+    """A file and a label on each line, or a path alone."""
+    every_row = (cells for top in tops.values() for _, cells in top)
+    if any(matching(cells, FILE_NAMES) and Choice().candidates(cells) for cells in every_row):
+        return None
     for separator, top in tops.items():
-        for line, cells in top:
-            if matching(cells, FILE_NAMES) and matching(cells, LABEL_NAMES):
-                return separator, line, cells
+        first = next((c for _, c in top if _is_image(c[0]) or not c[0].startswith("#")), [])
+        if len(first) == 2 and _is_image(first[0]):
+            return read_image_list(Sheet(path, separator, ("file", "label")), Choice())
+    lines = tops["\t"]
+    if lines and all(len(cells) == 1 for _, cells in lines) and _is_image(lines[-1][1][0]):
+        return read_paths(path, lines[0])
+    return None
+
+
+def _with_header(path: Path, tops: Mapping[str, Sequence[Row]], choice: Choice) -> Sheet:
     for separator, top in tops.items():
-        if top and len(cells := top[0][1]) == 2 and cells[0].lower().endswith(SUFFIXES):
-            return separator, 0, None
+        named = [(line, _uncommented(cells, separator)) for line, cells in top]
+        if found := [row for row in named if len(row[1]) > 1 and choice.candidates(row[1])]:
+            # A line of details above the table may hold a word such as "target" too.
+            line, header = max(found, key=lambda r: (bool(matching(r[1], FILE_NAMES)), len(r[1])))
+            return Sheet(path, separator, header, line)
+    seen = [cells for top in tops.values() for _, cells in top[:1]]
+    if not seen:
+        raise InputError(f"{path} is empty. Save it again.")
+    wanted = repr(choice.label_column) if choice.label_column else "of labels"
     raise InputError(
-        f"{path} has no header that names its columns of files and labels in its first "
-        f"{_LINES_SEARCHED} rows. Begin it with the line: file,label"
+        f"{path} has no header with a column {wanted} in its first {ROWS_SEARCHED} rows. It begins "
+        f"with {listed(next((cells for cells in seen if len(cells) > 1), seen[0]))}. Name the "
+        "column with --label-column, or add a header such as file,label or age,income,label."
     )
 
 
-def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Those that hold anything, with their line numbers and without empty cells at the end."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield reader.line_num, cells
+def _uncommented(cells: list[str], separator: str) -> list[str]:
+    """numpy.savetxt writes its header as a comment."""
+    if separator == " " and cells[0] == "#":
+        return cells[1:]
+    return [re.sub(r"^# +", "", cells[0]), *cells[1:]]
 
 
-def _label(text: str, line: int, path: Path) -> str:
-    text = unicodedata.normalize("NFKC", text)
-    if text.isdecimal() or not _NUMBER.fullmatch(text):
-        return text
-    # A column of floats is written as 3.0 or 3e+00, but 1.000 may be a thousand.
-    number = float(text.replace(",", "."))
-    if number >= 0 and number.is_integer() and not re.search(r"[.,]\d{3}$", text):
-        return str(int(number))
-    raise InputError(
-        f"Line {line} of {path} has the label {text!r}. Write a class's name, or its index as a "
-        "whole number from 0."
+def _lists_images(sheet: Sheet, below: Sequence[Sequence[str]], choice: Choice) -> bool:
+    """A column such as `id` or `name` may just as well stand beside features."""
+    columns = choice.kept(sheet.header, sheet.path)
+    files = [sheet.header.index(name) for name in matching(columns, FILE_NAMES)]
+    cells = (row[column] for row in below for column in files if column < len(row))
+    return bool(files) and (
+        len(columns) == 2 or any(could_be_image(sheet.path.parent, cell) for cell in cells)
     )
 
 
-def _refuse_strays(labels: set[str], path: Path) -> None:
-    """A stray "n/a" or "Cat" would become a class, and shift the numbers of the others."""
-    spellings: dict[str, str] = {}
-    for label in sorted(labels):
-        word = label.casefold().rstrip(".\0")
-        if len(label) > 1 and spellings.setdefault(word, label) != label:
-            raise InputError(
-                f"{path} has the labels {spellings[word]!r} and {label!r}. Spell each "
-                "class in one way."
-            )
-    gaps = sorted(label for label in labels if label.lower() in _NO_LABEL)
-    if gaps:
-        raise InputError(f"{path} has {gaps[0]!r} for a label. Label or remove those lines.")
+def _is_image(cell: str) -> bool:
+    return cell.lower().endswith(SUFFIXES)

@@ -9,6 +9,7 @@ import torch
 
 from jostle.errors import InputError, require_choice, require_count, require_positive
 from jostle.evaluation.own_attacks import OwnAttack
+from jostle.limits import require_within
 from jostle.models.classifier import Model
 from jostle.threat import Threat
 
@@ -57,6 +58,8 @@ class Request:
         for name in ("batch_size", "max_passes"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
+        for name in ("audit", "draws", "seed", "batch_size", "max_passes"):
+            require_within(name, getattr(self, name))
         if self.time_limit is not None:
             require_positive("time_limit", self.time_limit)
         object.__setattr__(self, "radii", _read_radii(self.radii, self.threat))
@@ -102,6 +105,7 @@ def _read_radii(radii: Any, threat: Threat) -> tuple[float, ...]:
         raise InputError("radii need one eps for all samples and features.")
     eps = float(threat.eps)
     values = {eps if abs(value - eps) <= 1e-7 * eps else value for value in values}  # float32
+    require_within("radii", len(values - {eps}), "The number of radii")
     if not all(0 <= value <= eps for value in values):
         raise InputError(f"radii must lie between 0 and eps={eps:g}. Give the largest one as eps.")
     return tuple(sorted(values | {eps}))

@@ -1,0 +1,137 @@
+"""Tables of features, in CSV and Parquet files."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from jostle.data.loading import load_data
+from jostle.errors import InputError
+from tests.data.files import everything
+
+CLEAN = "age,income,rate,label\n34,52000,0.25,1\n41,1234.5,-1.5,0\n"
+ROWS = [[34, 52000, 0.25], [41, 1234.5, -1.5]]
+COLUMNS = {"age": [34, 41], "income": [52000, 1234.5], "rate": [0.25, -1.5], "label": [1, 0]}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, **options):
+        if isinstance(content, dict):
+            pq.write_table(pa.table(content), file := tmp_path / "t.parquet", row_group_size=1)
+        else:
+            (file := tmp_path / "t.csv").write_bytes(content.encode())
+        return load_data(file, **options)
+
+    return load
+
+
+def assert_clean(samples):
+    assert everything(samples).tolist() == ROWS
+    assert samples.labels.tolist() == [1, 0]
+    assert samples.feature_names == ["age", "income", "rate"]
+
+
+def with_first_column(*cells):
+    return "\n".join(map(",".join, zip(cells, CLEAN.splitlines(), strict=True)))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", ",\r\n\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("-", "−").replace("52000", "5.2E+04"),
+        CLEAN.replace(",1\n", ",yes\n").replace(",0\n", ",no\n"),
+        "Loans, March\nTarget,production\nRows,2\n\n" + CLEAN,
+        with_first_column("", "", ""),
+        "label,age,income,rate\n1,34,52000,0.25\n0,41,1234.5,-1.5",
+        COLUMNS,
+        COLUMNS | {"label": pa.array(["yes", "no"]).dictionary_encode()},
+    ],
+)
+def test_tables_as_people_save_them(load, content):
+    assert_clean(samples := load(content))
+    assert not samples.notices
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_what_numpy_writes(tmp_path, delimiter):
+    table, header = np.column_stack([ROWS, [1, 0]]), delimiter.join(COLUMNS)
+    np.savetxt(tmp_path / "t.txt", table, delimiter=delimiter, header=header)
+    assert_clean(load_data(tmp_path / "t.txt"))
+
+
+@pytest.mark.parametrize("index", [None, [7, 3]])
+def test_what_pandas_writes(tmp_path, index):
+    frame = pytest.importorskip("pandas").DataFrame(COLUMNS, index=index)
+    frame.to_csv(tmp_path / "t.csv")
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert_clean(load_data(tmp_path / "t.csv"))
+    assert_clean(load_data(tmp_path / "t.parquet"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        with_first_column("id", "#7", "3"),
+        with_first_column("customerId", "#7", "3"),
+        COLUMNS | {"loan_id": ["#7", "3"]},
+    ],
+)
+def test_ids_name_the_rows_and_are_no_features(load, content):
+    assert_clean(samples := load(content))
+    assert samples.names == ["#7", "3"]
+    assert samples.notices[0][0] == "unread-columns"
+
+
+def test_repeated_ids_and_truth_values_are_features(load):
+    samples = load("shop_id,new,label\n7,True,0\n7,FALSE,1")
+    assert everything(samples).tolist() == [[7, 1], [7, 0]]
+
+
+@pytest.mark.parametrize(
+    "content", [with_first_column("city", "Oslo", "Rome"), COLUMNS | {"city": ["Oslo", "Rome"]}]
+)
+def test_a_column_of_text_must_be_left_out(load, content):
+    with pytest.raises(InputError, match=r"'city'.*--ignore-column"):
+        load(content)
+    assert_clean(load(content, ignore_columns=["City"]))
+    with pytest.raises(InputError, match="no column 'town'"):
+        load(content, ignore_columns=["town"])
+
+
+def test_a_doubtful_label_column_must_be_named(load):
+    text = "x,y,class\n1,0,1\n2,1,0"
+    with pytest.raises(InputError, match=r"'y', 'class'.*--label-column"):
+        load(text)
+    samples = load(text, label_column="class")
+    assert (samples.feature_names, samples.labels.tolist()) == (["x", "y"], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("52000", ""), "Line 2 .* no finite number in the column 'income'"),
+        (CLEAN.replace("-1.5", "inf"), "Line 3 .* no finite number in the column 'rate'"),
+        (CLEAN.replace("52000", "52_000"), "Line 2 .*'52_000'"),
+        (CLEAN.replace("52000", "52,000"), "Line 2 .* 5 cells"),
+        (CLEAN.replace("52000", '"52,000"'), "Line 2 .*'52,000'.* decimals or thousands"),
+        (CLEAN.replace("1234.5", '"1,234.5"'), "Line 3 .*'1,234.5'"),
+        (CLEAN.replace("1234.5", '"1234,5"'), "'1234,5', but line 2 has '0.25'"),
+        ("income;label\n52.000;1\n900;0", "Line 2 .*'52.000'.* decimals or thousands"),
+        (CLEAN.replace("label\n", "label\nyears,€,%,\n"), "Line 2 .*'years'"),
+        (CLEAN.replace("label", "fraud"), "'fraud'.*--label-column"),
+        (CLEAN.replace("rate", "age"), "several columns 'age'"),
+        (CLEAN.replace(",0\n", ",\n"), "Line 3 .* no label"),
+        ("1,2,y\n3,4,n\n5,6,y", "Line 1 .* Add a header"),
+        ("age,label\n", "no rows"),
+        (COLUMNS | {"age": [34, None]}, "Row 1 .* column 'age'"),
+        (COLUMNS | {"label": [1, None]}, "Row 1 .* no label"),
+    ],
+)
+def test_doubtful_tables_are_refused(load, content, message):
+    with pytest.raises(InputError, match=message):
+        load(content)
