@@ -3,6 +3,7 @@
 import pytest
 from torchvision.models import ResNet18_Weights
 
+from jostle.data.goal import class_number
 from jostle.data.loading import load_data
 from jostle.errors import InputError
 from tests.data.files import write_images
@@ -63,3 +64,8 @@ def test_a_class_file_settles_the_order(labels, tmp_path):
 
 def test_accents_match_in_either_form(labels):
     assert labels(["Cafe\u0301", "th\u00e9"], class_names=["the\u0301", "x", "caf\u00e9"]) == [2, 0]
+
+
+def test_a_typed_class_finds_its_decomposed_folder(tmp_path):
+    write_images(tmp_path, ["a/1.png", "cafe\u0301/1.png"])
+    assert class_number("targets", "caf\u00e9", load_data(tmp_path)) == 1

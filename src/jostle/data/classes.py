@@ -1,7 +1,6 @@
 """Match the data's labels to the model's outputs."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from jostle.data.columns import listed, plain
+from jostle.data.columns import composed, listed, plain
 from jostle.data.imagenet import SYNSETS
 from jostle.data.samples import read_classes
 from jostle.data.source import Labels
@@ -84,16 +83,12 @@ def _places(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
     """Where each name is in `known`, whole or else as one of its synonyms, if only once."""
     exact, whole, synonym = defaultdict(set), defaultdict(set), defaultdict(set)
     for place, entry in enumerate(known):
-        exact[_composed(entry)].add(place)
+        exact[composed(entry)].add(place)
         whole[plain(entry)].add(place)
         for part in re.split(r",|(?<=^n\d{8})\s", entry):
             synonym[plain(part)].add(place)
-    found = (exact[_composed(name)] or whole[plain(name)] or synonym[plain(name)] for name in names)
+    found = (exact[composed(name)] or whole[plain(name)] or synonym[plain(name)] for name in names)
     return [min(places) if len(places) == 1 else None for places in found]
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
 
 
 def _unknown(names: Sequence[str], places: Sequence[int | None]) -> InputError:

@@ -94,6 +94,11 @@ def listed(names: Sequence[object], most: int = 8) -> str:
     return ", ".join(repr(str(name)) for name in names[:most]) + ", …" * (len(names) > most)
 
 
+def composed(name: str) -> str:
+    """With each accent as a keyboard types it, where macOS stores two characters."""
+    return unicodedata.normalize("NFC", name)
+
+
 def plain(name: object) -> str:
     """Without letter case, spaces, hyphens and underscores, and with accents in one form."""
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", str(name))).casefold()

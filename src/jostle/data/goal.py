@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from jostle.data.columns import composed
 from jostle.data.samples import Samples, read_classes
 from jostle.data.subset import Subset
 from jostle.errors import InputError
@@ -43,7 +44,7 @@ def of_classes(data: Samples, classes: Iterable[Any]) -> Samples:
 
 def class_number(argument: str, given: Any, data: Samples) -> int:
     if isinstance(given, str):
-        names = list(data.class_names or ())
+        given, names = composed(given), [composed(name) for name in data.class_names or ()]
         alike = [name for name in names if name.casefold() == given.strip().casefold()]
         if given in names or len(alike) == 1:
             return names.index(given if given in names else alike[0])
