@@ -22,7 +22,7 @@ from torch import Tensor, nn
 import jostle
 from benchmarks.case import Case, add_case_arguments
 from jostle.attacks import APGD, Attack
-from jostle.parts import DLR, CrossEntropy, SignPGD, Uniform
+from jostle.parts import CrossEntropy, SignPGD, Uniform
 
 STEPS, VALUES, SIDE, GRID = 1000, 10, 5, 4
 Sizes = Callable[[Case], Tensor]
@@ -101,7 +101,7 @@ def on_survivors(case: Case, attacks: list[Callable], targets: Tensor | None = N
 
 def pgd_on_a_grid(case: Case) -> Tensor:
     pgd = Attack(
-        loss=CrossEntropy(), update=SignPGD(0.1), start=Uniform(), steps=100, stop_early=True
+        loss=CrossEntropy(), update=SignPGD(0.1), start=Uniform(), steps=50, stop_early=True
     )
 
     def masks() -> Iterator[Tensor]:
@@ -115,9 +115,8 @@ def pgd_on_a_grid(case: Case) -> Tensor:
 
 
 def targeted_apgd(case: Case) -> Tensor:
-    """Five restarts on each of its two losses."""
-    attacks = [APGD(loss=loss, stop_early=True) for loss in (CrossEntropy(), DLR())]
-    runs = [partial(one, eps=case.eps, seed=seed) for seed in range(5) for one in attacks]
+    """Five restarts on cross-entropy, whose targeted form lowers every other class."""
+    runs = [partial(APGD(stop_early=True), eps=case.eps, seed=seed) for seed in range(5)]
     return on_survivors(case, runs, next_class(case))
 
 

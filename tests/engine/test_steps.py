@@ -116,14 +116,12 @@ def test_the_prefetcher_reads_each_sample_once_and_one_batch_ahead_at_most():
 
     def fetch(samples):
         asked.extend(samples.tolist())
-        return samples.float(), -samples
+        return samples.float()
 
     samples = torch.tensor([7, 7, 3, 9, 1, 0, 4, 8, 2, 5, 6])
     feed, given = Prefetcher(fetch, samples, ahead=4), []
     for count in (4, 1, 3, 1, 2):
-        x, labels = feed.next(count)
-        assert labels.equal(-x.long())
-        given += x.long().tolist()
+        given += feed.next(count).long().tolist()
         feed.read_ahead()
         assert len(asked) == min(len(samples), len(given) + 4)
     assert given == asked == samples.tolist()

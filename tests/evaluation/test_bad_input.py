@@ -32,7 +32,7 @@ def with_last(x, value):
         ({"data": (X[:, :7], Y)}, r"failed on .* shape \(2, 7\)"),
         ({"data": X}, "must be a pair"),
         ({"eps": 8}, "did you mean 8/255"),
-        ({"norm": "L0"}, "Linf, L2, L1"),
+        ({"norm": "L3"}, "Linf, L2, L1, L0"),
         ({"effort": "max"}, "quick, default, thorough"),
         ({"batch_size": 0}, "batch_size"),
         ({"radii": [0.2]}, "largest one as eps"),

@@ -18,7 +18,7 @@ from jostle.errors import InputError, require_count
 from jostle.models import notices
 from jostle.models.classifier import Classifier, Model
 from jostle.models.door import open_model
-from jostle.models.extras import accepted_by
+from jostle.models.extras import accepted_by, taking_by_keyword
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
 from jostle.parts.logits import nearest_rivals
@@ -71,6 +71,7 @@ class CallableAttack(Method[State]):
         size = len(data) if batch_size is None else batch_size
         require_count("batch_size", size)
         require_count("seed", seed, least=0)
+        model = taking_by_keyword(model, data.input_name)
         with open_model(model, data, batch_size=size, seed=seed, keep_autocast=True) as classifier:
             return perturb(self, classifier, data, threat, seed, size)
 

@@ -22,6 +22,7 @@ from jostle.evaluation.storage import admit, open_store
 from jostle.evaluation.summary import summarize
 from jostle.models.classifier import Classifier, Model, Passes
 from jostle.models.door import open_model
+from jostle.models.extras import taking_by_keyword
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
 from jostle.models.normalized import with_normalization
@@ -67,10 +68,15 @@ def _open_models(
 ) -> tuple[Classifier, Classifier | None]:
     options = {"batch_size": request.batch_size, "device": request.device, "seed": request.seed}
     passes, surrogate = Passes(), None
+
+    def prepared(given: Model) -> Model:
+        given = taking_by_keyword(given, data.input_name)
+        return with_normalization(given, request.mean, request.std)
+
     if request.surrogate is not None:  # first, while modules that the two share have their modes
-        normalized = with_normalization(request.surrogate, request.mean, request.std)
+        normalized = prepared(request.surrogate)
         surrogate = open_surrogate(normalized, data, stack, passes=passes, **options)
-    normalized = with_normalization(model, request.mean, request.std)
+    normalized = prepared(model)
     classifier = stack.enter_context(open_model(normalized, data, passes=passes, **options))  # type: ignore[arg-type]
     classifier.check_question(data.labels, request.threat.goal)
     if not request.threat.goal.applies(data.labels).any():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from jostle.devices import surely
 from jostle.threat.grids import Grid
 from jostle.threat.norms import L2, Norm
 
@@ -12,7 +13,7 @@ SLACK = 4e-6
 """L2 and L1 regions give up this share of the radius, so that float32 rounding stays inside."""
 
 _SHRINK_PASSES = 10
-_OCTAVES = 8.0  # by which whole features may be scaled up or down
+_OCTAVES = 4.0  # by which whole features may be scaled up or down
 _FAR = 1e4  # times the box's width
 
 
@@ -119,12 +120,15 @@ class Region:
 
     def _snap_whole(self, points: Tensor, nearest: Tensor, whole: Tensor) -> Tensor:
         """Whole features keep their share of the radius if they can, and others get the rest."""
+        settled = (nearest == points).all(1, keepdim=True) & self.holds(points)[:, None]
+        if surely(settled, torch.clone):
+            return points
         size, move = self.norm.size, points - self.center
         wanted, other = move * whole, move * ~whole
         full = self.radius / (1 - SLACK) * (1 + SLACK / 16)  # whole steps have no rounding error
         share = (size(wanted) * (1 + 2 * SLACK)).maximum(size((nearest - self.center) * whole))
         share, steps, octave = share.minimum(full), torch.zeros_like(move), 0 * share - _OCTAVES
-        for halving in range(_SHRINK_PASSES + 2):
+        for halving in range(_SHRINK_PASSES):
             higher = octave + _OCTAVES * 0.5**halving
             trial = self._clamp(self.center + (wanted * higher.exp2()).round()) - self.center
             fits = size(trial * whole) <= share
@@ -132,7 +136,6 @@ class Region:
         had, has = (self.norm.remainder(self.radius, size(part)) for part in (wanted, steps))
         rest = self.center + other * (has / had).where(had > 0, 1)
         snapped = self._clamp(self.grid.nearest(replace(self, radius=has).project(rest) + steps))
-        settled = (nearest == points).all(1, keepdim=True) & self.holds(points)[:, None]
         return points.where(settled, snapped)
 
     def _clamp(self, points: Tensor) -> Tensor:

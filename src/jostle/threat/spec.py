@@ -140,6 +140,10 @@ class Threat:
     def has_one_range(self) -> bool:
         return self.low.numel() == self.high.numel() == 1
 
+    @property
+    def is_discrete(self) -> bool:
+        return self.norm.is_count or self.integer is not None
+
     def whole_box(self, features: int) -> float:
         """The radius from which any input could become any other."""
         if self.norm.is_count:

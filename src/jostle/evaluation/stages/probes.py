@@ -25,7 +25,9 @@ def without_gradients(search: Search) -> None:
         search.ledger.unranked[:] |= gain > _DECISIVE
         in_reach = int((search.ledger.scores(False) < 2 * gain).sum())
         unpursued = search.request.effort == "quick" and search.matters(in_reach)
-        search.warn(notices.probe_gained(unpursued), now=True)
+        # Where the threat itself has steps, such gains say nothing about the model.
+        if unpursued or not search.threat.is_discrete:
+            search.warn(notices.probe_gained(unpursued), now=True)
 
 
 def without_a_radius(search: Search) -> None:

@@ -28,6 +28,7 @@ _RIVALS, _FOLLOWED, _NEAR_ENOUGH = 9, 3, 1.3
 _FEW_FEATURES = 256
 _JUST_BELOW, _WELL_BELOW, _FAR_BELOW = 0.98, 0.85, 0.5  # of the distance so far
 _MOST_ROUNDS = 6
+_WORTH_JUST_BELOW = 1e-3  # a slightly smaller distance is worth less than a verdict
 
 
 def _minimal(steps: int, softness: float, step: float, random: bool = False) -> NamedAttack:
@@ -143,10 +144,9 @@ def _shares_to_search(search: Search, check: Stages) -> tuple[float, ...]:
         search.warn(notices.minimisation_fell_short(), now=True)
         return _FAR_BELOW, _WELL_BELOW, _JUST_BELOW
     # Whole numbers bring local optima, and passes are cheap where there are few features.
-    discrete = search.threat.norm.is_count or search.threat.integer is not None
     cheap = math.prod(search.data.shape[1:]) <= _FEW_FEATURES
     wanted = request.effort == "thorough" or bool(request.attacks)
-    return (_JUST_BELOW,) if discrete or cheap or wanted else ()
+    return (_JUST_BELOW,) if search.threat.is_discrete or cheap or wanted else ()
 
 
 def _search_below(search: Search, share: float, attack: Stages) -> None:
@@ -167,7 +167,10 @@ def _attack_below(
         radii = (distances - 1).minimum(radii.ceil()).clamp_min(0)
     if not (among := among & (radii > 0)).any():
         return among, False
-    attack(smaller := search.at(radii, among.clone()))
+    smaller = search.at(radii, among.clone())
+    if share == _JUST_BELOW and search.request.effort != "thorough":
+        smaller.scheduler.worth = _WORTH_JUST_BELOW
+    attack(smaller)
     _tighten(search, fell := among & ~smaller.ledger.open)
     return fell, bool(smaller.ledger.unranked.any())
 
