@@ -119,6 +119,17 @@ def test_a_hub_model_gets_a_head_for_the_data(tmp_path, monkeypatch):
     assert trained("ten.npz", "old")[0] == 1000
 
 
+def test_a_table_trains_and_its_command_prints_in_cp1252(tmp_path):
+    rows = [f"{i},{i % 2 * 0.8 + 0.1},{i / 40},{i % 2}" for i in range(40)]
+    (tmp_path / "t.csv").write_text("\n".join(["δ,a,b,sick", *rows]), encoding="utf-8")
+    (tmp_path / "net.py").write_text("import torch\nnet = torch.nn.Linear(2, 2)")
+    flags = ["--model", f"{tmp_path}/net.py:net", "--data", f"{tmp_path}/t.csv", "--eps=0.1"]
+    flags += ["--label-column=sick", "--ignore-column=δ", "--epochs=1", "--batch-size=8"]
+    done = CliRunner(charset="cp1252").invoke(app, ["train", *flags, "--out", f"{tmp_path}/run"])
+    assert done.exit_code == 0, done.stderr
+    assert "--label-column sick '--ignore-column=\\u03b4'" in done.stdout
+
+
 def test_a_raw_rule_needs_its_step(arguments, tmp_path):
     done = run(*arguments, "--out", tmp_path, "--attack", "rgd")
     assert done.exit_code == 2

@@ -1,5 +1,8 @@
 """The command line. Commands import PyTorch only when they run, so that --help is quick."""
 
+import io
+import sys
+
 import typer
 
 from jostle.cli.compare import compare
@@ -24,6 +27,12 @@ app.command()(train)
 app.command()(transfer)
 app.command()(study)
 app.command()(demo)
+
+
+@app.callback()
+def _print_any_character() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # such as cp1252, in a pipe on Windows
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:

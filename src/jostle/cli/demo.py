@@ -69,9 +69,9 @@ def _run(html: Path) -> None:
     _print_comparison(rows)
     for name, notices in (("AutoAttack", adversary.warnings), ("jostle", result.warnings)):
         for notice in notices:
-            _say(f"\nWarning from {name}: {notice}")
+            print(f"\nWarning from {name}: {notice}")
     write_reports(result, Tensors(x, y), html, None)
-    _say(f"\nOpen the report, with jostle's checked examples: {html.absolute().as_uri()}")
+    print(f"\nOpen the report, with jostle's checked examples: {html.absolute().as_uri()}")
 
 
 def _metered(model: "nn.Module", attack: Callable[[], "Tensor"]) -> tuple["Tensor", int, float]:
@@ -103,8 +103,3 @@ def _print_comparison(rows: dict[str, _Row]) -> None:
         "missed a digit if another one broke it. A pass is one digit going forward or backward\n"
         "through the model. AutoAttack is the standard version, as run by jostle.AutoAttack."
     )
-
-
-def _say(text: str) -> None:
-    """In ASCII, which every terminal and pipe can take."""
-    print(text.encode("ascii", "backslashreplace").decode())

@@ -72,6 +72,8 @@ def train(
     resize: options.Resize = None,
     channels: options.Channels = None,
     classes: options.Classes = None,
+    label_column: options.LabelColumn = None,
+    ignore_columns: options.IgnoreColumns = None,
     seed: Annotated[int, Option(help="Decides the first weights and every random choice.")] = 0,
     device: options.Device = None,
     json: options.Json = False,
@@ -119,6 +121,9 @@ def _run(flags: SimpleNamespace) -> None:
     recipe = Recipe(**{field.name: getattr(flags, field.name) for field in fields(Recipe)})
     sources = {name: getattr(flags, name) for name in ("model", "checkpoint", "data")}
     sources["data_options"] = {key: getattr(flags, key) for key in ("limit", *options.PREPARATION)}
+    sources["data_options"] |= {
+        key: value for key in options.COLUMNS if (value := getattr(flags, key))
+    }
     torch.manual_seed(derived_seed(flags.seed, "weights", 0))
     # Whatever the user's code prints must not end up in the JSON.
     with torchrun_group() as rank, redirect_stdout(sys.stderr):
@@ -175,9 +180,11 @@ def _print_summary(history: "History", flags: SimpleNamespace) -> None:
 
     words = ["jostle", "evaluate", "--model", flags.model]
     words += ["--checkpoint", str(TrainingFolder(flags.out).best), "--eps", radius(flags.eps)]
-    for name in ("norm", "bounds", "mean", "std", *options.PREPARATION):
+    for name in ("norm", "bounds", "mean", "std", *options.PREPARATION, "label_column"):
         if (value := getattr(flags, name)) not in (None, _USUAL.get(name)):
-            words += [f"--{name}", ",".join(map(str, value if type(value) is list else [value]))]
+            text = ",".join(map(str, value if type(value) is list else [value]))
+            words += [f"--{name.replace('_', '-')}", text]
+    words += [f"--ignore-column={name}" for name in flags.ignore_columns or ()]
     best = history.best
     for notice in history.warnings:
         if notice.code == COLLAPSE:  # said again, since that may be hours ago
