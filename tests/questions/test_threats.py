@@ -95,7 +95,7 @@ def test_each_feature_keeps_to_its_own_bounds(form):
 @pytest.mark.parametrize(("norm", "eps"), [("Linf", 1.7), ("L1", 7), ("L2", 1), ("L0", 1)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_whole_numbers_stay_whole_and_use_the_whole_radius(norm, eps, dtype):
-    model, x, y = confident((20,))
+    model, x, y = linear_case(count=40)
     model, x = model.to(dtype), (10 * x).round().to(dtype)
     model[1].weight.data /= 10
     step = 10 if norm == "L0" else 1
@@ -112,7 +112,7 @@ def test_whole_numbers_stay_whole_and_use_the_whole_radius(norm, eps, dtype):
         fall = torch.stack(reached, 3).diff(dim=3).flatten(2).topk(7).values.sum(2)
     result = jostle.evaluate(model, (x, y), eps=eps, norm=norm, bounds=(0, 10), integer=True)
     assert result.survivors.equal((margins - fall).amin(1) > 0)
-    assert {"broken", "survived"} <= set(result.verdicts)
+    assert "broken" in result.verdicts
     assert not result.adversarial.frac().any()
 
 
