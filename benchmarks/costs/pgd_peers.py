@@ -29,6 +29,6 @@ def run(args: argparse.Namespace) -> None:
     }
     found = {}
     rivals = {name: lambda n=name: found.update({n: attacks[n]()}) for name in attacks}
-    for name, seconds in fastest(rivals, args.repeats).items():
+    for name, seconds in fastest(rivals, args.repeats, args.clock).items():
         left = int(case.survivors(found[name]).sum())
         print(f"{name}: {seconds:.2f} s, {left} of {len(y)} left")

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
         "the update, fused": partial(torch.compile(update), *step),
     }
     rows = {"a quarter of the batch": max(1, size // 4), "four times the batch": len(larger)}
-    first = fastest(rivals, 1)
-    for name, seconds in fastest(rivals, max(3, args.repeats)).items():
+    first = fastest(rivals, 1, args.clock)
+    for name, seconds in fastest(rivals, max(3, args.repeats), args.clock).items():
         each = 1e6 * seconds / rows.get(name, len(x))
         print(f"{name}: {each:,.0f} µs a sample, {first[name]:.1f} s at first")

@@ -1,18 +1,26 @@
 """Replay a run's passes on the bare model. Smoothing therefore counts as overhead."""
 
 import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from unittest.mock import patch
 
 import torch
 from torch import nn
 
 import jostle
 from benchmarks.case import Case
-from benchmarks.costs.timing import bare_gradient, fastest
+from benchmarks.costs.timing import fastest
 from jostle.attacks import pgd
+from jostle.models.classifier import Passes
 
-Call = tuple[int, bool, bool]
-"""Its rows, whether they are in the usual layout, and whether a gradient is read."""
+
+@dataclass
+class Call:
+    rows: int
+    channels_last: bool
+    backward_passes: int = 0
 
 
 def run(args: argparse.Namespace) -> None:
@@ -27,30 +35,39 @@ def run(args: argparse.Namespace) -> None:
     for name, job in jobs.items():
         calls: list[Call] = []
         rivals = {
-            "job": partial(_note_calls, job, case.model, calls),
-            "bare": partial(_replay, calls, case),
+            "job": partial(note_calls, job, case.model, calls),
+            "bare": partial(replay, calls, case),
         }
-        seconds = fastest(rivals, args.repeats)
+        seconds = fastest(rivals, args.repeats, args.clock)
+        passes = sum(call.rows * (1 + call.backward_passes) for call in calls)
         print(
             f"{name}: {seconds['job']:.2f} s, of which the model takes {seconds['bare']:.2f} s "
-            f"({seconds['bare'] / seconds['job']:.0%}) in {len(calls)} calls"
+            f"({seconds['bare'] / seconds['job']:.0%}) for {passes:,} passes in {len(calls)} calls"
         )
 
 
-def _note_calls(job, model: nn.Module, calls: list[Call]) -> None:
+def note_calls(job: Callable[[nn.Module], object], model: nn.Module, calls: list[Call]) -> None:
+    """A graph that is built and never differentiated earns the model no backward pass."""
     calls.clear()
 
-    def note(_, inputs) -> None:
-        calls.append((len(inputs[0]), inputs[0].is_contiguous(), inputs[0].requires_grad))
+    def forward(_, inputs) -> None:
+        calls.append(Call(len(inputs[0]), not inputs[0].is_contiguous()))
 
-    with model.register_forward_pre_hook(note):
+    def count(passes: Passes, name: str, value: object) -> None:
+        if name == "backward" and value > vars(passes).get(name, value):
+            calls[-1].backward_passes += 1
+        vars(passes)[name] = value
+
+    with model.register_forward_pre_hook(forward), patch.object(Passes, "__setattr__", count):
         job(model)
 
 
-def _replay(calls: list[Call], case: Case) -> None:
-    usual = case.x[torch.arange(max(rows for rows, _, _ in calls)) % len(case.x)]
+def replay(calls: list[Call], case: Case) -> None:
+    usual = case.x[torch.arange(max(call.rows for call in calls)) % len(case.x)]
     last = usual.contiguous(memory_format=torch.channels_last) if usual.ndim == 4 else usual
-    for rows, contiguous, with_gradient in calls:
-        x = (usual if contiguous else last)[:rows]
-        with torch.set_grad_enabled(with_gradient):
-            bare_gradient(case.model, x) if with_gradient else case.model(x)
+    for call in calls:
+        x = (last if call.channels_last else usual)[: call.rows].detach().requires_grad_()
+        with torch.set_grad_enabled(call.backward_passes > 0):
+            score = case.model(x)[:, 0].sum()
+        for remaining in reversed(range(call.backward_passes)):
+            torch.autograd.grad(score, x, retain_graph=remaining > 0)

@@ -6,16 +6,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
-def fastest(rivals: dict[str, Callable[[], object]], repeats: int) -> dict[str, float]:
+
+def fastest(
+    rivals: dict[str, Callable[[], object]], repeats: int, clock: str = "wall"
+) -> dict[str, float]:
     seconds = dict.fromkeys(rivals, torch.inf)
     for _ in range(repeats):
         for name, rival in rivals.items():
-            began = time.perf_counter()
+            began = CLOCKS[clock]()
             rival()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            seconds[name] = min(seconds[name], time.perf_counter() - began)
+            seconds[name] = min(seconds[name], CLOCKS[clock]() - began)
     return seconds
 
 
