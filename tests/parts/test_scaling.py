@@ -3,6 +3,7 @@ import math
 import mpmath
 import pytest
 import torch
+from scipy.optimize import brentq
 from scipy.special import lambertw
 
 from jostle.parts.scaling import T_FLOOR, best_scale, best_t, underflow_limit
@@ -75,3 +76,22 @@ def test_underflow_limits(dtype, subnormal, flushed):
 def test_the_four_scenarios(logits, label, scale):
     behind = max(logits) - torch.tensor([logits])
     assert best_scale(behind, torch.tensor([label]), 100).item() == pytest.approx(scale, rel=1e-4)
+
+
+@pytest.mark.parametrize("spread", [0.1, 1, 10])
+def test_many_classes_give_the_root_of_the_exact_equation(spread):
+    generator = torch.Generator().manual_seed(0)
+    rivals = 1 + spread * torch.randn(3, 21_000, generator=generator).abs()
+    rivals[:, 0], rivals[:, 1] = 1, math.inf
+    for t, row in zip(best_t(rivals).tolist(), rivals.double().clamp_max(1e6), strict=True):
+
+        def slope_of_log_gain(t, row=row):
+            weights = (-t * row).exp()
+            return float(1 / t - weights.dot(row) / weights.sum() / (1 + weights.sum()))
+
+        assert t == pytest.approx(brentq(slope_of_log_gain, 0.3, 11), rel=2e-4)
+
+
+def test_a_row_of_nan_among_many_classes_harms_no_other():
+    rivals = torch.ones(2, 999).index_fill(0, torch.tensor(0), math.nan)
+    assert best_t(rivals)[1].item() == pytest.approx(1 + lambertw(999 / math.e).real, rel=1e-4)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from jostle.errors import require_positive
-from jostle.parts.logits import lead, pick, widen
+from jostle.parts.logits import lead, widen
 from jostle.parts.scaling import best_scale, top_gap, underflow_limit
 
 Loss = Callable[..., Tensor]
@@ -38,10 +38,10 @@ class RivalMargin:
     """z_t − z_y: any misclassification will do, and the target only says where to look."""
 
     def __call__(self, logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Tensor:
-        logits = widen(logits)
         if targets is None:
-            return -lead(logits, labels)
-        return pick(logits, targets) - pick(logits, labels)
+            return -lead(widen(logits), labels)
+        pair = widen(logits.gather(1, torch.stack([targets, labels], 1)))
+        return pair[:, 0] - pair[:, 1]
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class MIFPE:
         require_positive("t", self.t)
 
     def __call__(self, logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Tensor:
-        scale = self.t / top_gap(_behind(logits))
-        return _cross_entropy(_rescale(logits, scale), labels, targets)
+        scaled = _rescale(logits, lambda behind: self.t / top_gap(behind))
+        return _cross_entropy(scaled, labels, targets)
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,9 @@ class TMIFPE:
 
     def __call__(self, logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Tensor:
         limit = underflow_limit(logits.dtype, self.subnormals)
-        scale = best_scale(_behind(logits), labels if targets is None else targets, limit)
-        return _cross_entropy(_rescale(logits, scale), labels, targets)
+        classes = labels if targets is None else targets
+        scaled = _rescale(logits, lambda behind: best_scale(behind, classes, limit))
+        return _cross_entropy(scaled, labels, targets)
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
@@ -97,16 +98,14 @@ def _cross_entropy(logits: Tensor, labels: Tensor, targets: Tensor | None) -> Te
     return -cross_entropy(logits, targets, reduction="none")
 
 
-def _behind(logits: Tensor) -> Tensor:
-    values = widen(logits.detach())
-    return values.amax(1, keepdim=True) - values
-
-
-def _rescale(logits: Tensor, scale: Tensor) -> Tensor:
+def _rescale(logits: Tensor, scale_for: Callable[[Tensor], Tensor]) -> Tensor:
     """scale·z up to a shift, with a gradient that cannot overflow the model's own precision.
 
+    `scale_for` gets each logit's distance to the top.
     Capping the factor in the backward pass alone shortens the gradient and keeps its direction.
     """
-    values, scale = widen(logits), scale[:, None]
+    values = widen(logits)
+    behind = values.detach().amax(1, keepdim=True) - values.detach()
+    scale = scale_for(behind)[:, None]
     backward_scale = scale.clamp_max(torch.finfo(logits.dtype).max ** 0.5)
-    return widen(-_behind(logits) * scale) + backward_scale * (values - values.detach())
+    return widen(behind * -scale).addcmul_(values - values.detach(), backward_scale)

@@ -11,7 +11,8 @@ T_FLOOR = 1.2784645427610738
 """1 + W(1/e), the best t for two classes."""
 
 _T_LEAST = 0.278  # below this, no G(t) reaches the two-class maximum
-_FAR = 1e3  # a rival this many gaps away has no weight at any useful t
+_FAR = 100.0  # a rival this many gaps away has no weight at any useful t
+_BINS, _TICK_BITS = 256, 10  # a bin spans 2¹⁰ ticks on a logarithmic scale
 _STARTS = 6
 _NEWTON_STEPS = 6
 
@@ -35,12 +36,12 @@ def best_t(ratios: Tensor) -> Tensor:
     ln G climbs from a few starts, and the highest end wins.
     """
     most = 1 + math.log1p(ratios.shape[1] / math.e)
-    ratios = ratios.clamp_max(_FAR)[:, None, :]
+    ratios, counts = (part[:, None, :] for part in _binned(ratios.clamp_max(_FAR)))
     starts = torch.linspace(math.log(0.5), math.log(most), _STARTS, device=ratios.device).exp()
     t = starts.to(ratios.dtype).expand(len(ratios), -1)
 
     def weights_at(t: Tensor) -> Tensor:
-        return (-t[..., None] * ratios).clamp_min(-60).exp()  # subnormals are slow
+        return (-t[..., None] * ratios).clamp_min_(-60).exp_().mul_(counts)  # subnormals are slow
 
     for _ in range(_NEWTON_STEPS):
         weights = weights_at(t)
@@ -55,6 +56,19 @@ def best_t(ratios: Tensor) -> Tensor:
     return pick(t, (t * s / (1 + s)).argmax(1))
 
 
+def _binned(ratios: Tensor) -> tuple[Tensor, Tensor]:
+    """Ratios and how many rivals have each. Of many, those within 2 % merge into their mean."""
+    if ratios.shape[1] <= _BINS:
+        return ratios, torch.ones_like(ratios)
+    tick = math.log(_FAR) / ((_BINS - 1) << _TICK_BITS)
+    # Whole numbers, whose sum does not depend on the order in which a GPU adds them.
+    ticks = ratios.log().nan_to_num_(0).mul_(1 / tick).long()
+    bins, empty = ticks >> _TICK_BITS, ticks.new_zeros(len(ticks), _BINS)
+    counts = empty.scatter_add(1, bins, ticks.new_ones(()).expand_as(ticks)).to(ratios)
+    sums = empty.scatter_add(1, bins, ticks).to(ratios)
+    return (tick * sums / counts.clamp_min(1)).exp(), counts
+
+
 def best_scale(behind: Tensor, classes: Tensor, limit: float) -> Tensor:
     """c* for the loss of `classes`: the labels, or the targets.
 
@@ -64,5 +78,5 @@ def best_scale(behind: Tensor, classes: Tensor, limit: float) -> Tensor:
     """
     gap, deficit = top_gap(behind), pick(behind, classes)
     rivals = behind.scatter(1, behind.argmin(1, keepdim=True), torch.inf)
-    leading = best_t((rivals / gap[:, None]).clamp_min(1)).clamp_min(T_FLOOR) / gap
+    leading = best_t(rivals.div_(gap[:, None]).clamp_min_(1)).clamp_min(T_FLOOR) / gap
     return torch.where(deficit > 0, limit / torch.maximum(deficit, gap), leading)
