@@ -6,8 +6,11 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils.checkpoint import checkpoint
 
+from jostle.models.classifier import Classifier
+from jostle.models.gradients import Backprop, Smoothed, Softness
 from jostle.models.smoothing import measure_shifts, smoothed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -415,3 +418,90 @@ def test_activations_are_freed_without_the_garbage_collector(net):
 
 def test_tokens_that_are_folded_into_the_batch_are_smoothed_by_row():
     close(gradient(lambda z: z.reshape(-1, 2).tanh().reshape(z.shape)), secants(torch.tanh))
+
+
+def reader(forward, x=Z):
+    """Reads as a search does. Each gradient comes with whether the tracer was spared."""
+    traced = []
+
+    def watched(z):
+        traced.append(is_in_torch_dispatch_mode())
+        return forward(z)
+
+    classifier = Classifier(watched, x.device)
+    way = Smoothed(Backprop(classifier, classifier), shifts_of(forward, x))
+
+    def read(x=x, width=WIDTH):
+        (reading,) = way.read(x, [lambda z: z.sum(1)], Softness(width, torch.full((3,), SHIFT)))
+        assert torch.equal(reading.logits, forward(x.clone().requires_grad_().clone()))
+        return reading.gradient, not traced[-1]
+
+    return read
+
+
+@each(RELUS | {"module": nn.ReLU(), "module in place": nn.ReLU(inplace=True)})
+def test_a_search_reads_that_slope_too(f):
+    found, spared = reader(f)()
+    close(found, secants(torch.relu))
+    assert spared == (f in (torch.relu, torch.relu_, RELUS["view"]) or isinstance(f, nn.ReLU))
+
+
+def test_a_residual_network_is_smoothed_in_its_own_graph():
+    x = torch.linspace(-40, 40, 3 * 2 * 16).sin().view(3, 2, 4, 4)
+    x = x.contiguous(memory_format=torch.channels_last)
+    first, second = nn.Conv2d(2, 2, 3, padding=1), nn.BatchNorm2d(2).eval()
+
+    def f(z):
+        h = second(first(first(z).relu_()))
+        h += z
+        return F.relu(h).flatten(1) @ torch.eye(32, 5)
+
+    width = torch.tensor([0.0, 0.5, 2.0])
+    found, spared = reader(f, x)(width=width)
+    assert spared
+    close(found, gradient(f, x, width))
+    close(found[0], true_gradient(f, x)[0])
+
+
+def hooked(z):
+    z.register_hook(torch.neg)
+    return z.relu()
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, z):
+        return z.view_as(z)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+HIDDEN = {
+    "hook": hooked,
+    "custom function": lambda z: Reversed.apply(z).relu(),
+    "scripted": torch.jit.CompilationUnit("def f(z):\n    return z.relu()\n").f,
+    "checkpoint": lambda z: checkpoint(torch.relu, z, use_reentrant=False),
+    "cap that the trial does not reach": lambda z: z.relu().clamp_max(500),
+}
+
+
+@each(HIDDEN)
+def test_a_model_whose_own_graph_would_mislead_is_traced(f):
+    z = torch.stack([5 * Z[0] + 10 * Z[0].sign(), Z[1], Z[2] + 500])  # no unit of the first is near switching
+    found, spared = reader(f, z)()
+    assert not spared
+    close(found, gradient(f, z))
+
+
+def test_a_branch_that_the_trial_did_not_take_is_smoothed_too():
+    read = reader(lambda z: z.relu() if z.max() < 5 else z.clamp_min(0))
+    assert read()[1]
+    close(read(2 * Z)[0], secants(torch.relu, 2 * Z))
+
+
+def test_the_gradient_takes_the_layout_of_the_activations():
+    """Batch normalisation is three times slower on a gradient in another one."""
+    x = Z.reshape(3, 2, 2, 2).contiguous(memory_format=torch.channels_last)
+    assert gradient(lambda z: z.relu().mean((2, 3)), x).stride() == x.stride()

@@ -1,14 +1,25 @@
 """The gradient of a smoothed model, at the softness that an attack asks for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from jostle.models.gradients.base import Gradients, Softness, Trace, Wrapper
-from jostle.models.smoothing import Shifts, smoothed
+from jostle.models.gradients.speed import fault_of
+from jostle.models.smoothing import Shifts, SmoothedRelus, smoothed
 
 _WIDEST = 2.0  # times the measured radius: activations stop growing with it
+_TRIAL_SOFTNESS = 64.0  # so that a unit counts even if it is far from switching
+_TOLERANCE = 1e-6  # rounding alone
+
+
+@dataclass
+class _OwnGraph:
+    """Whether `SmoothedRelus` will do, and the functions that the model called in that trial."""
+
+    will_do: bool | None = None
+    functions: set[object] | None = None
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,7 @@ class Smoothed(Wrapper):
     through_detach: bool = False
     unsmoothed: Gradients | None = None
     """What to read through when no smoothing is asked for, if not `inner`."""
+    _own: _OwnGraph = field(default_factory=_OwnGraph, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -31,8 +43,31 @@ class Smoothed(Wrapper):
         else:
             width = torch.zeros(len(x), device=x.device)
         try:
+            if trace := self._in_own_graph(x, width):
+                return trace
             return Trace(*smoothed(self.inner.output, x, self.shifts, width, self.through_detach))
         except torch.OutOfMemoryError:
             raise
         except Exception:  # a branch that its trial did not take. A fault of the model recurs below
             return self.inner.trace(x, None)
+
+    def _in_own_graph(self, x: Tensor, width: Tensor) -> Trace | None:
+        own = self._own
+        if own.will_do is None:
+            own.will_do, own.functions = self._trial(x[:1])
+        if not own.will_do:
+            return None
+        with SmoothedRelus(self.shifts.widths(width)) as relus:
+            trace = self.inner.trace(x, None)
+        own.functions = own.functions or relus.functions
+        own.will_do = relus.functions <= own.functions  # another branch may have other units
+        return trace if own.will_do else None
+
+    def _trial(self, x: Tensor) -> tuple[bool, set[object] | None]:
+        """Nothing else reveals hooks, custom backward passes and scripted parts."""
+        traits, ones = self.classifier.traits, torch.ones(len(x), device=x.device)
+        if not self.shifts.only_relus or traits.gradient != "own" or traits.random:
+            return False, None
+        traced, direct = (replace(self, _own=_OwnGraph(will_do)) for will_do in (False, True))
+        softness = Softness(ones * _TRIAL_SOFTNESS, ones * self.shifts.radius)
+        return not fault_of(traced, direct, x, softness, _TOLERANCE), direct._own.functions

@@ -57,6 +57,8 @@ class Curve:
 
     @classmethod
     def of(cls, op: Op, source: Source, args: list[Any], kwargs: dict[str, Any]) -> "Curve":
+        if op.name == "clone" and isinstance(args[0], Curve):
+            return args[0]
         if op.name in _STEPS or kwargs.get("dtype") is torch.bool:
             kind = Kind.STEP
         elif op.name == "div" and isinstance(args[1], Curve | Source):
@@ -67,6 +69,10 @@ class Curve:
         gate = next(filter(None, (c if c.threshold else c.gate for c in inner)), None)
         kind = max([kind, *(curve.kind for curve in inner)])
         return cls(source, kind, relaxed(op, kwargs), tuple(args), gate)
+
+    @property
+    def is_relu(self) -> bool:
+        return self.function is torch.relu and isinstance(self.args[0], Source)
 
     @property
     def threshold(self) -> Threshold | None:

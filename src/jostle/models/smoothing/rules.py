@@ -10,7 +10,7 @@ from torch import Tensor
 from jostle.models.smoothing import aten, curves
 from jostle.models.smoothing.curves import COMPARISONS, Curve, Kind, Source, Threshold, wide
 from jostle.models.smoothing.secants import TINY, Link, node_of, true_slope
-from jostle.models.smoothing.shadows import Choice, Shadows, layout
+from jostle.models.smoothing.shadows import Choice, Past, Shadows, layout
 
 _ARITHMETIC = {"sum", "mean", "cat", "stack", "add", "sub", "mul", "div", "copy"}
 _LOOKUPS = {"index", "index_select", "gather", "embedding", "scatter", "eq"}
@@ -27,7 +27,7 @@ class Call:
     kwargs: dict[str, Any]
     operands: list[Tensor]
     shadows: Shadows
-    is_step: bool = False
+    adds: Past = Past.NOTHING
 
     def real(self, tensor: Tensor) -> Tensor:
         """An argument in real numbers: a node if it is an operand, or else a constant."""
@@ -57,14 +57,17 @@ def origin_of(call: Call) -> Any:
         return aten.values(call.args[0]) if call.op.in_place else None
     if call.op.name == "index_put" and _fills_mask(*call.args):
         call.op, call.args = _MASKED_FILL, (call.args[0], *call.args[1], call.args[2])
-    call.is_step = curves.rounds(call.op, call.kwargs)
+    if curves.rounds(call.op, call.kwargs):
+        call.adds = Past.STEP
     for operand in call.operands:
         if (shadow := call.shadows.find(operand)) and isinstance(shadow.origin, Choice):
             return _looked_up(call, operand, shadow.origin)
     if curves.joins_curves(call.op, call.args) and (curve := _curve(call)):
-        call.is_step |= curve.kind is Kind.STEP
+        if curve.kind is not Kind.PLAIN and not curve.is_relu:
+            call.adds |= Past.STEP if curve.kind is Kind.STEP else Past.OTHER_UNIT
         return curve
     if call.op.name in _RULES:
+        call.adds |= Past.OTHER_UNIT
         return _RULES[call.op.name](call)
     if not all(operand.is_floating_point() for operand in call.operands):
         return _with_whole_numbers(call)
@@ -106,7 +109,7 @@ def _of_difference(call: Call, kind: Kind, function: Any, *constants: float) -> 
 
 
 def _comparison(call: Call) -> Curve:
-    call.is_step = True
+    call.adds |= Past.STEP
     return _of_difference(call, Kind.STEP, getattr(torch, call.op.name), 0)
 
 
@@ -149,7 +152,8 @@ def _looked_up(call: Call, index: Tensor, choice: Choice) -> Any:
     """Adds the gradient that the chances would get in a soft mixture over all indices."""
     node = call.node()
     if call.op.name in _LOOKUPS and index.ndim <= node.ndim and index.shape[:1] == node.shape[:1]:
-        call.is_step, spread = True, (*index.shape, *[1] * (node.ndim - index.ndim))
+        call.adds |= Past.STEP
+        spread = (*index.shape, *[1] * (node.ndim - index.ndim))
         for k, chance in enumerate(choice.chances):
             viewed = chance.contiguous().as_strided(*layout(index)).reshape(spread)
             node = node + viewed * call.result_if(index, k)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import hardsigmoid
 
 from jostle.devices import surely
-from jostle.models.smoothing.curves import Curve, Kind, Source, Threshold, wide
+from jostle.models.smoothing.curves import Curve, Kind, Threshold, wide
 
 _NEAR, _FAR = 1.5, 4.0  # in widths; together they give a ReLU nearly the slope of a sigmoid
 TINY = 1e-15
@@ -27,7 +27,8 @@ class Link(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient * ctx.saved_tensors[0], None
+        # The first factor decides the memory layout, and the slope has that of the activations.
+        return ctx.saved_tensors[0] * gradient, None
 
 
 def node_of(curve: Curve, shape: torch.Size, widths: Widths) -> Tensor:
@@ -36,11 +37,11 @@ def node_of(curve: Curve, shape: torch.Size, widths: Widths) -> Tensor:
     if curve.kind is Kind.PLAIN:
         source.node.data = source.values
         return curve(source.node)
+    if curve.is_relu:
+        return Link.apply(source.node, relu_slope(source.values, widths))
     z = source.values.to(wide(source.values.dtype))
     width, shift = widths(z, curve.kind)
     reach = width.clamp_min(TINY) * shift
-    if curve.function is torch.relu and isinstance(curve.args[0], Source):
-        return Link.apply(source.node, _relu_slope(z, reach, width == 0))
     slope = _secants(curve, z, reach)
     if curve.kind is Kind.BENT and not surely(width, Tensor.bool):
         slope = slope.where(width > 0, true_slope(curve, z.expand(shape)))
@@ -66,11 +67,14 @@ def true_slope(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     return torch.autograd.grad(function(z).sum(), z)[0].nan_to_num(0, 0, 0)
 
 
-def _relu_slope(z: Tensor, reach: Tensor, hard: Tensor) -> Tensor:
-    """The secants in closed form, since most units are ReLUs."""
-    ramp = torch.addcdiv(hard * -1e3, z, reach, value=3 / _NEAR)  # a hard ReLU is off at 0
-    near = hardsigmoid(ramp)
-    return near.lerp_(hardsigmoid(ramp.mul_(_NEAR / _FAR), inplace=True), 0.5)
+def relu_slope(z: Tensor, widths: Widths) -> Tensor:
+    """The secants in closed form and in few passes over memory, since most units are ReLUs."""
+    z = z.to(wide(z.dtype))
+    width, shift = widths(z, Kind.BENT)
+    # At width 0 the ramp is infinite, and the offset makes it negative at z = 0.
+    ramp = z.new_full((), -TINY).addcdiv(z, shift, value=1.5 / _FAR).div_(width)
+    knee = 1.5 * _NEAR / _FAR
+    return hardsigmoid(ramp.add_(ramp.clamp(-knee, knee), alpha=_FAR / _NEAR), inplace=True)
 
 
 def _by_threshold(curve: Curve, threshold: Threshold, z: Tensor, reach: Tensor) -> Tensor:

@@ -23,6 +23,8 @@ class Past(Flag):
     NOTHING = 0
     STEP = auto()
     CUT = auto()
+    OTHER_UNIT = auto()
+    """Anything that is smoothed, other than a lone ReLU."""
 
 
 @dataclass(frozen=True)

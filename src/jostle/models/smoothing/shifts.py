@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from jostle.devices import send
 from jostle.models.smoothing.curves import Kind, wide
-from jostle.models.smoothing.secants import TINY
+from jostle.models.smoothing.secants import TINY, Widths
 from jostle.models.smoothing.shadows import Past
 from jostle.models.smoothing.tracer import Tracer
 
@@ -32,6 +33,26 @@ class Shifts:
     """Whether a sign, rounding, comparison or argmax lies between the input and the logits."""
     cuts_gradients: bool
     """Whether `detach`, `no_grad` or `inference_mode` does."""
+    only_relus: bool = False
+    """Whether neither does, and all units are lone ReLUs."""
+
+    def widths(self, width: Tensor, through_detach: bool = False) -> Widths:
+        """For one forward pass. `width` has a value for each row, in shifts."""
+        layers, units = _Layers(len(width)), self.units[through_detach]
+
+        @cache
+        def of_rows(is_step: bool, size: int, axes: int, device: torch.device) -> Tensor:
+            rows = send(width.float().clamp_min(_LEAST_STEP_WIDTH * is_step), device)
+            return rows[:, None].expand(-1, size // len(width)).reshape(-1, *[1] * axes)
+
+        def widths(z: Tensor, kind: Kind) -> tuple[Tensor, Tensor]:
+            (layer, axis), is_step = layers.name(z), kind is Kind.STEP
+            if layer not in units:  # rows cannot be told apart, or the model took another path
+                return z.new_full((), is_step, dtype=torch.float32), z.new_ones(())
+            rows = of_rows(is_step, z.shape[axis], z.ndim - axis - 1, z.device)
+            return rows, send(units[layer], z.device)
+
+        return widths
 
 
 def smoothed(
@@ -39,23 +60,9 @@ def smoothed(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One forward pass: (the model's own logits, the output to differentiate, the leaf).
 
-    `width` has a value for each row, in shifts. Where no gradient can be had, the output does not
-    require one.
+    Where no gradient can be had, the output does not require one.
     """
-    layers, units = _Layers(len(x)), shifts.units[through_detach]
-    width = send(width.float(), x.device)
-
-    def widths(z: Tensor, kind: Kind) -> tuple[Tensor, Tensor]:
-        layer, axis = layers.name(z)
-        if layer not in units:  # rows cannot be told apart, or the model took another path
-            return z.new_full((), kind is Kind.STEP, dtype=width.dtype), z.new_ones(())
-        rows = width.clamp_min(_LEAST_STEP_WIDTH) if kind is Kind.STEP else width
-        rows = rows[:, None].expand(-1, z.shape[axis] // len(x)).flatten()
-        return send(rows, z.device).view(-1, *[1] * (z.ndim - axis - 1)), send(
-            units[layer], z.device
-        )
-
-    return Tracer(widths, through_detach).trace(forward, x)[:3]
+    return Tracer(shifts.widths(width, through_detach), through_detach).trace(forward, x)[:3]
 
 
 def measure_shifts(
@@ -64,11 +71,11 @@ def measure_shifts(
     """From batches of (clean, attacked) inputs. None if there is nothing to smooth."""
     batches = list(batches)
     units, past = _measure(forward, batches, through_detach=True)
-    if not radius or not (units or past):
+    if not radius or not (units or past & ~Past.OTHER_UNIT):
         return None
     cuts = Past.CUT in past
     uncut = _measure(forward, batches, through_detach=False)[0] if cuts else units
-    return Shifts({True: units, False: uncut}, radius, Past.STEP in past, cuts)
+    return Shifts({True: units, False: uncut}, radius, Past.STEP in past, cuts, not past)
 
 
 def _measure(

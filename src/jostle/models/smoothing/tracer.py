@@ -56,7 +56,7 @@ class Tracer(aten.Interceptor):
             else:
                 with torch.no_grad():
                     result = self._run(op, args, kwargs)
-            past = past | Past.STEP if call.is_step else past
+            past |= call.adds
             for tensor, origin in zip(_listed(result), _listed(origins), strict=False):
                 # A result that has a shadow already is a view in disguise.
                 if op.in_place or (_leads_back(origin) and not shadows.find(tensor)):
