@@ -24,7 +24,7 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="+", choices=PARTS)
     add_case_arguments(parser, count=1000)
-    parser.add_argument("--batch-size", default=128, type=int)
+    parser.add_argument("--batch-size", type=int, help="128, but in share what evaluate chooses")
     parser.add_argument("--repeats", default=3, type=int, help="the fastest counts")
     parser.add_argument(
         "--clock", default="wall", choices=CLOCKS, help="cpu suits one thread on a busy machine"
@@ -32,7 +32,8 @@ def main() -> None:
     args = parser.parse_args()
     logging.disable()
     for part in args.parts:
-        PARTS[part].run(args)
+        size = args.batch_size or (None if part == "share" else 128)
+        PARTS[part].run(argparse.Namespace(**vars(args) | {"batch_size": size}))
 
 
 if __name__ == "__main__":

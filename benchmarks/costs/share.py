@@ -15,6 +15,8 @@ from benchmarks.costs.timing import fastest
 from jostle.attacks import pgd
 from jostle.models.classifier import Passes
 
+Job = Callable[[nn.Module], object]
+
 
 @dataclass
 class Call:
@@ -25,28 +27,30 @@ class Call:
 
 def run(args: argparse.Namespace) -> None:
     case = Case.load(args)
-    batch = case.first(args.batch_size)
-    jobs = {
-        "evaluate": partial(
-            jostle.evaluate, data=(case.x, case.y), batch_size=args.batch_size, **case.threat
-        ),
-        "PGD, 20 steps": partial(pgd(steps=20), x=batch.x, y=batch.y, **case.threat),
+    data, options = (case.x, case.y), case.threat | {"batch_size": args.batch_size}
+    calls = _report("evaluate", partial(jostle.evaluate, data=data, **options), case, args)
+    batch = case.first(max(call.rows for call in calls))
+    fixed = partial(pgd(steps=20), x=batch.x, y=batch.y, **case.threat)
+    _report("PGD, 20 steps", fixed, case, args)
+
+
+def _report(name: str, job: Job, case: Case, args: argparse.Namespace) -> list[Call]:
+    calls: list[Call] = []
+    rivals = {
+        "job": partial(note_calls, job, case.model, calls),
+        "bare": partial(replay, calls, case),
     }
-    for name, job in jobs.items():
-        calls: list[Call] = []
-        rivals = {
-            "job": partial(note_calls, job, case.model, calls),
-            "bare": partial(replay, calls, case),
-        }
-        seconds = fastest(rivals, args.repeats, args.clock)
-        passes = sum(call.rows * (1 + call.backward_passes) for call in calls)
-        print(
-            f"{name}: {seconds['job']:.2f} s, of which the model takes {seconds['bare']:.2f} s "
-            f"({seconds['bare'] / seconds['job']:.0%}) for {passes:,} passes in {len(calls)} calls"
-        )
+    seconds = fastest(rivals, args.repeats, args.clock)
+    passes = sum(call.rows * (1 + call.backward_passes) for call in calls)
+    print(
+        f"{name}: {seconds['job']:.2f} s, of which the model takes {seconds['bare']:.2f} s "
+        f"({seconds['bare'] / seconds['job']:.0%}) for {passes:,} passes in {len(calls)} calls",
+        flush=True,
+    )
+    return calls
 
 
-def note_calls(job: Callable[[nn.Module], object], model: nn.Module, calls: list[Call]) -> None:
+def note_calls(job: Job, model: nn.Module, calls: list[Call]) -> None:
     """A graph that is built and never differentiated earns the model no backward pass."""
     calls.clear()
 
