@@ -19,7 +19,7 @@ def ratios(logits):
 
 
 def gain(t, rivals):
-    s = torch.exp(-t * rivals.double()).sum(1, keepdim=True)
+    s = (-t * rivals.double()).clamp_min_(-600).exp_().sum(1, keepdim=True)  # underflow is slow
     return t * s / (1 + s)
 
 

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNTAGGED = {
     "hardswish",
+    "leaky_relu",
     "log_sigmoid_forward",
     "_prelu_kernel",
     "floor_divide",
