@@ -489,7 +489,8 @@ HIDDEN = {
 
 @each(HIDDEN)
 def test_a_model_whose_own_graph_would_mislead_is_traced(f):
-    z = torch.stack([5 * Z[0] + 10 * Z[0].sign(), Z[1], Z[2] + 500])  # no unit of the first is near switching
+    far_from_switching = 5 * Z[0] + 10 * Z[0].sign()  # the trial is on the first row
+    z = torch.stack([far_from_switching, Z[1], Z[2] + 500])
     found, spared = reader(f, z)()
     assert not spared
     close(found, gradient(f, z))
