@@ -82,9 +82,11 @@ class Probe:
         own, logits = logits, widen(as_seen(logits, task.labels, task.goal)).to(points.dtype)
         if isinstance(self.running, Tensor):
             inside = self.running if inside is None else inside & self.running
+        correct = logits.gather(1, task.labels[:, None])
         if inside is not None:
-            logits = logits.where(inside[:, None], torch.nan)  # NaN never counts as better
-        margin = lead(logits, task.labels)
+            correct = correct.where(inside[:, None], torch.nan)  # NaN never counts as better
+        highest, leader = logits.scatter(1, task.labels[:, None], -torch.inf).max(1)
+        margin = correct[:, 0] - highest
         if task.must_reach_target and task.targets is not None:  # a label may be its target
             margin = margin.where(task.labels != task.targets, -lead(widen(own), task.targets))
         if task.keep == "nearest" and task.enough is not None:
@@ -98,10 +100,9 @@ class Probe:
         findings.point = choose(better[:, None], points, findings.point)
         findings.margin = margin.where(better, findings.margin)
         if task.rivals is not None and task.rivals.shape[1] < logits.shape[1] - 1:
-            leader = logits.scatter(1, task.labels[:, None], -torch.inf).argmax(1)
             findings.leader = leader.where(better, findings.leader)
         if task.rivals is not None:
-            margins = logits.gather(1, task.labels[:, None]) - logits.gather(1, task.rivals)
+            margins = correct - logits.gather(1, task.rivals)
             findings.rival_margins = findings.rival_margins.fmin(margins)
 
     def _cleaned(self, reading: Reading) -> Reading:

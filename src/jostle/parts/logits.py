@@ -35,5 +35,9 @@ def lead(logits: Tensor, classes: Tensor) -> Tensor:
 def nearest_rivals(logits: Tensor, labels: Tensor, count: int) -> Tensor:
     """The wrong classes with the highest logits, nearest first: `count`, or all there are."""
     others = widen(logits).scatter(1, labels[:, None], -torch.inf)
-    order = others.argsort(dim=1, descending=True, stable=True)
-    return order[:, : min(count, logits.shape[1] - 1)]
+    classes, count = logits.shape[1], min(count, logits.shape[1] - 1)
+    index = torch.arange(classes, dtype=torch.int32, device=logits.device)
+    # Sorting all classes is slow, and `topk` alone breaks ties in no fixed way.
+    side = (others - others.topk(max(count, 1)).values[:, -1:]).sign_().int()
+    chosen = side.mul_(classes).sub_(index).topk(count).indices
+    return chosen.gather(1, others.gather(1, chosen).argsort(dim=1, descending=True, stable=True))

@@ -91,13 +91,13 @@ class Gradients(ABC):
         if not (output.requires_grad and source.requires_grad):
             return None
         self.classifier.passes.backward += len(output)
+        with torch.enable_grad():  # weights handed to autograd make it import SymPy, for seconds
+            total = output.flatten().dot(weights.to(output).flatten())
         if trace.reentrant:
             source.grad = None
-            output.backward(weights.to(output), retain_graph=keep_graph)
+            total.backward(retain_graph=keep_graph)
             return source.grad
-        return torch.autograd.grad(
-            output, source, weights.to(output), retain_graph=keep_graph, allow_unused=True
-        )[0]
+        return torch.autograd.grad(total, source, retain_graph=keep_graph, allow_unused=True)[0]
 
 
 @dataclass(frozen=True)
