@@ -9,17 +9,32 @@ if TYPE_CHECKING:
     from jostle.errors import InputError
     from jostle.evaluation.evaluate import evaluate
     from jostle.evaluation.verification import verify
+    from jostle.report.comparison import Comparison, compare
     from jostle.results.result import Result
     from jostle.runs.folder import load_result
 
-__all__ = ["Attack", "AutoAttack", "InputError", "Result", "evaluate", "load_result", "verify"]
+    __version__: str
+
+__all__ = [
+    "Attack",
+    "AutoAttack",
+    "Comparison",
+    "InputError",
+    "Result",
+    "compare",
+    "evaluate",
+    "load_result",
+    "verify",
+]
 
 # Loaded on first use, so that `jostle --help` does not wait for PyTorch.
 _HOMES = {
     "Attack": "jostle.attacks",
     "AutoAttack": "jostle.compat",
+    "Comparison": "jostle.report.comparison",
     "InputError": "jostle.errors",
     "Result": "jostle.results.result",
+    "compare": "jostle.report.comparison",
     "evaluate": "jostle.evaluation.evaluate",
     "load_result": "jostle.runs.folder",
     "verify": "jostle.evaluation.verification",
@@ -28,6 +43,8 @@ _PACKAGES = ("attacks", "parts", "training", "transfer")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("jostle")
     if name in _PACKAGES:
         return import_module(f"jostle.{name}")
     if name in _HOMES:
@@ -36,4 +53,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, *_PACKAGES])
+    return sorted([*__all__, *_PACKAGES, "__version__"])

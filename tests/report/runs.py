@@ -61,6 +61,19 @@ class _Parser(HTMLParser):
         self.tree.data(data)
 
 
+def exactly_robust(model, data, eps, order=1):
+    """Of `linear`, without a box: a class is in reach if the margin to it is within eps times the
+    dual norm, of that `order`, of the difference in weights."""
+    return (exact_distances(model, data, order) > eps).all(1)
+
+
+def exact_distances(model, data, order=1):
+    """From each sample to the boundary between its label and each class. Negative past it."""
+    logits, weight = model(data.inputs(torch.arange(len(data)))).detach(), model[1].weight.detach()
+    margins = logits.gather(1, data.labels[:, None]) - logits
+    return (margins / (weight[data.labels, None] - weight).norm(order, dim=2)).nan_to_num(math.inf)
+
+
 def parse(html):
     parser = _Parser()
     parser.feed(html)

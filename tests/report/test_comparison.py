@@ -6,9 +6,8 @@ import torch
 from rich.console import Console
 from scipy.stats import binomtest
 
-from jostle import InputError, load_result
+from jostle import InputError, compare, load_result
 from jostle.data.samples import Tensors
-from jostle.report.comparison import compare
 from jostle.report.terminal import print_comparison
 from jostle.results.result import CAVEAT
 from tests.report.runs import evaluate, linear, samples
@@ -73,14 +72,15 @@ def test_pairs_and_the_worst_case_agree_with_scipy(runs):
 )
 def test_it_says_what_differs(runs, names, same_model, same_threat, said):
     comparison = compare([runs / name for name in names])
-    assert (comparison.same_model, comparison.same_threat) == (same_model, same_threat)
+    found = comparison.to_dict()
+    assert (found["same_model"], found["same_threat"]) == (same_model, same_threat)
     assert said in printed(comparison)
     assert CAVEAT in printed(comparison)
 
 
 def test_runs_that_agree_have_a_p_of_one(runs):
-    (pair,) = compare([runs / "base", runs / "float32"]).pairs
-    assert (pair.only_first, pair.only_second, pair.p_value) == (0, 0, pytest.approx(1))
+    (pair,) = compare([runs / "base", runs / "float32"]).to_dict()["pairs"]
+    assert (pair["only_first"], pair["only_second"], pair["p_value"]) == (0, 0, pytest.approx(1))
 
 
 def test_a_partial_run_is_flagged(runs):
@@ -102,7 +102,7 @@ def test_a_partial_run_is_flagged(runs):
 def test_other_data_is_refused_by_name(runs, tmp_path, data, difference):
     evaluate(data, eps=0, out=tmp_path / "stranger")
     with pytest.raises(InputError, match=f"base and .*stranger .* different data .*{difference}"):
-        compare([runs / "base", runs / "l2", tmp_path / "stranger"])
+        compare([runs / "base", runs / "l2", tmp_path / "stranger"]).to_dict()
 
 
 def test_it_needs_two_run_folders(runs, tmp_path):

@@ -1,7 +1,10 @@
 """The command line. Commands import PyTorch only when they run, so that --help is quick."""
 
+from typing import Annotated
+
 import typer
 
+import jostle
 from jostle.cli.compare import compare
 from jostle.cli.evaluate import evaluate
 from jostle.cli.exits import explaining_errors
@@ -17,6 +20,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"jostle {jostle.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(evaluate)
 app.command()(verify)
 app.command()(compare)

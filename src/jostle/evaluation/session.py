@@ -57,7 +57,7 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
             if unrepeated := admission.not_on_new_samples(request):
                 search.warn(notices.earlier_attacks(unrepeated))
             carry_out(search)
-            result = summarize(search, admission.attacks)
+            result = summarize(search, admission)
         ranks.from_leader(lambda: admission.save(result, request, data))
         return result
 

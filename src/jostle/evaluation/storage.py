@@ -1,8 +1,9 @@
 """Choose where a run keeps its work, and let a folder hold one run and what takes it further."""
 
-from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,10 +18,17 @@ from jostle.models.classifier import Classifier
 from jostle.report.files import write_reports
 from jostle.results.result import Result
 from jostle.results.store import DiskStore, MemoryStore, Store, Table, TemporaryStore
-from jostle.runs.fingerprints import checked_inputs, data_identity, model_identity, sample_keys
+from jostle.runs.fingerprints import (
+    data_identity,
+    keys_if_unchanged,
+    model_identity,
+    sample_keys,
+    threat_identity,
+)
 from jostle.runs.folder import RunFolder
 from jostle.runs.identity import changes
 from jostle.runs.journal import SampleKeys, positions_of
+from jostle.runs.origin import Origin, Unsaved
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 from jostle.threat import Threat
@@ -63,7 +71,7 @@ class Admission:
     """
 
     keys: SampleKeys
-    identity: dict[str, Any] | None = None
+    identity: dict[str, Any]
     finished: dict[str, Any] | None = None
     stands: bool = False
     grown: bool = False
@@ -96,16 +104,25 @@ class Admission:
         grown = any(asked[name] != self.finished[name] for name in _MAY_GROW)
         if grown or request.attacks or request.examples is not None:
             return None
-        return replace(RunFolder(request.out).load_result(), _inputs=data.inputs)
+        result = RunFolder(request.out).load_result()
+        return replace(result, _origin=replace(result._origin, data=data))
+
+    def origin(self, request: Request, data: Samples, settings: dict[str, Any] | None) -> Origin:
+        """`settings` are the result's, if it is complete."""
+        finished = settings and request.deciding_settings() | {"attacks": settings["attacks"]}
+        manifest = _manifest(request, self.identity, finished or self.finished)
+        if request.out is not None:
+            return Origin(manifest, RunFolder(request.out).path, data)
+        threat = deepcopy(request.threat)  # it may share memory with the caller's tensors
+        keys = partial(keys_if_unchanged, data, threat, self.identity["data"])
+        return Origin(manifest, Unsaved(_tensors(threat), keys), data)
 
     def save(self, result: Result, request: Request, data: Samples) -> None:
         if request.out is None:
             return
         folder = RunFolder(request.out)
         if result.settings.get("search_version") == SEARCH_VERSION:
-            settings = request.deciding_settings() | {"attacks": result.settings["attacks"]}
-            finished = settings if result.complete else self.finished
-            _describe(folder, request, self.keys, self.identity, finished)
+            _describe(folder, result._origin.manifest, request.threat, self.keys)
         folder.save_result(result)
         write_reports(result, data, folder.path / "report.html", folder.path / "samples.csv")
 
@@ -119,17 +136,21 @@ def admit(
 ) -> Admission:
     """Check every input, and that the run folder, if there is one, belongs to this run."""
     threat = request.threat
-    if request.out is None:
-        deque(checked_inputs(data, threat, progress), maxlen=0)
-        return Admission(SampleKeys(*[torch.arange(len(data))] * 2))
 
     def identify(samples: Samples, threat: Threat) -> dict[str, Any]:
+        """Also without a folder: by the time a result is saved, training may have gone on."""
+        identity = {"model": None, "data": data_identity(samples, threat, progress)}
         first = samples.inputs(torch.arange(1))
-        return {
-            "model": model_identity(classifier, first),
-            "surrogate": surrogate and model_identity(surrogate, first),
-            "data": data_identity(samples, threat, progress),
-        }
+        # Weights that cannot be read, such as offloaded ones, must not stop a run without a folder.
+        with suppress(*[RuntimeError, TypeError] if request.out is None else []):
+            identity |= {
+                "model": model_identity(classifier, first),
+                "surrogate": surrogate and model_identity(surrogate, first),
+            }
+        return identity
+
+    if request.out is None:
+        return Admission(SampleKeys(*[torch.arange(len(data))] * 2), identify(data, threat))
 
     folder, identity, keys = (
         RunFolder(request.out),
@@ -137,7 +158,7 @@ def admit(
         sample_keys(data, threat),
     )
     if not folder.begun:
-        _describe(folder, request, SampleKeys(keys, keys), identity, None)
+        _describe(folder, _manifest(request, identity, None), threat, SampleKeys(keys, keys))
         return Admission(SampleKeys(keys, keys), identity)
     old, stored = folder.manifest(), folder.sample_keys()
     rows = _rows_of_the_run(old["data"]["shape"][0], keys, stored)
@@ -177,7 +198,7 @@ def _rows_of_the_run(count: int, keys: Tensor, stored: SampleKeys | None) -> Ten
 def _require_same_run(
     folder: RunFolder, request: Request, threat: Threat, identity: dict[str, Any]
 ) -> None:
-    old, old_threat = folder.manifest(), folder.threat()
+    old, old_threat = folder.manifest(), folder.threat_identity()
     changed = [
         f"{name} was {old['settings'][name]} and is now {value}"
         for name, value in request.deciding_settings().items()
@@ -185,8 +206,8 @@ def _require_same_run(
     ]
     changed = changed or [
         f"{name} has other values"
-        for name, values in _tensors(threat).items()
-        if not values.equal(old_threat[name])
+        for name, values in threat_identity(_tensors(threat)).items()
+        if values != old_threat[name]
     ]
     changed += changes(old, identity)
     if (held := old["data"]["shape"][0]) > identity["data"]["shape"][0]:
@@ -200,15 +221,21 @@ def _require_same_run(
         )
 
 
+def _manifest(
+    request: Request, identity: dict[str, Any], finished: dict[str, Any] | None
+) -> dict[str, Any]:
+    return {
+        "search_version": SEARCH_VERSION,
+        "settings": request.deciding_settings(),
+        "finished": finished,
+        "threat": threat_identity(_tensors(request.threat)),
+    } | identity
+
+
 def _describe(
-    folder: RunFolder,
-    request: Request,
-    keys: SampleKeys,
-    identity: dict[str, Any] | None,
-    finished: dict[str, Any] | None,
+    folder: RunFolder, manifest: dict[str, Any], threat: Threat, keys: SampleKeys
 ) -> None:
-    about = {"search_version": SEARCH_VERSION, "settings": request.deciding_settings()}
-    folder.describe(about | {"finished": finished} | (identity or {}), _tensors(request.threat))
+    folder.describe(manifest, _tensors(threat))
     folder.save_sample_keys(keys)
 
 

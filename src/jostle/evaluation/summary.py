@@ -10,19 +10,21 @@ import torch
 from jostle.evaluation.checks import all_warnings
 from jostle.evaluation.search import SEARCH_VERSION, Search
 from jostle.evaluation.stages.examples import EXAMPLES
+from jostle.evaluation.storage import Admission
 from jostle.results.examples import Examples
 from jostle.results.result import VERDICTS, CurvePoint, Result
 from jostle.results.statistics import wilson_interval
 from jostle.runs.journal import Journal
 
 
-def summarize(search: Search, earlier_attacks: Sequence[str]) -> Result:
+def summarize(search: Search, admission: Admission) -> Result:
     record, clean, dispatcher = search.record, search.clean, search.dispatcher
     journal, best, correct = dispatcher.journal, record.best, record.correct
     standing = VERDICTS.index("survived" if record.settled else "unfinished")
     codes = torch.where(best.broken, VERDICTS.index("broken"), standing)
     codes[~correct] = VERDICTS.index("misclassified")
     margins = best.checked_margin.where(best.broken, search.ledger.margin.double())
+    settings, complete = _settings(search, admission.attacks), dispatcher.stopped_by is None
     return Result(
         verdicts=tuple(VERDICTS[code] for code in codes.tolist()),
         margins=margins.where(correct, clean.checked_margin),
@@ -35,14 +37,14 @@ def summarize(search: Search, earlier_attacks: Sequence[str]) -> Result:
         forward_passes=dispatcher.spent.forward,
         backward_passes=dispatcher.spent.backward,
         seconds=dispatcher.seconds,
-        complete=dispatcher.stopped_by is None,
+        complete=complete,
         expected_accuracy=record.expected_accuracy,
         curve=_curve(search),
         audit=record.audit,
         history=tuple(record.history),
-        settings=_settings(search, earlier_attacks),
+        settings=settings,
         _examples=Examples(journal.store, journal.names, best.segment, best.row),
-        _inputs=search.data.inputs,
+        _origin=admission.origin(search.request, search.data, settings if complete else None),
     )
 
 

@@ -7,7 +7,10 @@ from jostle.files import write_whole
 from jostle.results.result import Result
 
 
-def write_reports(result: Result, data: Samples, html: Path | None, csv: Path | None) -> None:
+def write_reports(
+    result: Result, data: Samples, html: Path | None, csv: Path | None, gallery: bool = True
+) -> None:
+    """Without the `gallery`, no input is read."""
     if csv is not None:
         from jostle.report.table import samples_csv
 
@@ -15,4 +18,4 @@ def write_reports(result: Result, data: Samples, html: Path | None, csv: Path | 
     if html is not None:
         from jostle.report.page import render_page  # matplotlib takes a while to import
 
-        write_whole(html, render_page(result, data).encode(errors="backslashreplace"))
+        write_whole(html, render_page(result, data, gallery).encode(errors="backslashreplace"))

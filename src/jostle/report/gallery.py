@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from jostle.report import wording
 from jostle.results.result import Result
 
 _EXAMPLES = 6
-_FEATURES = 5
+_FEATURES = 8
 _LONGEST_SIDE = 256
 _SHOWN_WIDTH = 100
 _SHORTEST_SIDE = 4  # anything thinner is a table or a signal
@@ -48,6 +49,8 @@ class Exhibit:
     label: int
     prediction: int
     distance: float
+    changed: int
+    """How many values differ."""
     pictures: Pictures | None
     features: list[Feature]
 
@@ -70,8 +73,9 @@ def _exhibit(result: Result, data: Samples, index: int) -> Exhibit:
         label=int(result.labels[index]),
         prediction=int(result.adversarial_predictions[index]),
         distance=float(result.distances[index]),
+        changed=int((clean != adversarial).sum()),
         pictures=pictures,
-        features=[] if pictures else _most_changed(clean, adversarial),
+        features=[] if pictures else _most_changed(clean, adversarial, data.feature_names),
     )
 
 
@@ -107,11 +111,15 @@ def _png(values: Tensor) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _most_changed(clean: Tensor, adversarial: Tensor) -> list[Feature]:
+def _most_changed(clean: Tensor, adversarial: Tensor, names: Sequence[str] | None) -> list[Feature]:
     change = (adversarial - clean).abs().flatten()
     largest = change.argsort(descending=True, stable=True)[:_FEATURES]
     places = zip(*np.unravel_index(largest[change[largest] > 0].numpy(), clean.shape), strict=True)
     return [
-        Feature(", ".join(map(str, place)), float(clean[place]), float(adversarial[place]))
+        Feature(
+            names[place[0]] if names else ", ".join(map(str, place)),
+            float(clean[place]),
+            float(adversarial[place]),
+        )
         for place in places
     ]

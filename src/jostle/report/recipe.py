@@ -7,7 +7,7 @@ from typing import Any
 from jostle.report import wording
 
 _OFF_BY_DEFAULT = ("eight_bit", "mean", "std", "audit", "time_limit", "max_passes")
-_GIVEN_BY_THE_CALLER = ("mask", "surrogate")
+_GIVEN_BY_THE_CALLER = ("mask", "surrogate", "integer", "attacks", "examples")
 
 
 def command(settings: Mapping[str, Any]) -> str:
@@ -23,8 +23,12 @@ def listed(settings: Mapping[str, Any]) -> dict[str, str]:
     options = sources.pop("data_options", {})
     del rest["sources"]
     versions = {f"{name} version": number for name, number in rest.pop("versions").items()}
-    rest["eps"] = rest["eps"] if isinstance(rest["eps"], str) else wording.radius(rest["eps"])
-    rest["radii"] = [wording.radius(radius) for radius in rest["radii"]]
+    if "patch" in rest:
+        rest["patch"] = "{} × {}".format(*rest["patch"])
+        del rest["eps"]
+    elif isinstance(rest["eps"], float):
+        rest["eps"] = wording.size(rest["eps"], settings)
+    rest["radii"] = [wording.size(radius, settings) for radius in rest["radii"]]
     rest["bounds"] = "{:g} to {:g}".format(*wording.bounds(settings))
     rest["input_shape"] = " × ".join(map(str, rest["input_shape"]))
     rest["selection"] = rest["selection"] or "all samples"
@@ -34,21 +38,35 @@ def listed(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _call(settings: Mapping[str, Any]) -> str:
-    eps = settings["eps"]
-    arguments = {"eps": "eps" if isinstance(eps, str) else _exact(eps)}
-    arguments |= {name: repr(settings[name]) for name in ("norm", "effort", "seed", "batch_size")}
-    if (bounds := wording.bounds(settings)) != (0, 1):
+    arguments = _question(settings)
+    arguments |= {name: repr(settings[name]) for name in ("effort", "seed", "batch_size")}
+    if settings.get("feature_bounds"):
+        arguments["bounds"] = "bounds"
+    elif (bounds := wording.bounds(settings)) != (0, 1):
         arguments["bounds"] = repr(bounds).replace("inf", "math.inf")
     if settings["radii"]:
         arguments["radii"] = f"[{', '.join(map(_exact, settings['radii']))}]"
     arguments |= {name: repr(settings[name]) for name in _OFF_BY_DEFAULT if settings[name]}
-    arguments |= {name: name for name in _GIVEN_BY_THE_CALLER if settings[name]}
-    arguments |= {name: name for name in ("attacks", "examples") if settings.get(name)}
+    arguments |= {name: name for name in _GIVEN_BY_THE_CALLER if settings.get(name)}
     arguments |= {"draws": repr(settings["draws"])} if settings.get("draws", 1) > 1 else {}
     used = settings.get("shortcuts", ())  # runs of the first release have none
     arguments |= {name: "True" for name in ("compile", "half") if name in used}
     keywords = ", ".join(f"{name}={value}" for name, value in arguments.items())
     return f"jostle.evaluate(model, data, {keywords})"
+
+
+def _question(settings: Mapping[str, Any]) -> dict[str, str]:
+    eps, targets = settings["eps"], settings.get("targets")
+    if "patch" in settings:
+        arguments = {"patch": repr(tuple(settings["patch"]))}
+    else:
+        arguments = {} if eps is None else {"eps": "eps" if isinstance(eps, str) else _exact(eps)}
+        arguments["norm"] = repr(settings["norm"])
+    if targets is not None:
+        arguments["targets"] = "targets" if isinstance(targets, str) else repr(targets)
+    return arguments | {
+        name: repr(settings[name]) for name in ("reject", "smallest") if name in settings
+    }
 
 
 def _exact(radius: float) -> str:

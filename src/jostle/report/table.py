@@ -1,48 +1,69 @@
-"""One CSV row for each sample."""
+"""One row for each sample, as CSV and for pandas."""
 
 import csv
 import io
 import math
-from collections.abc import Iterable
-
-from torch import Tensor
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from jostle.data.samples import Samples
-from jostle.report.wording import class_name, printable
+from jostle.report.escaping import spreadsheet_text
+from jostle.report.wording import class_name
 from jostle.results.result import Result
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-def samples_csv(result: Result, data: Samples) -> str:
+def samples_csv(result: Result, data: Samples | None) -> str:
     """The columns are the same for every run. What is unknown is left empty."""
-    index, labels = range(result.count), result.labels.tolist()
-    columns: dict[str, Iterable[object]] = {
-        "index": index,
-        "source_index": index if data.origin is None else data.origin.tolist(),
-        "name": spreadsheet_texts([None] * result.count if data.names is None else data.names),
-        "label": labels,
-        "class_name": spreadsheet_texts(class_name(data.class_names, label) for label in labels),
-        "prediction": result.predictions.tolist(),
-        "verdict": result.verdicts,
-        "adversarial_prediction": result.adversarial_predictions.tolist(),
-        "margin": _numbers(result.margins),
-        "distance": _numbers(result.distances),
-        "broken_by": spreadsheet_texts(result.broken_by),
-    }
-    text = io.StringIO()
+    columns, text = _columns(result, data), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows(zip(*columns.values(), strict=True))
+    writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
     return text.getvalue()
 
 
+def samples_frame(result: Result) -> "DataFrame":
+    try:
+        import pandas
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "to_frame() needs pandas. Install it with: pip install 'jostle[pandas]'", name="pandas"
+        ) from error
+    frame = pandas.DataFrame(_columns(result, result._origin.data)).set_index("index")
+    frame.attrs = {"question": result.question, "methods": result.methods}
+    return frame
+
+
 def spreadsheet_texts(values: Iterable[str | None]) -> Iterable[str]:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    for value in values:
-        text = printable(value or "")
-        yield f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return (spreadsheet_text(value or "") for value in values)
 
 
-def _numbers(values: Tensor) -> Iterable[float | None]:
-    return (value if math.isfinite(value) else None for value in values.tolist())
+def _columns(result: Result, data: Samples | None) -> dict[str, Sequence[object]]:
+    index, labels = range(result.count), result.labels.tolist()
+    names, class_names = (None, None) if data is None else (data.names, data.class_names)
+    unknown = [None] * result.count
+    if data is None:
+        source = unknown if result.settings["selection"] else index
+    else:
+        source = index if data.origin is None else data.origin.tolist()
+    return {
+        "index": index,
+        "source_index": source,
+        "name": unknown if names is None else names,
+        "label": labels,
+        "class_name": [class_name(class_names, label) for label in labels],
+        "prediction": result.predictions.tolist(),
+        "verdict": result.verdicts,
+        "adversarial_prediction": result.adversarial_predictions.tolist(),
+        "margin": result.margins.tolist(),
+        "distance": result.distances.tolist(),
+        "broken_by": result.broken_by,
+    }
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return spreadsheet_text(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

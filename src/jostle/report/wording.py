@@ -3,9 +3,12 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
-from jostle.results.result import Audit, Result
+from jostle.results.result import CAVEAT, Audit, Result
+
+_SAMPLING = CAVEAT.partition(". ")[2]
 
 # Control characters, line breaks, changes of text direction, and undecodable bytes of file names.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -42,23 +45,128 @@ def radius(eps: float) -> str:
     return f"{eps:g}"
 
 
-def distance(size: float, settings: Mapping[str, Any]) -> str:
-    """To three digits, and in 255ths if the radius is."""
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def levels(settings: Mapping[str, Any]) -> int | None:
+    """1 where sizes are counts, and 255 where they read best in 255ths."""
     eps = settings["eps"]
-    in_levels = not isinstance(eps, str) and radius(eps).endswith("/255")
-    return f"{size * 255:.3g}/255" if in_levels else f"{size:.3g}"
+    if settings["norm"] in ("L0", "patch"):
+        return 1
+    if eps is None:
+        images = len(settings["input_shape"]) == 3 and bounds(settings) == (0, 1)
+        return 255 if images and settings["norm"] == "Linf" else None
+    return 255 if not isinstance(eps, str) and radius(eps).endswith("/255") else None
+
+
+def size(eps: float, settings: Mapping[str, Any]) -> str:
+    """A radius in this run's norm."""
+    if levels(settings) == 255 and eps and _is_short(eps * 255, decimals=2):
+        return f"{eps * 255:g}/255"
+    return f"{eps:g}" if levels(settings) == 1 else radius(eps)
+
+
+def distance(found: float, settings: Mapping[str, Any]) -> str:
+    """To three digits, and in 255ths if the radius is. A distance of inf was not found."""
+    if math.isinf(found):
+        eps = settings["eps"]
+        return f"over {size(eps, settings)}" if isinstance(eps, float) else "not found"
+    if levels(settings) == 255 and found:
+        return f"{found * 255:.3g}/255"
+    return f"{found:g}" if levels(settings) == 1 else f"{float(f'{found:.3g}'):g}"
+
+
+def value(number: float, sign: str = "") -> str:
+    """A feature's value, to four digits or more. An income or a year keeps all of its own."""
+    return f"{number:{sign}.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:{sign}.4g}"
+
+
+def median(result: Result) -> tuple[str, str]:
+    """The median of the smallest perturbations, and what qualifies it."""
+    assert result.median_distance is not None
+    text = distance(result.median_distance, result.settings)
+    if math.isinf(result.median_distance):
+        return text, "as half the samples or more were not broken"
+    return text, f"{unit(result.settings)}s at most" if levels(result.settings) == 1 else "at most"
+
+
+def unit(settings: Mapping[str, Any]) -> str:
+    """What L0 and a patch count."""
+    return "pixel" if len(settings["input_shape"]) >= 3 or "patch" in settings else "feature"
+
+
+def radius_label(settings: Mapping[str, Any]) -> str:
+    norm = settings["norm"]
+    return f"changed {unit(settings)}s (L0)" if norm == "L0" else f"radius ({norm})"
 
 
 def threat(settings: Mapping[str, Any]) -> str:
-    eps = settings["eps"]
-    parts = [settings["norm"], f"eps {eps if isinstance(eps, str) else radius(eps)}"]
-    if (box := bounds(settings)) != (0, 1):
+    return ", ".join([region(settings), *qualifiers(settings)])
+
+
+def region(settings: Mapping[str, Any]) -> str:
+    norm, eps = settings["norm"], settings["eps"]
+    if "patch" in settings:
+        return "{} x {} patch".format(*settings["patch"])
+    if eps is None:
+        return f"{norm}, any radius"
+    if norm == "L0" and not isinstance(eps, str):
+        return f"L0, {counted(int(eps), unit(settings))}"
+    return printable(f"{norm}, eps {eps if isinstance(eps, str) else radius(eps)}")
+
+
+def qualifiers(settings: Mapping[str, Any], usual_box: bool = False) -> list[str]:
+    """What confines the attacker beside the norm and the radius."""
+    parts, box = [], bounds(settings)
+    if settings.get("feature_bounds"):
+        parts.append("bounds per feature")
+    elif usual_box or box != (0, 1):
         parts.append(f"inputs in [{box[0]:g}, {box[1]:g}]")
-    if settings["mask"]:
-        parts.append("masked")
-    if settings["eight_bit"]:
-        parts.append("8-bit examples")
-    return printable(", ".join(parts))
+    words = {"mask": "masked", "integer": "integer features", "eight_bit": "8-bit examples"}
+    return parts + [word for name, word in words.items() if settings.get(name)]
+
+
+def only_distances(settings: Mapping[str, Any]) -> bool:
+    """Without a radius, a run's figure is a distance and not a share."""
+    return settings["eps"] is None
+
+
+def has_plain_goal(settings: Mapping[str, Any]) -> bool:
+    return "targets" not in settings and "reject" not in settings
+
+
+def success(settings: Mapping[str, Any]) -> str:
+    """What the attacker wants the model to do."""
+    if (targets := settings.get("targets")) is not None:
+        return "predict " + (
+            f"class {targets}" if isinstance(targets, int) else "each sample's own target"
+        )
+    if rejecting := settings.get("reject"):
+        classes = " or ".join(map(str, rejecting))
+        return f"predict a wrong class instead of abstaining (class {classes})"
+    return "predict a wrong class"
+
+
+def short_label(settings: Mapping[str, Any]) -> str:
+    """For a narrow column."""
+    if "targets" in settings:
+        return "off target"
+    return "correct or rejected" if "reject" in settings else "robust"
+
+
+def caveat(result: Result) -> str:
+    if only_distances(result.settings):
+        return f"Each distance is an upper bound: a stronger attack may find less. {_SAMPLING}"
+    if has_plain_goal(result.settings):
+        return CAVEAT
+    return CAVEAT.replace("Robust accuracy", "The share under attack")
+
+
+def model_name(settings: Mapping[str, Any]) -> str:
+    """As the command line gave it, without folders. A hub's name keeps its slash."""
+    model = settings["sources"].get("model", "")
+    return PurePath(model).name if ".py:" in model else model
 
 
 def bounds(settings: Mapping[str, Any]) -> tuple[float, float]:
@@ -95,9 +203,12 @@ def alarms(result: Result) -> dict[str, str]:
         if unfinished := result.verdicts.count("unfinished"):
             found["PARTIAL"] += f" They count {counted(unfinished, 'unfinished sample')} as robust."
     if not result.reliable:
-        codes = dict.fromkeys(warning.code for warning in result.warnings if warning.unreliable)
-        found["UNRELIABLE"] = f"The figure may be far too high ({', '.join(codes)})."
+        found["UNRELIABLE"] = f"The figure may be far too high ({', '.join(grave_codes(result))})."
     return found
+
+
+def grave_codes(result: Result) -> list[str]:
+    return list(dict.fromkeys(warning.code for warning in result.warnings if warning.unreliable))
 
 
 def class_name(names: Sequence[str] | None, label: int) -> str | None:

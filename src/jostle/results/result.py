@@ -1,9 +1,10 @@
 """What an evaluation found."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
@@ -12,6 +13,13 @@ from jostle.errors import InputError
 from jostle.results.examples import Examples
 from jostle.results.notice import Notice
 from jostle.results.statistics import wilson_interval
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+    from jostle.runs.origin import Origin
 
 FORMAT_VERSION = 1
 
@@ -89,7 +97,7 @@ class Result:
     settings: Mapping[str, Any]
     expected_accuracy: float | None = None
     _examples: Examples
-    _inputs: Callable[[Tensor], Tensor] | None = None
+    _origin: "Origin"
 
     @property
     def count(self) -> int:
@@ -122,12 +130,12 @@ class Result:
     @cached_property
     def adversarial(self) -> Tensor:
         """All inputs, with each broken one replaced by its example. Built in memory."""
-        if self._inputs is None:
+        if (data := self._origin.data) is None:
             raise InputError(
                 "A run folder holds the examples but not the clean inputs. Use examples(), which "
                 "gives each example with its index."
             )
-        inputs = self._inputs(torch.arange(self.count))
+        inputs = data.inputs(torch.arange(self.count))
         for samples, examples in self.examples():
             inputs[samples] = examples.to(inputs)
         return inputs
@@ -135,6 +143,46 @@ class Result:
     def examples(self) -> Iterator[tuple[Tensor, Tensor]]:
         """(sample indices, their examples) in batches, without holding them all in memory."""
         return iter(self._examples)
+
+    @property
+    def methods(self) -> str:
+        """A sentence for a paper that names the protocol, the threat, the samples and the seed."""
+        from jostle.report.methods import sentence
+
+        return sentence(self)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the run folder that `evaluate(..., out=folder)` would have written.
+
+        It describes the model and the data as they were evaluated, even if they have changed since.
+        """
+        from jostle.report.saving import save_run
+
+        save_run(self, folder)
+
+    def to_frame(self) -> "DataFrame":
+        """A pandas table with a row for each sample, and the columns of `samples.csv`."""
+        from jostle.report.table import samples_frame
+
+        return samples_frame(self)
+
+    def plot(
+        self, kind: Literal["radius", "work", "classes"] = "radius", ax: "Axes | None" = None
+    ) -> "Figure":
+        """Plot the figure against the radius, against the passes spent, or for each class.
+
+        Args:
+            kind: Which of the three to draw.
+            ax: The matplotlib axes to draw on. By default those of a new figure.
+        """
+        from jostle.report.plots import plot_result
+
+        return plot_result(self, kind, ax)
+
+    def _repr_html_(self) -> str:
+        from jostle.report.notebook import result_view
+
+        return result_view(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The summary as plain data, ready for `json.dumps`."""
@@ -144,6 +192,7 @@ class Result:
             "robust_accuracy": self.robust_accuracy,
             "interval": list(self.interval),
             "note": CAVEAT,
+            "methods": self.methods,
             "count": self.count,
             "verdict_counts": {verdict: self.verdicts.count(verdict) for verdict in VERDICTS},
             "complete": self.complete,

@@ -1,5 +1,6 @@
 """Where the tables and examples of a run are kept: in memory, or in files."""
 
+import re
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
@@ -20,13 +21,16 @@ Table = dict[str, Tensor]
 EXAMPLES = "examples"
 """The one large column. It has a row for each row of its segment that is marked `broken`."""
 
+# Leaves out what file managers add, such as "name (1)", "name copy" and "._name".
+_SEGMENT_NAME = re.compile(r"[a-z0-9-]+-[0-9a-f]{12}")
+
 
 class Store(ABC):
     """Segments: tables that are written once, under the key of the round that made them."""
 
     def add(self, key: str, table: Table) -> str:
         name = f"{key}-{uuid.uuid4().hex[:12]}"
-        self._write(name, table)
+        self.write(name, table)
         return name
 
     @abstractmethod
@@ -40,7 +44,10 @@ class Store(ABC):
     def examples(self, name: str, rows: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def _write(self, name: str, table: Table) -> None: ...
+    def whole(self, name: str) -> Table: ...
+
+    @abstractmethod
+    def write(self, name: str, table: Table) -> None: ...
 
 
 class MemoryStore(Store):
@@ -56,7 +63,10 @@ class MemoryStore(Store):
     def examples(self, name: str, rows: Tensor) -> Tensor:
         return self._segments[name][EXAMPLES][rows]
 
-    def _write(self, name: str, table: Table) -> None:
+    def whole(self, name: str) -> Table:
+        return dict(self._segments[name])
+
+    def write(self, name: str, table: Table) -> None:
         self._segments[name] = table
 
 
@@ -65,7 +75,8 @@ class DiskStore(Store):
         self.folder = folder
 
     def names(self) -> list[str]:
-        return sorted(path.stem for path in self.folder.glob("*.safetensors"))
+        stems = (path.stem for path in self.folder.glob("*.safetensors"))
+        return sorted(filter(_SEGMENT_NAME.fullmatch, stems))
 
     def table(self, name: str) -> Table:
         with open_tensors(self._path(name)) as file:
@@ -76,7 +87,10 @@ class DiskStore(Store):
             stored = file.get_slice(EXAMPLES)
             return torch.cat([stored[row : row + 1] for row in rows.tolist()])
 
-    def _write(self, name: str, table: Table) -> None:
+    def whole(self, name: str) -> Table:
+        return read_tensors(self._path(name))[0]
+
+    def write(self, name: str, table: Table) -> None:
         write_whole(self._path(name), save({k: v.contiguous() for k, v in table.items()}))
 
     def _path(self, name: str) -> Path:
@@ -89,6 +103,13 @@ class TemporaryStore(DiskStore):
     def __init__(self) -> None:
         self._directory = tempfile.TemporaryDirectory(prefix="jostle-")
         super().__init__(Path(self._directory.name))
+
+
+def read_tensors(path: Path) -> tuple[Table, dict[str, str]]:
+    """A file's tensors and its metadata."""
+    with open_tensors(path) as file:
+        names = file.keys()
+        return {name: file.get_tensor(name).clone() for name in names}, file.metadata()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from jostle.data.samples import Samples
+from jostle.errors import InputError
 from jostle.models.classifier import Classifier
 from jostle.models.context import isolated, seed_model_noise
 from jostle.parts.logits import widen
@@ -55,6 +56,18 @@ def sample_keys(data: Samples, threat: Threat) -> Tensor:
             keys.append(int.from_bytes(digest[:7]) + seen[digest])
             seen[digest] += 1
     return torch.tensor(keys)
+
+
+def keys_if_unchanged(data: Samples, threat: Threat, identity: dict[str, Any]) -> Tensor | None:
+    try:
+        unchanged = data_identity(data, threat, Progress(visible=False)) == identity
+    except (InputError, OSError):  # it has left the box, or its files are gone
+        return None
+    return sample_keys(data, threat) if unchanged else None
+
+
+def threat_identity(tensors: dict[str, Tensor]) -> dict[str, str]:
+    return {name: fingerprint([torch.tensor(t.shape), t]) for name, t in tensors.items()}
 
 
 def model_identity(classifier: Classifier, x: Tensor) -> dict[str, Any]:

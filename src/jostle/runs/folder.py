@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from jostle.files import held, write_json, write_whole
 from jostle.results.examples import Examples
 from jostle.results.notice import Notice
 from jostle.results.result import FORMAT_VERSION, VERDICTS, Audit, CurvePoint, Milestone, Result
-from jostle.results.store import DiskStore, Table, open_tensors
+from jostle.results.store import DiskStore, Table, read_tensors
+from jostle.runs.fingerprints import threat_identity
 from jostle.runs.journal import SampleKeys
+from jostle.runs.origin import Origin
 
 _PER_SAMPLE = ("margins", "distances", "labels", "predictions", "adversarial_predictions")
 
@@ -72,13 +74,34 @@ class RunFolder:
 
     def sample_keys(self) -> SampleKeys | None:
         """Folders of the first release have none."""
-        return SampleKeys(**_read(self._keys)[0]) if self._keys.exists() else None
+        return SampleKeys(**read_tensors(self._keys)[0]) if self._keys.exists() else None
 
     def save_sample_keys(self, keys: SampleKeys) -> None:
         write_whole(self._keys, save({name: column.clone() for name, column in vars(keys).items()}))
 
     def threat(self) -> Table:
-        return _read(self._threat)[0]
+        """The threat's tensors. The manifest stands in for a damaged file, where it can."""
+        manifest = self.manifest()
+        with suppress(InputError):
+            tensors = read_tensors(self._threat)[0]
+            if "threat" not in manifest or threat_identity(tensors) == manifest["threat"]:
+                return tensors
+        settings = manifest["settings"]
+        if isinstance(settings["eps"], float) and not settings["mask"]:
+            tensors = {"eps": torch.tensor([[settings["eps"]]], dtype=torch.float64)}
+            if "threat" not in manifest or threat_identity(tensors) == manifest["threat"]:
+                return tensors
+        cure = (
+            "Repeat the command that made the run. It writes the file again, and no work is lost."
+            if "threat" in manifest
+            else "Nothing else records this run's radii or mask. Restore the file, or start again "
+            "in a new folder."
+        )
+        raise InputError(f"{self._threat} is damaged or missing. {cure}")
+
+    def threat_identity(self) -> dict[str, str]:
+        """Older manifests do not hold it."""
+        return self.manifest().get("threat") or threat_identity(self.threat())
 
     def save_result(self, result: Result) -> None:
         """One file holds all of it, so that a crash cannot leave half of two results."""
@@ -96,13 +119,15 @@ class RunFolder:
         write_json(self.path / "result.json", summary)
 
     def load_result(self) -> Result:
-        self.manifest()
+        manifest = self.manifest()
+        with suppress(InputError):  # the result is whole without it
+            manifest["threat"] = self.threat_identity()
         if not self.has_result:
             raise InputError(
                 f"The run in {self.path} was interrupted before it had a result. Repeat the "
                 "command that began it, and it will go on."
             )
-        table, metadata = _read(self._result)
+        table, metadata = read_tensors(self._result)
         header = json.loads(metadata["jostle"])
         stages = [*header["stages"], None]
         return Result(
@@ -116,6 +141,7 @@ class RunFolder:
             audit=header["audit"] and Audit(**header["audit"]),
             history=tuple(Milestone(**milestone) for milestone in header["history"]),
             _examples=Examples(self.store, header["segments"], table["segment"], table["row"]),
+            _origin=Origin(manifest, self.path),
             forward_passes=header["forward_passes"],
             backward_passes=header["backward_passes"],
             seconds=header["seconds"],
@@ -136,9 +162,3 @@ class RunFolder:
 def load_result(run: str | Path) -> Result:
     """The result stored in a run folder."""
     return RunFolder(run).load_result()
-
-
-def _read(path: Path) -> tuple[Table, dict[str, str]]:
-    with open_tensors(path) as file:
-        names = file.keys()
-        return {name: file.get_tensor(name).clone() for name in names}, file.metadata()

@@ -1,0 +1,48 @@
+"""A result's summary in words, for the terminal and for a notebook."""
+
+from collections.abc import Iterator
+
+from jostle.report import curves, wording
+from jostle.report.wording import percent, span
+from jostle.results.result import VERDICTS, Result
+
+
+def facts(result: Result) -> Iterator[tuple[str, str, str]]:
+    """Each label, the figure to stress, if any, and the rest."""
+    settings = result.settings
+    yield "Clean accuracy", "", percent(result.clean_accuracy)
+    if result.clean_rejected is not None:
+        yield "Clean rejected", "", percent(result.clean_rejected)
+    if not wording.only_distances(settings):
+        figure = percent(result.robust_accuracy)
+        yield wording.capital(result.question), figure, limits(result.interval, result.judged)
+    if settings.get("smallest"):
+        figure, rest = wording.median(result)
+        yield "Median distance", figure, f" {rest} (n = {result.judged:,})"
+    yield "Threat", "", wording.threat(settings)
+    if not wording.has_plain_goal(settings):
+        yield "Attacker's goal", "", f"to make the model {wording.success(settings)}"
+    if result.expected_accuracy is not None:
+        yield "Expected accuracy", "", wording.expectation(result.expected_accuracy)
+    if settings["selection"]:
+        yield "Samples", "", wording.printable(settings["selection"])
+    tally = {verdict: result.verdicts.count(verdict) for verdict in VERDICTS}
+    yield "Verdicts", "", ", ".join(f"{n:,} {verdict}" for verdict, n in tally.items() if n)
+    yield "Work", "", wording.work(result)
+    if result.audit:
+        yield "Audit", "", wording.audit(result.audit)
+
+
+def limits(interval: tuple[float, float], count: int) -> str:
+    return f" at most (95 % interval {span(interval)}, n = {count:,})"
+
+
+def by_radius(result: Result) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows. There are no rows where one radius is all that is known."""
+    settings = result.settings
+    points = curves.listed_points(result) if settings.get("smallest") else result.curve
+    rows = [
+        [wording.size(point.eps, settings), percent(point.robust_accuracy), span(point.interval)]
+        for point in points
+    ]
+    return ["eps", wording.short_label(settings), "95 % interval"], rows if len(rows) > 1 else []

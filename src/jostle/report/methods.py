@@ -1,0 +1,93 @@
+"""The sentence that a paper's methods section needs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from jostle.report import wording
+from jostle.results.result import Result
+
+
+def sentence(result: Result) -> str:
+    """From the stored settings alone, so that an old run names the release that made it."""
+    settings = result.settings
+    protocol = [*_search(result), f"seed {settings['seed']}"]
+    text = (
+        f"We measured {_quantity(settings)} {_perturbations(settings)} on {_samples(result)}, "
+        f"using jostle {settings['versions']['jostle']} ({', '.join(protocol)})"
+    )
+    if additions := list(_additions(result)):
+        text += f" with {_listed(additions)}"
+    if doubts := list(_doubts(result)):
+        text += f"; {_listed(doubts)}"
+    return wording.printable(f"{text}.")
+
+
+def _search(result: Result) -> list[str]:
+    if (effort := result.settings["effort"]) == "none":
+        return ["without its own search"]
+    # The first release recorded it in the manifest alone.
+    version = result.settings.get("search_version", result._origin.manifest["search_version"])
+    return [f"search version {version}", f"{effort} effort"]
+
+
+def _quantity(settings: Mapping[str, Any]) -> str:
+    success = wording.success(settings)
+    if wording.only_distances(settings):
+        return f"the smallest perturbation that makes the model {success}, among"
+    if wording.has_plain_goal(settings):
+        return "robust accuracy against"
+    return f"the share of samples on which no attack made the model {success}, under"
+
+
+def _perturbations(settings: Mapping[str, Any]) -> str:
+    norm, eps = settings["norm"], settings["eps"]
+    if "patch" in settings:
+        kind = f"a {wording.region(settings)} at a position that the attack chose"
+    elif eps is None:
+        kind = f"{norm} perturbations"
+    elif isinstance(eps, str):
+        kind = f"{norm} perturbations with a radius for each sample or feature"
+    elif norm == "L0":
+        kind = f"L0 perturbations of {wording.counted(int(eps), wording.unit(settings))}"
+    else:
+        kind = f"{norm} perturbations of radius {wording.radius(eps)}"
+    limits = wording.qualifiers(settings, usual_box=True)
+    return f"{kind} ({', '.join(limits)})"
+
+
+def _samples(result: Result) -> str:
+    selection, source = result.settings["selection"], result.settings["sources"].get("data")
+    text = wording.counted(result.count, "sample")
+    text += f" of {PurePath(source).name}" if source else ""
+    details = [selection] if selection else []
+    if left_out := result.count - result.judged:
+        details.append(f"{left_out:,} left out for being labelled as their target")
+    return f"{text} ({'; '.join(details)})" if details else text
+
+
+def _additions(result: Result) -> Iterator[str]:
+    settings = result.settings
+    if attacks := settings.get("attacks"):
+        yield f"the further attack{'s' * (len(attacks) > 1)} {_listed(attacks)}"
+    if settings.get("examples"):
+        yield "examples from elsewhere"
+    if settings["surrogate"]:
+        yield "gradients from a surrogate"
+    if settings.get("draws", 1) > 1:
+        yield f"gradients averaged over {settings['draws']} draws of the random model"
+    if settings.get("smallest") and settings["eps"] is not None:
+        yield "a search for the smallest perturbations"
+    if result.audit:
+        yield f"an audit of {wording.counted(result.audit.audited, 'survivor')}"
+
+
+def _doubts(result: Result) -> Iterator[str]:
+    if not result.complete:
+        yield "a limit ended the search early"
+    if not result.reliable:
+        yield f"jostle flagged the figure as unreliable ({', '.join(wording.grave_codes(result))})"
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

@@ -1,0 +1,169 @@
+"""Figures for a notebook or a paper. They follow the caller's matplotlib settings."""
+
+import io
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.ticker import PercentFormatter
+
+from jostle.errors import InputError, require_choice
+from jostle.report import curves, drawing, per_class, wording
+from jostle.report.models import by_model
+from jostle.report.runs import Run, grouped
+from jostle.results.result import Result
+
+_PANEL_INCHES = (4.2, 3.1)
+_PANELS_IN_A_ROW = 3
+_MOST_CLASSES = 20
+_MARKERS, _DASHES = "osD^vPX", ("-", "--", "-.", ":")  # for print in black and white
+_NO_CURVE = "A patch, a radius of 0, and a radius for each sample or feature give no curve."
+
+
+class _Figure(Figure):
+    """Shows itself in a notebook, though pyplot, which would keep it for good, never sees it."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
+
+
+def plot_result(result: Result, kind: str, axes: Axes | None) -> Figure:
+    kinds = {"radius": _against_radius, "work": _against_work, "classes": _by_class}
+    require_choice("kind", kind, kinds)
+    if kind != "radius" and wording.only_distances(result.settings):
+        raise InputError(f"The plot of {kind} needs a run with a radius. Give evaluate an eps.")
+    if kind == "radius" and not _has_curve(result):
+        raise InputError(f"{_NO_CURVE} Plot 'work' or 'classes' instead.")
+    axes = axes or _Figure(_PANEL_INCHES, layout="constrained").subplots()
+    kinds[kind](axes, result)
+    if alarms := wording.alarms(result):
+        axes.set_title(", ".join(alarms), loc="right", color="firebrick", size="small")
+    figure = axes.figure.figure  # the whole one, also from a subfigure
+    assert isinstance(figure, Figure)
+    return figure
+
+
+def plot_runs(runs: Sequence[Run]) -> Figure:
+    drawn = [run for run in runs if _has_curve(run.result)]
+    if not drawn:
+        raise InputError(f"None of these runs can be plotted. {_NO_CURVE}")
+    panels = grouped(drawn, lambda a, b: (a.goal, a.family) == (b.goal, b.family))
+    across = min(len(panels), _PANELS_IN_A_ROW)
+    down = math.ceil(len(panels) / across)
+    figure = _Figure((_PANEL_INCHES[0] * across, _PANEL_INCHES[1] * down), layout="constrained")
+    models = by_model(runs)
+    for number, panel in enumerate(panels, 1):
+        axes, lines = figure.add_subplot(down, across, number), {}
+        for place, (name, own) in enumerate(models):
+            if results := [run.result for run in own if run in panel]:
+                flags = {flag.lower(): 1 for result in results for flag in wording.alarms(result)}
+                label = f"{name} ({', '.join(flags)})" if flags else name
+                lines[label] = _curve(axes, results, **_style(place))
+        _frame(axes, [run.result for run in panel])
+        _legend(axes, lines)
+    return figure
+
+
+def file_of(figure: Figure, kind: str) -> bytes:
+    file = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+        figure.savefig(file, format=kind, dpi=200)
+    return file.getvalue()
+
+
+def _has_curve(result: Result) -> bool:
+    return len(curves.known_points(result)) > 1
+
+
+def _style(place: int) -> dict[str, Any]:
+    marker, dashes = _MARKERS[place % len(_MARKERS)], _DASHES[place % len(_DASHES)]
+    return {"color": f"C{place}", "marker": marker, "linestyle": dashes}
+
+
+def _curve(axes: Axes, results: Iterable[Result], **style: Any) -> Line2D:
+    """One model's runs. Those at single radii join in one line, with the least share at each."""
+    lines, points = [], []
+    for result in results:
+        if result.settings.get("smallest"):
+            unmarked = style | {"marker": ""}
+            lines.append(drawing.whole_curve(axes, curves.known_points(result), **unmarked))
+        else:
+            points += curves.known_points(result)
+    if points:
+        points.sort(key=lambda point: -point.robust_accuracy)
+        least = {f"{point.eps:g}": point for point in points}.values()
+        ascending = sorted(least, key=lambda point: point.eps)
+        lines.append(drawing.searched_radii(axes, ascending, clip_on=False, **style))
+    return lines[0]
+
+
+def _frame(axes: Axes, results: Sequence[Result]) -> None:
+    points = [point for result in results for point in curves.known_points(result)]
+    settings = results[0].settings
+    searched = not any(result.settings.get("smallest") for result in results)
+    drawing.mark_radii(axes, sorted({point.eps for point in points}), settings, searched)
+    drawing.mark_shares(axes, max(point.interval[1] for point in points))
+    limits = ", ".join(wording.qualifiers(settings))
+    axes.set_xlabel("\n".join([wording.radius_label(settings), *textwrap.wrap(limits, 44)]))
+    axes.set_ylabel(_share_label(results[0]))
+
+
+def _against_radius(axes: Axes, result: Result) -> None:
+    _curve(axes, [result])
+    _frame(axes, [result])
+
+
+def _against_work(axes: Axes, result: Result) -> None:
+    drawing.work_line(axes, result, clip_on=False)
+    drawing.mark_shares(axes, max(curves.unattacked(result), result.interval[1]))
+    axes.set(xlabel="forward and backward passes", ylabel=_share_label(result))
+
+
+def _by_class(axes: Axes, result: Result) -> None:
+    every, data = per_class.weakest_first(result), result._origin.data
+    rows, known = every[:_MOST_CLASSES], None if data is None else data.class_names
+    places = range(len(rows))
+    clean = axes.barh(places, [row.unattacked for row in rows], color="0.85")
+    attacked = axes.barh(places, [row.robust_accuracy for row in rows])
+    axes.hlines(places, *zip(*(row.interval for row in rows), strict=True), color="0.2", lw=1)
+    names = [wording.class_name(known, row.label) or f"class {row.label}" for row in rows]
+    axes.set_yticks(places, [_shortened(wording.printable(name)) for name in names])
+    _keep_as_text(axes.get_yticklabels())
+    axes.tick_params(axis="y", length=0, labelsize="medium" if len(rows) <= 12 else "x-small")
+    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel=_share_label(result))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if len(rows) < len(every):
+        axes.set_ylabel(f"the weakest {len(rows)} of {len(every):,} classes")
+    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2, "borderaxespad": 0}
+    _legend(axes, {"attacked": attacked[0], "clean": clean[0]}, **above)
+
+
+def _share_label(result: Result) -> str:
+    return textwrap.fill(result.question, 32)
+
+
+def _shortened(name: str, most: int = 24) -> str:
+    return name if len(name) <= most else f"{name[: most - 3]}..."
+
+
+def _legend(axes: Axes, entries: "dict[str, Artist] | dict[str, Line2D]", **place: Any) -> None:
+    # The names come afterwards, since matplotlib drops those that begin with an underscore.
+    blanks = [" "] * len(entries)
+    legend = axes.legend(entries.values(), blanks, frameon=False, fontsize="small", **place)
+    for text, name in zip(legend.get_texts(), entries, strict=True):
+        text.set_text(wording.printable(name))
+    _keep_as_text(legend.get_texts())
+
+
+def _keep_as_text(texts: Iterable[Text]) -> None:
+    for text in texts:
+        text.set(parse_math=False, usetex=False)

@@ -1,0 +1,143 @@
+import json
+import pickle
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch.utils.data import TensorDataset
+
+import jostle
+from tests.checks import Counting
+from tests.report.runs import by_id, linear, parse, samples, text
+
+OPTIONS = {"eps": 4 / 255, "effort": "quick"}
+FEW_PASSES = 40  # less than a clean pass: only the door and the fingerprints call the model
+
+
+def tensors():
+    data = samples()
+    return data.inputs(torch.arange(40)), data.labels
+
+
+def masked():
+    return OPTIONS | {"mask": torch.arange(8).reshape(1, 1, 8) < 6}
+
+
+def goes_on_without_work(folder, result, **options):
+    model = Counting(linear())
+    again = jostle.evaluate(model, tensors(), out=folder, **options)
+    assert sum(model.forwards) < FEW_PASSES
+    assert (again.verdicts, again.forward_passes) == (result.verdicts, result.forward_passes)
+
+
+def verifies(folder, result, model=None):
+    outcome = jostle.verify(folder, model or Counting(linear()), tensors())
+    assert (outcome.checked, outcome.failed) == (result.verdicts.count("broken"), ())
+    assert outcome.checked > 0
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    return folder, jostle.evaluate(Counting(linear()), tensors(), out=folder, **masked())
+
+
+@pytest.mark.parametrize("wrap", [tuple, lambda pair: TensorDataset(*pair)], ids=["memory", "disk"])
+def test_a_saved_result_is_the_folder_that_out_writes(stored, tmp_path, wrap):
+    result = jostle.evaluate(Counting(linear()), wrap(tensors()), **masked())
+    result.save(tmp_path)
+    assert {p.name for p in tmp_path.iterdir()} == {p.name for p in stored[0].iterdir()}
+    for name in ("manifest.json", "sample_keys.safetensors", "samples.csv"):
+        assert (tmp_path / name).read_bytes() == (stored[0] / name).read_bytes()
+    assert jostle.load_result(tmp_path).to_dict() == result.to_dict()
+    assert jostle.compare([tmp_path, stored[1]]).to_dict()["same_model"]
+    verifies(tmp_path, result)
+    goes_on_without_work(tmp_path, result, **masked())
+
+
+def test_what_changes_after_the_run_is_not_recorded(tmp_path):
+    model, (x, y), options = Counting(linear()), tensors(), masked()
+    result = jostle.evaluate(model, (x, y), **options)
+    next(model.parameters()).data[0, 0] += 1e-4
+    options["mask"].fill_(True)
+    x[3] = 0.5
+    result.save(tmp_path)
+    for job, part in (((model, tensors()), "model"), ((Counting(linear()), (x, y)), "data")):
+        with pytest.raises(jostle.InputError, match=f"the {part} has other"):
+            jostle.verify(tmp_path, *job)
+        with pytest.raises(jostle.InputError, match=f"the {part} has other"):
+            jostle.evaluate(*job, out=tmp_path, **masked())
+    verifies(tmp_path, result)
+    gallery = by_id(parse((tmp_path / "report.html").read_text()), "gallery")
+    assert gallery.find(".//img") is None
+    assert "The data changed" in text(gallery)
+    # With no passes left to search, only the stored examples can break a sample.
+    again = jostle.evaluate(Counting(linear()), tensors(), out=tmp_path, max_passes=1, **masked())
+    assert again.survivors.equal(result.survivors)
+
+
+def test_saving_never_spoils_another_run(stored, tmp_path):
+    result = pickle.loads(pickle.dumps(jostle.evaluate(linear(), tensors(), **OPTIONS)))
+    before = (stored[0] / "result.safetensors").read_bytes()
+    with pytest.raises(jostle.InputError, match="holds another run"):
+        result.save(stored[0])
+    assert (stored[0] / "result.safetensors").read_bytes() == before
+    with pytest.raises(jostle.InputError, match="already saved"):
+        stored[1].save(tmp_path)
+    result.save(tmp_path)
+    next((tmp_path / "segments").iterdir()).unlink()
+    result.save(tmp_path)  # as after a full disk, or when a notebook's cell runs again
+    verifies(tmp_path, result, linear())
+
+
+def test_weights_that_cannot_be_read_stop_only_the_saving(tmp_path):
+    model = linear()
+    model.register_buffer("offloaded", torch.empty(3, device="meta"))
+    result = jostle.evaluate(model, tensors(), **OPTIONS)
+    assert result.clean_accuracy == 0.9
+    with pytest.raises(jostle.InputError, match="could not be read"):
+        result.save(tmp_path)
+
+
+DAMAGE = {
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:20]),
+    "gone": lambda path: path.unlink(),
+    "other values": lambda path: save_file({"eps": torch.ones(1, 1).double()}, path),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_threat_file_is_written_again(stored, tmp_path, damage):
+    folder = shutil.copytree(stored[0], tmp_path / "run")
+    DAMAGE[damage](folder / "threat.safetensors")
+    assert jostle.compare([folder, stored[0]]).to_dict()["same_threat"]
+    with pytest.raises(jostle.InputError, match="Repeat the command"):
+        verifies(folder, stored[1])
+    with pytest.raises(jostle.InputError, match="mask has other values"):
+        goes_on_without_work(folder, stored[1], **OPTIONS, mask=~masked()["mask"])
+    goes_on_without_work(folder, stored[1], **masked())
+    verifies(folder, stored[1])
+
+
+def test_an_older_manifest_stands_in_for_a_plain_threat_only(stored, tmp_path):
+    plain, other = tmp_path / "plain", shutil.copytree(stored[0], tmp_path / "masked")
+    result = jostle.evaluate(Counting(linear()), tensors(), out=plain, **OPTIONS)
+    for folder in (plain, other):
+        manifest = json.loads((folder / "manifest.json").read_text())
+        del manifest["threat"]
+        (folder / "manifest.json").write_text(json.dumps(manifest))
+        DAMAGE["cut"](folder / "threat.safetensors")
+    verifies(plain, result)
+    goes_on_without_work(plain, result, **OPTIONS)
+    with pytest.raises(jostle.InputError, match="Restore the file"):
+        goes_on_without_work(other, stored[1], **masked())
+
+
+def test_a_file_managers_copies_are_passed_over(stored, tmp_path):
+    folder = shutil.copytree(stored[0], tmp_path / "run")
+    for path in list((folder / "segments").iterdir()):
+        for name in ("{} (1)", "{} copy", "Copy of {}", "{}.sync-conflict-20260101-120000"):
+            shutil.copy(path, path.with_stem(name.format(path.stem)))
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\x16\7 Mac OS X")
+    goes_on_without_work(folder, stored[1], **masked())
