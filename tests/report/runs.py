@@ -1,15 +1,18 @@
 """Real evaluations of a linear model, and a reader for their pages."""
 
 import functools
+import io
 import math
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
 
 import torch
+from rich.console import Console
 from torch import nn
 
 import jostle
 from jostle.data.samples import Tensors
+from jostle.report.terminal import print_summary
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x$ [bold]b[/bold]", "a\x1b[31m\nb\udcff"]
 SHOWN = [*HOSTILE[:3], r"a\x1b[31m\nb\udcff"]
@@ -40,6 +43,13 @@ def evaluate(data, model=None, **settings):
 @functools.cache
 def usual():
     return evaluate(samples(), radii=[1 / 255, 2 / 255])
+
+
+def summary(result, width=100):
+    file = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    print_summary(result, Console(file=file, width=width))
+    file.seek(0)
+    return " ".join(file.read().split())
 
 
 class _Parser(HTMLParser):

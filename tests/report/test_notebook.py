@@ -74,14 +74,11 @@ def test_the_view_gives_the_figure_its_doubts_and_the_methods():
 
 def test_the_methods_sentence_names_the_protocol():
     result = evaluate(Subset(samples(), torch.arange(5), "the first 5 of 40"), seed=7)
-    assert (
-        result.methods
-        == result.to_dict()["methods"]
-        == (
-            "We measured robust accuracy against Linf perturbations of radius 4/255 (inputs in [0, 1]) "
-            f"on 5 samples (the first 5 of 40), using jostle {jostle.__version__} "
-            f"(search version {result.settings['search_version']}, quick effort, seed 7)."
-        )
+    assert result.to_dict()["methods"] == result.methods
+    assert result.methods == (
+        "We measured robust accuracy against Linf perturbations of radius 4/255 (inputs in [0, 1]) "
+        f"on 5 samples (the first 5 of 40), using jostle {jostle.__version__} "
+        f"(search version {result.settings['search_version']}, quick effort, seed 7)."
     )
 
 

@@ -1,23 +1,13 @@
-import io
 from dataclasses import replace
 
 import pytest
 import torch
-from rich.console import Console
 from scipy.stats import binomtest
 
 from jostle.report import wording
-from jostle.report.terminal import print_summary
 from jostle.results.notice import Notice
 from jostle.results.result import CAVEAT, Audit
-from tests.report.runs import HOSTILE, SHOWN, evaluate, samples, usual
-
-
-def summary(result, width=100):
-    file = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
-    print_summary(result, Console(file=file, width=width))
-    file.seek(0)
-    return " ".join(file.read().split())
+from tests.report.runs import HOSTILE, SHOWN, evaluate, samples, summary, usual
 
 
 def test_the_summary_gives_the_figure_and_what_limits_it():
@@ -31,6 +21,7 @@ def test_the_summary_gives_the_figure_and_what_limits_it():
     assert "Linf, eps 4/255" in shown
     assert f"2/255 {result.curve[1].robust_accuracy:.2%}" in shown
     assert CAVEAT in shown
+    assert f"Methods: {result.methods}" in shown
     assert "PARTIAL" not in shown
     assert "UNRELIABLE" not in shown
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from jostle.data.samples import Samples
 from jostle.report.escaping import spreadsheet_text
-from jostle.report.wording import class_name
+from jostle.report.wording import class_name, has_plain_goal
 from jostle.results.result import Result
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def samples_csv(result: Result, data: Samples | None) -> str:
-    """The columns are the same for every run. What is unknown is left empty."""
+    """What is unknown or not finite is left empty."""
     columns, text = _columns(result, data), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
@@ -60,7 +60,7 @@ def _columns(result: Result, data: Samples | None) -> dict[str, Sequence[object]
         "margin": result.margins.tolist(),
         "distance": result.distances.tolist(),
         "broken_by": result.broken_by,
-    }
+    } | ({} if has_plain_goal(result.settings) else {"question": [result.question] * result.count})
 
 
 def _cell(value: object) -> object:

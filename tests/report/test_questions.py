@@ -1,0 +1,182 @@
+"""Every report of a run with a target, a reject class, L0, a patch or no radius."""
+
+import csv
+import functools
+import io
+import math
+
+import pandas
+import pytest
+import torch
+
+import jostle
+from jostle.report.page import render_page
+from jostle.report.table import samples_csv
+from tests.report.runs import (
+    by_id,
+    evaluate,
+    exact_distances,
+    linear,
+    parse,
+    rows,
+    samples,
+    summary,
+    text,
+)
+
+OPEN = {"bounds": (-math.inf, math.inf), "effort": "default"}
+QUESTIONS = {
+    "plain": OPEN,
+    "target": OPEN | {"targets": 1},
+    "other target": OPEN | {"targets": 2},
+    "target in L2": OPEN | {"targets": 1, "norm": "L2", "eps": 0.18},
+    "reject": OPEN | {"reject": 3},
+    "smallest": OPEN | {"smallest": True, "eps": None, "norm": "L2"},
+    "smallest within": OPEN | {"smallest": True},
+    "L0": {"norm": "L0", "eps": 2, "radii": [1]},
+    "patch": {"patch": (2, 1), "eps": None},
+}
+LABELS = samples().labels
+
+
+@functools.cache
+def run(name):
+    return evaluate(samples(), **QUESTIONS[name])
+
+
+@functools.cache
+def page(name):
+    return parse(render_page(run(name), samples()))
+
+
+def texts(name):
+    """What the terminal, the page and a notebook show."""
+    body = page(name).find("body")
+    return summary(run(name), 200), text(body), text(parse(run(name)._repr_html_()))
+
+
+def test_a_targeted_run_leaves_its_target_class_out_everywhere():
+    result, asked = run("target"), LABELS != 1
+    count, left_out = int(asked.sum()), int((~asked).sum())
+    for shown in texts("target"):
+        assert result.question in shown.lower()
+        assert "robust accuracy" not in shown.lower()
+        assert f"n = {count}" in shown
+        assert f"{left_out} left-out" in shown
+        assert f"{result.robust_accuracy:.2%}" in shown
+    assert "predict class 1, under Linf" in result.methods
+    assert f"({left_out} left out" in result.methods
+    assert {row[0] for row in rows(by_id(page("target"), "classes"))} == {
+        f"class {label}" for label in (0, 2, 3)
+    }
+    table = list(csv.DictReader(io.StringIO(samples_csv(result, samples()))))
+    assert {(row["verdict"], row["distance"]) for row in table if row["label"] == "1"} == {
+        ("left-out", "")
+    }
+    assert (
+        {row["question"] for row in table} == set(result.to_frame().question) == {result.question}
+    )
+    off_target = (result.predictions != 1)[asked].double().mean()
+    for kind in ("radius", "work"):
+        (axes,) = result.plot(kind).axes
+        assert axes.lines[0].get_ydata()[0] == off_target != result.clean_accuracy
+        assert axes.get_ylabel().split() == result.question.split()
+
+
+def test_clean_rejections_stand_beside_the_figure():
+    rejected = (linear()(samples().inputs(torch.arange(40))).argmax(1) == 3).double().mean()
+    assert rejected > 0
+    for shown in texts("reject"):
+        assert f"Clean rejected {rejected:.2%}" in shown
+        assert "Correct or rejected" in shown
+        assert "instead of abstaining (class 3)" in shown
+
+
+@pytest.mark.parametrize(("name", "said"), [("L0", "L0, 2 pixels"), ("patch", "2 x 1 patch")])
+def test_counts_of_pixels_are_not_shown_as_grey_levels(name, said):
+    for shown in texts(name):
+        assert said in shown
+        assert "/255" not in shown
+    assert "pixel" in text(page(name).find(".//figcaption"))
+    assert (by_id(page(name), "radius").find(".//svg") is None) == (name == "patch")
+
+
+def test_without_a_radius_the_figure_is_the_median_and_the_whole_curve():
+    result = run("smallest")
+    exact = exact_distances(linear(), samples(), 2).amin(1).clamp_min(0)
+    median = text(by_id(page("smallest"), "median-distance"))
+    assert float(median) == pytest.approx(float(exact.median()), rel=0.03)
+    for shown in texts("smallest"):
+        assert f"Median distance {median} at most" in shown
+        assert "at most (95 %" not in shown
+    assert by_id(page("smallest"), "robust-accuracy") is None
+    listed = rows(by_id(page("smallest"), "radius"))
+    assert 3 <= len(listed) <= 7
+    for radius, share, _ in listed:
+        assert share == f"{(result.distances > float(radius)).double().mean():.2%}"
+    radii, shares = result.plot().axes[0].lines[0].get_data()
+    assert list(radii) == pytest.approx(exact.unique().tolist(), rel=0.1, abs=1e-3)
+    assert (shares[0], shares[-1]) == (0.9, 0)
+
+
+def test_a_median_beyond_the_radius_is_said_to_be_so():
+    assert run("smallest within").robust_accuracy > 0.5
+    for shown in texts("smallest within"):
+        assert "Median distance over 4/255" in shown
+
+
+@pytest.mark.parametrize("name", ["target", "reject", "smallest", "L0", "patch"])
+def test_the_pages_call_asks_the_same_question(name, monkeypatch):
+    monkeypatch.setattr(jostle, "evaluate", lambda *_, **keywords: keywords)
+    names = {"jostle": jostle, "math": math, "model": None, "data": None}
+    called = eval(text(by_id(page(name), "command")), names)
+    asked = QUESTIONS[name] | ({"reject": [3]} if name == "reject" else {})
+    assert {key: called.get(key) for key in asked} == asked
+
+
+def test_a_column_never_mixes_questions():
+    names = ["plain", "target", "other target", "target in L2", "reject", "smallest"]
+    comparison = jostle.compare(map(run, names))
+    (row,) = csv.DictReader(io.StringIO(comparison.to_csv()))
+
+    def cell(name, heading):
+        return float(row[f"{run(name).question.capitalize()}: {heading}"])
+
+    for name in ("plain", "target", "other target", "reject"):
+        assert cell(name, "Linf 4/255") == run(name).robust_accuracy
+    assert cell("smallest", "Median L2 distance") == run("smallest").median_distance
+    assert cell("reject", "Clean rejected") == run("reject").clean_rejected
+    both = run("target").survivors & run("target in L2").survivors
+    assert cell("target", "Worst case") == both[LABELS != 1].double().mean()
+    assert sum("Worst case" in title for title in row) == 1
+    paired = comparison.to_dict()
+    assert [(pair["first"], pair["second"]) for pair in paired["pairs"]] == [(1, 3)]
+    assert paired["worst_case"] is None
+    assert len(comparison.plot().axes) == 6
+
+
+def test_targets_for_each_sample_are_told_apart_by_their_values():
+    runs = [evaluate(samples(), targets=(LABELS + shift) % 4) for shift in (1, 2, 1)]
+    assert [(p["first"], p["second"]) for p in jostle.compare(runs).to_dict()["pairs"]] == [(0, 2)]
+
+
+@pytest.mark.parametrize("name", ["target", "smallest", "patch"])
+def test_a_saved_run_keeps_its_question(name, tmp_path):
+    run(name).save(tmp_path)
+    assert jostle.load_result(tmp_path).to_dict() == run(name).to_dict()
+    outcome = jostle.verify(tmp_path, linear(), samples())
+    assert (outcome.checked, outcome.failed) == (run(name).verdicts.count("broken"), ())
+
+
+def test_a_tables_examples_name_their_columns():
+    frame = pandas.DataFrame({"income": [52_000.0, 48_000.0], "<b>age</b>": [30.0, 41.0]})
+
+    def model(x):
+        return torch.stack([x[:, 0] - 50_000, 50_000 - x[:, 0]], 1)
+
+    bounds, labels = {"income": (0, 1e6), "<b>age</b>": (18, 99)}, torch.arange(2)
+    result = jostle.evaluate(model, (frame, labels), norm="L0", eps=1, bounds=bounds)
+    shown = parse(render_page(result, result._origin.data))
+    ((name, clean, _, adversarial),) = rows(shown.find(".//figure"))
+    assert (name, clean, adversarial) == ("income", "52000", f"{result.adversarial[0, 0]:.0f}")
+    assert "L0, 1 feature, bounds per feature" in text(shown.find(".//header"))
