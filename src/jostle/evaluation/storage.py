@@ -17,7 +17,7 @@ from jostle.evaluation.search import SEARCH_VERSION
 from jostle.models.classifier import Classifier
 from jostle.report.files import write_reports
 from jostle.results.result import Result
-from jostle.results.store import DiskStore, MemoryStore, Store, Table, TemporaryStore
+from jostle.results.store import DiskStore, MemoryStore, Store, TemporaryStore
 from jostle.runs.fingerprints import (
     data_identity,
     keys_if_unchanged,
@@ -33,7 +33,7 @@ from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 from jostle.threat import Threat
 
-_MAY_GROW = ("effort", "audit", "radii")
+_MAY_GROW = ("effort", "audit", "radii", "smallest")
 
 
 def open_store(request: Request, data: Samples, ranks: Ranks, stack: ExitStack) -> Store:
@@ -94,6 +94,7 @@ class Admission:
             effort=max(request.effort, old["effort"], key=EFFORTS.index),
             audit=max(request.audit, old["audit"]),
             radii=[*request.radii, *old["radii"]],
+            smallest=request.smallest or old.get("smallest", False),
         )
 
     def earlier_result(self, request: Request, data: Samples) -> Result | None:
@@ -101,7 +102,7 @@ class Admission:
         if not self.stands or self.finished is None or request.out is None:
             return None
         asked = request.deciding_settings()
-        grown = any(asked[name] != self.finished[name] for name in _MAY_GROW)
+        grown = any(asked.get(name) != self.finished.get(name) for name in _MAY_GROW)
         if grown or request.attacks or request.examples is not None:
             return None
         result = RunFolder(request.out).load_result()
@@ -115,7 +116,7 @@ class Admission:
             return Origin(manifest, RunFolder(request.out).path, data)
         threat = deepcopy(request.threat)  # it may share memory with the caller's tensors
         keys = partial(keys_if_unchanged, data, threat, self.identity["data"])
-        return Origin(manifest, Unsaved(_tensors(threat), keys), data)
+        return Origin(manifest, Unsaved(threat.tables(), keys), data)
 
     def save(self, result: Result, request: Request, data: Samples) -> None:
         if request.out is None:
@@ -199,14 +200,15 @@ def _require_same_run(
     folder: RunFolder, request: Request, threat: Threat, identity: dict[str, Any]
 ) -> None:
     old, old_threat = folder.manifest(), folder.threat_identity()
+    was, now = old["settings"], request.deciding_settings()
     changed = [
-        f"{name} was {old['settings'][name]} and is now {value}"
-        for name, value in request.deciding_settings().items()
-        if name not in _MAY_GROW and old["settings"][name] != value
+        f"{name} was {was.get(name)} and is now {now.get(name)}"
+        for name in now | was
+        if name not in _MAY_GROW and was.get(name) != now.get(name)
     ]
     changed = changed or [
         f"{name} has other values"
-        for name, values in threat_identity(_tensors(threat)).items()
+        for name, values in threat_identity(threat.tables()).items()
         if values != old_threat[name]
     ]
     changed += changes(old, identity)
@@ -228,16 +230,12 @@ def _manifest(
         "search_version": SEARCH_VERSION,
         "settings": request.deciding_settings(),
         "finished": finished,
-        "threat": threat_identity(_tensors(request.threat)),
+        "threat": threat_identity(request.threat.tables()),
     } | identity
 
 
 def _describe(
     folder: RunFolder, manifest: dict[str, Any], threat: Threat, keys: SampleKeys
 ) -> None:
-    folder.describe(manifest, _tensors(threat))
+    folder.describe(manifest, threat.tables())
     folder.save_sample_keys(keys)
-
-
-def _tensors(threat: Threat) -> Table:
-    return {"eps": threat.eps} | ({} if threat.mask is None else {"mask": threat.mask})

@@ -66,7 +66,7 @@ def same_model(one: Run, other: Run) -> bool:
     first, second = (run.result._origin.manifest["model"] for run in (one, other))
     if first is None or second is None:
         return one.result is other.result
-    if one.data["inputs"] == other.data["inputs"]:
+    if all(one.data.get(part) == other.data.get(part) for part in ("inputs", "further inputs")):
         return identity.same_model(first, second)
     # The stored outputs belong to different inputs, so only weights can tell.
     return first["weights"] != fingerprint([]) and identity.same_model(first, second, True)

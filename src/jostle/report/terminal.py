@@ -22,7 +22,7 @@ def print_summary(result: Result, console: Console) -> None:
     if rows:
         lines["By radius"] = _table(headings, rows)
     console.print(_labelled(lines))
-    console.print(Text(wording.caveat(result), "dim"))
+    console.print(Text(result._caveat, "dim"))
     # On one line, so that it can be copied.
     console.print(Text.assemble(("Methods: ", "bold"), result.methods), soft_wrap=True)
     for warning in result.warnings:

@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from jostle.results.result import CAVEAT, Audit, Result
-
-_SAMPLING = CAVEAT.partition(". ")[2]
+from jostle.results.result import Audit, Result
 
 # Control characters, line breaks, changes of text direction, and undecodable bytes of file names.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -153,14 +151,6 @@ def short_label(settings: Mapping[str, Any]) -> str:
     if "targets" in settings:
         return "off target"
     return "correct or rejected" if "reject" in settings else "robust"
-
-
-def caveat(result: Result) -> str:
-    if only_distances(result.settings):
-        return f"Each distance is an upper bound: a stronger attack may find less. {_SAMPLING}"
-    if has_plain_goal(result.settings):
-        return CAVEAT
-    return CAVEAT.replace("Robust accuracy", "The share under attack")
 
 
 def model_name(settings: Mapping[str, Any]) -> str:
