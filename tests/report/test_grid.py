@@ -28,7 +28,7 @@ from tests.report.runs import (
     text,
 )
 
-OPEN = {"bounds": (-math.inf, math.inf), "effort": "default"}
+OPEN = {"bounds": (-math.inf, math.inf)}
 THREATS = {"Linf 4/255": ("Linf", 4 / 255, 1), "L2 0.18": ("L2", 0.18, 2)}
 NAMES = [*HOSTILE, "a|b *c* `d`", r"50% R&D_#1 {x}^~\input{y}", "[1]", "(v2) --α", "_hidden"]
 
@@ -123,8 +123,10 @@ def test_names_stay_text(results):
     assert r"\input" not in comparison.to_latex()
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")
 def test_the_latex_compiles(results, tmp_path):
+    find = ["kpsewhich", "booktabs.sty"]
+    if not shutil.which("pdflatex") or subprocess.run(find, capture_output=True).returncode:
+        pytest.skip("needs pdflatex and booktabs")
     doubted = replace(results["first"][1], complete=False, warnings=(Notice("", "ties", True),))
     jostle.compare(dict.fromkeys(NAMES[::-1], (results["first"][0], doubted))).save(
         tmp_path / "table.tex"

@@ -21,13 +21,13 @@ from tests.report.runs import HOSTILE, SHOWN, evaluate, parse, rows, samples, te
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_frame_holds_the_rows_of_the_csv_as_they_are():
+def test_the_frame_holds_the_rows_of_the_csv_without_its_apostrophes():
     data = samples()
     data.class_names = HOSTILE
     result = evaluate(data)
     frame, header = result.to_frame(), next(csv.reader(io.StringIO(samples_csv(result, data))))
     assert [frame.index.name, *frame.columns] == header
-    assert frame.class_name.tolist() == [HOSTILE[label] for label in data.labels]
+    assert frame.class_name.tolist() == [SHOWN[label] for label in data.labels]
     assert (frame.verdict == "survived").mean() == result.robust_accuracy
     assert frame.distance.tolist() == result.distances.tolist()
 

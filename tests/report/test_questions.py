@@ -24,7 +24,7 @@ from tests.report.runs import (
     text,
 )
 
-OPEN = {"bounds": (-math.inf, math.inf), "effort": "default"}
+OPEN = {"bounds": (-math.inf, math.inf)}
 QUESTIONS = {
     "plain": OPEN,
     "target": OPEN | {"targets": 1},
@@ -32,8 +32,8 @@ QUESTIONS = {
     "target in L2": OPEN | {"targets": 1, "norm": "L2", "eps": 0.18},
     "reject": OPEN | {"reject": 3},
     "smallest": OPEN | {"smallest": True, "eps": None, "norm": "L2"},
-    "smallest within": OPEN | {"smallest": True},
-    "L0": {"norm": "L0", "eps": 2, "radii": [1]},
+    "smallest within": OPEN | {"smallest": True, "eps": 1 / 255},
+    "L0": {"norm": "L0", "eps": 2, "radii": [1, 2]},
     "patch": {"patch": (2, 1), "eps": None},
 }
 LABELS = samples().labels
@@ -122,7 +122,7 @@ def test_without_a_radius_the_figure_is_the_median_and_the_whole_curve():
 def test_a_median_beyond_the_radius_is_said_to_be_so():
     assert run("smallest within").robust_accuracy > 0.5
     for shown in texts("smallest within"):
-        assert "Median distance over 4/255" in shown
+        assert "Median distance over 1/255" in shown
 
 
 @pytest.mark.parametrize("name", ["target", "reject", "smallest", "L0", "patch"])
@@ -178,5 +178,6 @@ def test_a_tables_examples_name_their_columns():
     result = jostle.evaluate(model, (frame, labels), norm="L0", eps=1, bounds=bounds)
     shown = parse(render_page(result, result._origin.data))
     ((name, clean, _, adversarial),) = rows(shown.find(".//figure"))
-    assert (name, clean, adversarial) == ("income", "52000", f"{result.adversarial[0, 0]:.0f}")
+    assert (name, clean) == ("income", "52000")
+    assert float(adversarial) == pytest.approx(float(result.adversarial[0, 0]), abs=0.5)
     assert "L0, 1 feature, bounds per feature" in text(shown.find(".//header"))

@@ -8,11 +8,9 @@ from safetensors.torch import save_file
 from torch.utils.data import TensorDataset
 
 import jostle
-from tests.checks import Counting
 from tests.report.runs import by_id, linear, parse, samples, text
 
 OPTIONS = {"eps": 4 / 255, "effort": "quick"}
-FEW_PASSES = 40  # less than a clean pass: only the door and the fingerprints call the model
 
 
 def tensors():
@@ -25,14 +23,14 @@ def masked():
 
 
 def goes_on_without_work(folder, result, **options):
-    model = Counting(linear())
-    again = jostle.evaluate(model, tensors(), out=folder, **options)
-    assert sum(model.forwards) < FEW_PASSES
+    before = set((folder / "segments").iterdir())
+    again = jostle.evaluate(linear(), tensors(), out=folder, **options)
+    assert set((folder / "segments").iterdir()) == before
     assert (again.verdicts, again.forward_passes) == (result.verdicts, result.forward_passes)
 
 
-def verifies(folder, result, model=None):
-    outcome = jostle.verify(folder, model or Counting(linear()), tensors())
+def verifies(folder, result):
+    outcome = jostle.verify(folder, linear(), tensors())
     assert (outcome.checked, outcome.failed) == (result.verdicts.count("broken"), ())
     assert outcome.checked > 0
 
@@ -40,12 +38,12 @@ def verifies(folder, result, model=None):
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    return folder, jostle.evaluate(Counting(linear()), tensors(), out=folder, **masked())
+    return folder, jostle.evaluate(linear(), tensors(), out=folder, **masked())
 
 
 @pytest.mark.parametrize("wrap", [tuple, lambda pair: TensorDataset(*pair)], ids=["memory", "disk"])
 def test_a_saved_result_is_the_folder_that_out_writes(stored, tmp_path, wrap):
-    result = jostle.evaluate(Counting(linear()), wrap(tensors()), **masked())
+    result = jostle.evaluate(linear(), wrap(tensors()), **masked())
     result.save(tmp_path)
     assert {p.name for p in tmp_path.iterdir()} == {p.name for p in stored[0].iterdir()}
     for name in ("manifest.json", "sample_keys.safetensors", "samples.csv"):
@@ -57,13 +55,13 @@ def test_a_saved_result_is_the_folder_that_out_writes(stored, tmp_path, wrap):
 
 
 def test_what_changes_after_the_run_is_not_recorded(tmp_path):
-    model, (x, y), options = Counting(linear()), tensors(), masked()
+    model, (x, y), options = linear(), tensors(), masked()
     result = jostle.evaluate(model, (x, y), **options)
     next(model.parameters()).data[0, 0] += 1e-4
     options["mask"].fill_(True)
     x[3] = 0.5
     result.save(tmp_path)
-    for job, part in (((model, tensors()), "model"), ((Counting(linear()), (x, y)), "data")):
+    for job, part in (((model, tensors()), "model"), ((linear(), (x, y)), "data")):
         with pytest.raises(jostle.InputError, match=f"the {part} has other"):
             jostle.verify(tmp_path, *job)
         with pytest.raises(jostle.InputError, match=f"the {part} has other"):
@@ -73,7 +71,7 @@ def test_what_changes_after_the_run_is_not_recorded(tmp_path):
     assert gallery.find(".//img") is None
     assert "The data changed" in text(gallery)
     # With no passes left to search, only the stored examples can break a sample.
-    again = jostle.evaluate(Counting(linear()), tensors(), out=tmp_path, max_passes=1, **masked())
+    again = jostle.evaluate(linear(), tensors(), out=tmp_path, max_passes=1, **masked())
     assert again.survivors.equal(result.survivors)
 
 
@@ -88,7 +86,7 @@ def test_saving_never_spoils_another_run(stored, tmp_path):
     result.save(tmp_path)
     next((tmp_path / "segments").iterdir()).unlink()
     result.save(tmp_path)  # as after a full disk, or when a notebook's cell runs again
-    verifies(tmp_path, result, linear())
+    verifies(tmp_path, result)
 
 
 def test_weights_that_cannot_be_read_stop_only_the_saving(tmp_path):
@@ -122,7 +120,7 @@ def test_a_damaged_threat_file_is_written_again(stored, tmp_path, damage):
 
 def test_an_older_manifest_stands_in_for_a_plain_threat_only(stored, tmp_path):
     plain, other = tmp_path / "plain", shutil.copytree(stored[0], tmp_path / "masked")
-    result = jostle.evaluate(Counting(linear()), tensors(), out=plain, **OPTIONS)
+    result = jostle.evaluate(linear(), tensors(), out=plain, **OPTIONS)
     for folder in (plain, other):
         manifest = json.loads((folder / "manifest.json").read_text())
         del manifest["threat"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from jostle.data.samples import Samples
 from jostle.report.escaping import spreadsheet_text
-from jostle.report.wording import class_name, has_plain_goal
+from jostle.report.wording import has_plain_goal, printable
 from jostle.results.result import Result
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def spreadsheet_texts(values: Iterable[str | None]) -> Iterable[str]:
 def _columns(result: Result, data: Samples | None) -> dict[str, Sequence[object]]:
     index, labels = range(result.count), result.labels.tolist()
     names, class_names = (None, None) if data is None else (data.names, data.class_names)
+    known = dict(enumerate(printable(str(name)) for name in class_names or ()))
     unknown = [None] * result.count
     if data is None:
         source = unknown if result.settings["selection"] else index
@@ -51,9 +52,9 @@ def _columns(result: Result, data: Samples | None) -> dict[str, Sequence[object]
     return {
         "index": index,
         "source_index": source,
-        "name": unknown if names is None else names,
+        "name": unknown if names is None else list(map(printable, names)),
         "label": labels,
-        "class_name": [class_name(class_names, label) for label in labels],
+        "class_name": [known.get(label) for label in labels],
         "prediction": result.predictions.tolist(),
         "verdict": result.verdicts,
         "adversarial_prediction": result.adversarial_predictions.tolist(),
