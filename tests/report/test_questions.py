@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import math
+from dataclasses import replace
 
 import pandas
 import pytest
@@ -89,7 +90,7 @@ def test_clean_rejections_stand_beside_the_figure():
     for shown in texts("reject"):
         assert f"Clean rejected {rejected:.2%}" in shown
         assert "Correct or rejected" in shown
-        assert "instead of abstaining (class 3)" in shown
+        assert "other than reject class 3" in shown
 
 
 @pytest.mark.parametrize(("name", "said"), [("L0", "L0, 2 pixels"), ("patch", "2 x 1 patch")])
@@ -125,6 +126,12 @@ def test_a_median_beyond_the_radius_is_said_to_be_so():
         assert "Median distance over 1/255" in shown
 
 
+def test_a_median_of_zero_is_explained():
+    distances = torch.tensor([0.0] * 37 + [0.1, 0.2, 0.4])
+    shown = summary(replace(run("smallest"), distances=distances), 200)
+    assert "Median distance 0 as half or more are misclassified; 0.2 among the others" in shown
+
+
 @pytest.mark.parametrize("name", ["target", "reject", "smallest", "L0", "patch"])
 def test_the_pages_call_asks_the_same_question(name, monkeypatch):
     monkeypatch.setattr(jostle, "evaluate", lambda *_, **keywords: keywords)
@@ -140,7 +147,8 @@ def test_a_column_never_mixes_questions():
     (row,) = csv.DictReader(io.StringIO(comparison.to_csv()))
 
     def cell(name, heading):
-        return float(row[f"{run(name).question.capitalize()}: {heading}"])
+        question = run(name).question.replace("robust accuracy", "any wrong class")
+        return float(row[f"{question.capitalize()}: {heading}"])
 
     for name in ("plain", "target", "other target", "reject"):
         assert cell(name, "Linf 4/255") == run(name).robust_accuracy

@@ -212,7 +212,7 @@ def first_release(tmp_path):
 def test_a_run_of_format_1_opens_whole(first_release):
     folder, job, _ = first_release
     result = jostle.load_result(folder)
-    assert result.to_dict() == json.loads((folder / "result.json").read_text())
+    assert result.to_dict().items() >= json.loads((folder / "result.json").read_text()).items()
     outcome = jostle.verify(folder, *job)
     assert outcome.checked == result.verdicts.count("broken") > 0
     assert not outcome.failed

@@ -27,11 +27,11 @@ FIGURE_SUFFIXES = (".pdf", ".svg", ".png")
 
 _MEANINGS = {  # by (same model, same threat)
     (True, True): "The runs share one model and one threat, so the worst case is the tightest "
-    "upper bound on its robust accuracy.",
+    "upper bound on its figure.",
     (True, False): "The threats differ, so the worst case is the model's accuracy against an "
     "attacker who may choose any one of them for each sample.",
     (False, True): "The models differ, so the worst case is the share of samples on which all of "
-    "them stand. It is not the robust accuracy of any one model, nor of their ensemble.",
+    "them stand. It is not the figure of any one model, nor of their ensemble.",
     (False, False): "The models and the threats differ, so a gap may come from either. The worst "
     "case is the share of samples that stand in every run, and describes no single model.",
 }
@@ -202,9 +202,7 @@ def _worst_case(runs: Sequence[Run], meaning: str) -> dict[str, Any] | None:
         "robust_accuracy": standing / first.judged,
         "interval": list(wilson_interval(standing, first.judged)),
         "standing": standing,
-        "meaning": meaning
-        if wording.has_plain_goal(first.settings)
-        else meaning.replace("robust accuracy", "figure"),
+        "meaning": meaning,
     }
 
 

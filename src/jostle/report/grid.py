@@ -60,7 +60,7 @@ class Grid:
 def arrange(runs: Sequence[Run]) -> Grid:
     names, rows = zip(*by_model(runs), strict=True)
     goals = grouped(runs, lambda a, b: a.goal == b.goal)
-    questions = numbered([goal[0].result.question for goal in goals])
+    questions = numbered([_question(goal[0].result) for goal in goals])
     special = not all(wording.has_plain_goal(run.result.settings) for run in runs)
     qualifiers = [wording.qualifiers(run.result.settings) for run in runs]
     shared = [words for words in qualifiers[0] if all(words in others for others in qualifiers)]
@@ -77,6 +77,11 @@ def arrange(runs: Sequence[Run]) -> Grid:
     return Grid(names, columns, notes)
 
 
+def _question(result: Result) -> str:
+    """It also stands above distances, which are no robust accuracy."""
+    return "any wrong class" if wording.has_plain_goal(result.settings) else result.question
+
+
 def _columns(goal: list[Run], rows: Sequence[list[Run]], shared: list[str]) -> Iterator[Column]:
     def cells(runs: list[Run], read: Callable[[list[Result]], Cell]) -> list[Cell | None]:
         found = ([run.result for run in row if run in runs] for row in rows)
@@ -90,19 +95,20 @@ def _columns(goal: list[Run], rows: Sequence[list[Run]], shared: list[str]) -> I
         yield Column("", "Clean rejected", cells(goal, _rejected))
     threats = grouped(goal, lambda a, b: a.threat == b.threat)
     headings = numbered([_heading(threat[0].result, shared) for threat in threats])
-    at_a_radius = []
+    at_a_radius, medians = [], []
     for heading, threat in zip(headings, threats, strict=True):
         if wording.only_distances(threat[0].result.settings):
-            yield Column("", heading, cells(threat, _median))
+            medians.append(Column("", heading, cells(threat, _median)))
         else:
             at_a_radius.append(Column("", heading, cells(threat, _standing)))
-            yield at_a_radius[-1]
+    yield from at_a_radius
     if len(at_a_radius) > 1:
         runs = [run for run in goal if not wording.only_distances(run.result.settings)]
         parts = zip(*(column.cells for column in at_a_radius), strict=True)
         worst = list(map(_over_threats, cells(runs, _standing), parts))
         if any(worst):
             yield Column("", WORST_CASE, worst)
+    yield from medians
 
 
 def _heading(result: Result, shared: list[str]) -> str:
@@ -168,7 +174,7 @@ def _remarks(
     if any(run.result.judged < run.result.count for run in runs):
         yield "Samples that are labelled as their target are left out."
     if any(wording.only_distances(run.result.settings) for run in runs):
-        yield "Distances are in the units of the inputs."
+        yield "Distances are in the units of the inputs, and a misclassified sample counts as 0."
     if any(column.heading == WORST_CASE for column in columns):
         yield "The worst case counts a sample only if it survives every threat."
     same_cell = partial(grouped, alike=lambda a, b: (a.goal, a.threat) == (b.goal, b.threat))

@@ -12,8 +12,9 @@ def sentence(result: Result) -> str:
     """From the stored settings alone, so that an old run names the release that made it."""
     settings = result.settings
     protocol = [*_search(result), f"seed {settings['seed']}"]
+    limits = ", ".join(wording.qualifiers(settings, usual_box=True))
     text = (
-        f"We measured {_quantity(settings)} {_perturbations(settings)} on {_samples(result)}, "
+        f"We measured {_quantity(settings)} ({limits}) on {_samples(result)}, "
         f"using jostle {settings['versions']['jostle']} ({', '.join(protocol)})"
     )
     if additions := list(_additions(result)):
@@ -34,26 +35,22 @@ def _search(result: Result) -> list[str]:
 def _quantity(settings: Mapping[str, Any]) -> str:
     success = wording.success(settings)
     if wording.only_distances(settings):
-        return f"the smallest perturbation that makes the model {success}, among"
+        return f"the smallest {settings['norm']} perturbations that make the model {success}"
     if wording.has_plain_goal(settings):
-        return "robust accuracy against"
-    return f"the share of samples on which no attack made the model {success}, under"
+        return f"robust accuracy against {_perturbations(settings)}"
+    share = f"the share of samples on which no attack made the model {success}"
+    return f"{share}, under {_perturbations(settings)}"
 
 
 def _perturbations(settings: Mapping[str, Any]) -> str:
     norm, eps = settings["norm"], settings["eps"]
     if "patch" in settings:
-        kind = f"a {wording.region(settings)} at a position that the attack chose"
-    elif eps is None:
-        kind = f"{norm} perturbations"
-    elif isinstance(eps, str):
-        kind = f"{norm} perturbations with a radius for each sample or feature"
-    elif norm == "L0":
-        kind = f"L0 perturbations of {wording.counted(int(eps), wording.unit(settings))}"
-    else:
-        kind = f"{norm} perturbations of radius {wording.radius(eps)}"
-    limits = wording.qualifiers(settings, usual_box=True)
-    return f"{kind} ({', '.join(limits)})"
+        return f"a {wording.region(settings)} at a position that the attack chose"
+    if isinstance(eps, str):
+        return f"{norm} perturbations with a radius for each sample or feature"
+    if norm == "L0":
+        return f"L0 perturbations of {wording.counted(int(eps), wording.unit(settings))}"
+    return f"{norm} perturbations of radius {wording.radius(eps)}"
 
 
 def _samples(result: Result) -> str:

@@ -89,7 +89,7 @@ def _style(place: int) -> dict[str, Any]:
     return {"color": f"C{place}", "marker": marker, "linestyle": dashes}
 
 
-def _curve(axes: Axes, results: Iterable[Result], **style: Any) -> Line2D:
+def _curve(axes: Axes, results: Sequence[Result], **style: Any) -> Line2D:
     """One model's runs. Those at single radii join in one line, with the least share at each."""
     lines, points = [], []
     for result in results:
@@ -102,6 +102,7 @@ def _curve(axes: Axes, results: Iterable[Result], **style: Any) -> Line2D:
         points.sort(key=lambda point: -point.robust_accuracy)
         least = {f"{point.eps:g}": point for point in points}.values()
         ascending = sorted(least, key=lambda point: point.eps)
+        style |= {"linestyle": ""} if lines else {}  # the whole curve already joins them
         lines.append(drawing.searched_radii(axes, ascending, clip_on=False, **style))
     return lines[0]
 

@@ -82,11 +82,17 @@ def value(number: float, sign: str = "") -> str:
 
 def median(result: Result) -> tuple[str, str]:
     """The median of the smallest perturbations, and what qualifies it."""
-    assert result.median_distance is not None
-    text = distance(result.median_distance, result.settings)
-    if math.isinf(result.median_distance):
-        return text, "as half the samples or more were not broken"
-    return text, f"{unit(result.settings)}s at most" if levels(result.settings) == 1 else "at most"
+    middle, settings = result.median_distance, result.settings
+    assert middle is not None
+    if math.isinf(middle):
+        return distance(middle, settings), "as most samples were not broken"
+    if middle > 0:
+        counts = f"{unit(settings)}{'s' * (middle > 1)} " if levels(settings) == 1 else ""
+        return distance(middle, settings), f"{counts}at most"
+    reason, others = "as half or more are misclassified", result.distances[result.distances > 0]
+    if len(others):
+        reason += f"; {distance(float(others.median()), settings)} among the others"
+    return "0", reason
 
 
 def unit(settings: Mapping[str, Any]) -> str:
@@ -141,8 +147,7 @@ def success(settings: Mapping[str, Any]) -> str:
             f"class {targets}" if isinstance(targets, int) else "each sample's own target"
         )
     if rejecting := settings.get("reject"):
-        classes = " or ".join(map(str, rejecting))
-        return f"predict a wrong class instead of abstaining (class {classes})"
+        return f"predict a wrong class other than reject class {' or '.join(map(str, rejecting))}"
     return "predict a wrong class"
 
 

@@ -27,6 +27,10 @@ CAVEAT = (
     "Robust accuracy is an upper bound: a stronger attack may break more samples. "
     "The 95 % interval covers the sampling of the data alone."
 )
+_GENERAL_CAVEAT = (
+    "Each figure under attack is an upper bound: a stronger attack may find more or smaller "
+    "examples. A 95 % interval covers the sampling of the data alone."
+)
 
 Verdict = Literal["misclassified", "broken", "survived", "unfinished", "left-out"]
 VERDICTS: tuple[Verdict, ...] = ("misclassified", "broken", "survived", "unfinished", "left-out")
@@ -156,12 +160,9 @@ class Result:
 
     @property
     def _caveat(self) -> str:
-        if self.settings["eps"] is None:
-            return CAVEAT.replace("Robust accuracy", "Each figure").replace(
-                "break more samples", "find smaller perturbations"
-            )
-        plain = self.question == "robust accuracy"
-        return CAVEAT if plain else CAVEAT.replace("Robust accuracy", "The share under attack")
+        if self.question == "robust accuracy" and self.settings["eps"] is not None:
+            return CAVEAT
+        return _GENERAL_CAVEAT
 
     def _share(self, flags: Tensor) -> float:
         return int((flags & ~self.distances.isnan()).sum()) / self.judged
