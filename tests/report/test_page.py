@@ -169,6 +169,7 @@ def test_other_inputs_show_the_features_that_moved_most(shape):
         (samples(5), {"eps": 1e-6}, "No sample was broken"),
         (samples(5), {"eps": 0}, "The radius is 0"),
         (samples(5), {"eps": torch.linspace(0, 0.2, 5)}, "no curve to draw"),
+        (samples(2), {"eps": torch.tensor([0.1, 0.2]), "smallest": True}, "no curve to draw"),
         (samples(5), {"model": lambda x: -MODEL(x)}, "5 misclassified"),
         (samples(), {"max_passes": 50}, "PARTIAL A limit ended the search early"),
     ],

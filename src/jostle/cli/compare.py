@@ -1,5 +1,6 @@
 """`jostle compare`."""
 
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated
 
@@ -43,7 +44,7 @@ def compare(
         files |= dict.fromkeys(plot or (), comparison.FIGURE_SUFFIXES)
         for path, suffixes in files.items():
             comparison.check_destination(path.expanduser(), suffixes)
-        named = zip(runs, name or [None] * len(runs), strict=True)
+        named = zip_longest(runs, name or ())
         compared = comparison.Comparison(tuple(Run(load_result(run), n) for run, n in named))
         console = Console(highlight=False)
         if json:

@@ -140,7 +140,7 @@ def admit(
 
     def identify(samples: Samples, threat: Threat) -> dict[str, Any]:
         """Also without a folder: by the time a result is saved, training may have gone on."""
-        identity = {"model": None, "data": data_identity(samples, threat, progress)}
+        identity: dict[str, Any] = {"model": None, "data": data_identity(samples, threat, progress)}
         first = samples.inputs(torch.arange(1))
         # Weights that cannot be read, such as offloaded ones, must not stop a run without a folder.
         with suppress(*[RuntimeError, TypeError] if request.out is None else []):

@@ -15,15 +15,12 @@ def unattacked(result: Result) -> float:
 
 
 def known_points(result: Result) -> list[CurvePoint]:
-    """The curve from radius 0, where nothing is attacked. A patch has no radius."""
-    settings, points = result.settings, list(result.curve)
-    if "patch" in settings or not (points or settings.get("smallest")):
+    """The curve from radius 0, where nothing is attacked. A patch, or several radii, give none."""
+    eps, points = result.settings["eps"], list(result.curve)
+    if "patch" in result.settings or isinstance(eps, str):
         return []
     if not points or points[0].eps > 0:
         points.insert(0, _point(result, 0.0, unattacked(result)))
-    eps = settings["eps"]
-    if isinstance(eps, float) and points[-1].eps < eps:
-        points.append(_point(result, eps, result.robust_accuracy))
     return points
 
 

@@ -35,7 +35,7 @@ def whole_curve(axes: Axes, points: Sequence[CurvePoint], **style: Any) -> Line2
 
 def searched_radii(axes: Axes, points: Sequence[CurvePoint], **style: Any) -> Line2D:
     radii, shares, lows, highs = _columns(points)
-    style = {"marker": "o", "markersize": 4} | style
+    style = {"marker": "o", "markersize": 4, **style}
     if len(points) <= 2:  # two points say nothing of the way between them
         style["linestyle"] = ""
     (line,) = axes.plot(radii, shares, linewidth=1.5, **style)

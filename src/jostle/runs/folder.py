@@ -148,7 +148,7 @@ class RunFolder:
             expected_accuracy=header.get("expected_accuracy"),
             complete=header["complete"],
             settings=header["settings"],
-            **{name: table[name] for name in _PER_SAMPLE},  # type: ignore[arg-type]
+            **{name: table[name] for name in _PER_SAMPLE},
         )
 
     def _holds_other_files(self) -> bool:
