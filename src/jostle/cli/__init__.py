@@ -2,9 +2,11 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
+import jostle
 from jostle.cli.compare import compare
 from jostle.cli.demo import demo
 from jostle.cli.evaluate import evaluate
@@ -20,6 +22,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"jostle {jostle.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # such as cp1252, in a pipe on Windows
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 app.command()(evaluate)
 app.command()(verify)
 app.command()(compare)
@@ -27,12 +47,6 @@ app.command()(train)
 app.command()(transfer)
 app.command()(study)
 app.command()(demo)
-
-
-@app.callback()
-def _print_any_character() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # such as cp1252, in a pipe on Windows
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:
