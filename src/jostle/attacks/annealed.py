@@ -35,7 +35,7 @@ class Annealed(Attack):
             shake = task.streams.fork(step + 2).uniform(region.width).sub_(0.5).mul_(12**0.5)
         if shake is not None and not region.norm.is_count:
             shake = shake if region.norm.is_box else region.norm.unit(shake)
-            shaken = point.addcmul(shake, self.noise * heat[:, None] * region.radius)
+            shaken = point.addcmul(shake, self.noise * heat[:, None] * region.stride)
             point = choose(heat[:, None] > 0, region.project(shaken), point)
         softness = Softness(self.softness * heat, region.radius.mean(1)) if self.softness else None
         reading = probe.gradient(point, self._objective(task), softness=softness)

@@ -66,15 +66,15 @@ def restart(steps: int, softness: float, step: float = 4.0) -> NamedAttack:
     return _annealed(f"{steps}-step restart", attack)
 
 
-def descents(norm: Norm, has_untracked_classes: bool) -> list[NamedAttack]:
-    """From the clean input."""
-    chain = [targeted(1, 0.8), targeted(5, 0.5), targeted(16, 0.5)]
+def descents(norm: Norm, has_untracked_classes: bool) -> tuple[list[NamedAttack], ...]:
+    """The short and the long ones, from the clean input."""
+    short, long = [targeted(1, 0.8), targeted(5, 0.5)], [targeted(16, 0.5)]
     if has_untracked_classes:
-        chain.insert(1, untargeted("3-step untargeted descent", 3, 0.6))
+        short.insert(1, untargeted("3-step untargeted descent", 3, 0.6))
     if norm is L1:  # the best point is nearly a vertex, which long steps jump over
         attack = Annealed(loss=RivalMargin(), update=ScaleFreeRGD(0.25), steps=32, softness=0.5)
-        chain.append(_annealed("short-step descent", attack))
-    return chain
+        long.append(_annealed("short-step descent", attack))
+    return short, long
 
 
 def restarts(norm: Norm) -> list[NamedAttack]:

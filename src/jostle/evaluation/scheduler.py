@@ -7,7 +7,7 @@ its chance is worth its passes.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -27,7 +27,21 @@ DECAY, SLOWEST_DECAY = 0.5, 0.8
 
 _BREAKS_TO_HALVE = 3  # so many breaks by restarts halve the speed of that decay
 _FLOOR_DECAY = 0.9
+_SCATTER = 3.0  # an attack may gain this many times what the one before it fell short by
 _FIRST_ROUND, _GROWTH = 32, 3
+
+
+@dataclass
+class Trial:
+    """`scatter` is the most that one of the jobs fell short of its target's best point."""
+
+    tried: Tensor | None = None
+    gains: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.float64))
+    scatter: float = 0.0
+
+    @property
+    def gain(self) -> float:
+        return float(self.gains.pow(POWER).mean() ** (1 / POWER)) if len(self.gains) else 0.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,8 @@ class Offer:
         budget: The passes for each survivor at which it stops, with those of earlier attacks.
         account: The column of the ledger's charges that the budget is for.
         rivals: To how many of a sample's first rivals it keeps.
+        reach: For an attack that sets the scale of the scores: how many gains far it may go.
+        trial: What it has done so far. To offer it again is to go on from there.
     """
 
     run: Callable[[Tensor, Tensor | None], Outcomes]
@@ -51,6 +67,8 @@ class Offer:
     budget: float = torch.inf
     account: int = 0
     rivals: int | None = None
+    reach: float = torch.inf
+    trial: Trial = field(default_factory=Trial)
 
 
 @dataclass
@@ -79,7 +97,12 @@ class Scheduler:
         gain = self.spend(offer, self.expected, self.jobs if like_the_last else 0)
         late = max(0, self.left_by_descents - int(self.ledger.open.sum()))
         decay = min(SLOWEST_DECAY, DECAY ** (1 / (1 + late / _BREAKS_TO_HALVE)))
-        self.expected, self.floor = decay * max(gain, self.expected), _FLOOR_DECAY * self.floor
+        # Jobs that all end where others did refute more than those that merely gain nothing.
+        unrefuted = max(
+            _SCATTER * offer.trial.scatter, self.expected * 0.5 ** (self.jobs / HALF_LIFE)
+        )
+        self.expected = decay * max(gain, min(self.expected, unrefuted))
+        self.floor *= _FLOOR_DECAY
         return gain
 
     def spend(self, offer: Offer, expected: float, evidence: int = 0) -> float:
@@ -90,21 +113,22 @@ class Scheduler:
         half_life = max(HALF_LIFE, 2 * evidence**0.5)
         if self.worth * offer.cost >= 1:  # not even a certain break is worth so much
             return 0.0
-        reach = SAFETY * (self.worth * offer.cost) ** (-1 / POWER)
-        tried = torch.zeros_like(self.ledger.margins(offer.targeted), dtype=torch.bool)
-        gains, gain = torch.zeros(0, dtype=torch.float64), 0.0
+        reach, trial = (
+            min(offer.reach, SAFETY * (self.worth * offer.cost) ** (-1 / POWER)),
+            offer.trial,
+        )
+        if trial.tried is None:
+            trial.tried = torch.zeros_like(self.ledger.margins(offer.targeted), dtype=torch.bool)
         while True:
-            size = max(_FIRST_ROUND, _GROWTH * len(gains))
-            fading = expected * 0.5 ** ((len(gains) + torch.arange(size)) / half_life)
-            samples, slots = self._due(
-                offer, tried, reach * fading.clamp_min(max(gain, self.floor))
-            )
+            done = len(trial.gains)
+            counts = done + torch.arange(max(_FIRST_ROUND, _GROWTH * done))
+            limits = (expected * 0.5 ** (counts / half_life)).clamp_min(max(trial.gain, self.floor))
+            samples, slots = self._due(offer, trial.tried, reach * limits)
             if not len(samples):
-                self.jobs = len(gains)
-                return gain
-            tried[samples, slots] = True
-            gains = torch.cat([gains, self._gains(offer, samples, slots)])
-            gain = float(gains.pow(POWER).mean() ** (1 / POWER))
+                self.jobs = done
+                return trial.gain
+            trial.tried[samples, slots] = True
+            self._run(offer, samples, slots)
 
     def affordable(self, offer: Offer) -> int:
         """How many more jobs fit in the offer's budget."""
@@ -125,12 +149,16 @@ class Scheduler:
             slots = torch.cat([slots, scores[others].argmin(1)])
         return samples[: self.affordable(offer)], slots[: self.affordable(offer)]
 
-    def _gains(self, offer: Offer, samples: Tensor, slots: Tensor) -> Tensor:
-        ledger = self.ledger
-        before = ledger.margins(offer.targeted)[samples, slots]
+    def _run(self, offer: Offer, samples: Tensor, slots: Tensor) -> None:
+        ledger, trial = self.ledger, offer.trial
+        before, drops = ledger.margins(offer.targeted)[samples, slots], ledger.drops()[samples]
         outcomes = offer.run(samples, slots if offer.targeted else None)
         after = outcomes.margin
         if offer.targeted:
             after = outcomes.rival_margins.gather(1, slots[:, None])[:, 0]
-        fall = (before - after - ledger.noise[samples]).nan_to_num(0, 0, 0).clamp_min(0)
-        return fall.maximum(before * outcomes.broken) / ledger.drops()[samples]
+        if offer.reach == torch.inf:  # else a job that doubles a drop would hide half its gain
+            drops = ledger.drops()[samples]
+        fall = (before - after).nan_to_num(0, 0, 0)
+        gains = (fall - ledger.noise[samples]).clamp_min(0).maximum(before * outcomes.broken)
+        trial.gains = torch.cat([trial.gains, gains / drops])
+        trial.scatter = max(trial.scatter, float((-fall / drops).max()))

@@ -37,7 +37,7 @@ WORTH = {"quick": 1 / 40, "default": 1e-5}
 
 _STIR = 1_000_003
 _STORED_FROM = 33  # passes in a job. The points of shorter ones are not worth going on from
-_SENTINELS = 4
+_SENTINELS, _SPARE_SENTINELS = 4, 2
 _OWN_RADII = "each sample's own radius"
 
 _log = logging.getLogger("jostle")
@@ -62,9 +62,11 @@ class Search:
     record: Record
     smaller_radius: float | str | None = None
     scheduler: Scheduler = field(init=False)
+    _sentinels: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
         self.scheduler = Scheduler(self.ledger, WORTH.get(self.request.effort, WORTH["default"]))
+        self._sentinels = self.ledger.survivors()[:0]
 
     @property
     def traits(self) -> Traits:
@@ -95,11 +97,17 @@ class Search:
         """Whether so many samples could move the figure. A single odd one never does."""
         return samples > max(1, HARMFUL_SHARE * self.record.judged)
 
-    def sentinels(self) -> Tensor:
-        """Marks a few random survivors, which stay the same until they break."""
-        survivors, marked = self.ledger.survivors(), torch.zeros_like(self.ledger.open)
+    def draw_sentinels(self) -> Tensor:
+        """Marks a few random survivors, which meet the first attacks whatever their scores."""
+        survivors = self.ledger.survivors()
         lottery = Streams.of(self.request.seed, survivors, "sentinels").keys.argsort()
-        return marked.index_fill(0, survivors[lottery[:_SENTINELS]], True)
+        self._sentinels = survivors[lottery[: _SENTINELS + _SPARE_SENTINELS]]
+        return torch.zeros_like(self.ledger.open).index_fill(0, self._sentinels, True)
+
+    def sentinels(self) -> Tensor:
+        """Those that still stand. A new one would credit its next attack with the earlier gains."""
+        standing = self._sentinels[self.ledger.open[self._sentinels]][:_SENTINELS]
+        return torch.zeros_like(self.ledger.open).index_fill(0, standing, True)
 
     def offer(
         self, attack: NamedAttack, regardless: Tensor | None = None, budget: float = torch.inf

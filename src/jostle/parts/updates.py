@@ -93,15 +93,17 @@ class ScaleFreeRGD(Rule):
         region, point = step._region, step.point
         if isinstance(region.norm, L0Norm):
             return _sparse_step(hidden, gradient, size, step, region.norm)
+        stride = region.stride
         if region.norm.is_box:
-            roots = gradient.abs().sqrt_()
+            # Features of a table may have very different units.
+            roots = (gradient * stride if stride.shape[1] > 1 else gradient).abs().sqrt_()
             mean = roots.mean(1, keepdim=True).clamp_min(torch.finfo(roots.dtype).tiny)
             direction = roots.div_(mean).mul_(gradient.sign())
         else:
             can_rise, can_fall = (region.high - point).sign_(), (point - region.low).sign_()
             free = gradient.relu().mul_(can_rise).addcmul_(gradient.clamp_max(0), can_fall)
             direction = L2.unit(free)
-        return point.lerp(hidden, 0.5).addcmul_(direction, size * step.eps)
+        return point.lerp(hidden, 0.5).addcmul_(direction, size * stride)
 
     def _settle(self, hidden: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         return step._region.project(hidden), hidden

@@ -51,7 +51,8 @@ class Floats(Grid):
     def round_toward(self, limits: Tensor, direction: int) -> Tensor:
         rounded = limits.to(self._dtype)
         if self._dtype == torch.float64:  # the limits were rounded too, in an unknown direction
-            return rounded.nextafter(torch.full_like(rounded, direction * torch.inf))
+            inward = rounded.nextafter(torch.full_like(rounded, direction * torch.inf))
+            return inward.where(rounded != 0, 0)  # a sum that gives 0 is exact
         # Counting in the bits steps away from zero, and is many times faster than nextafter.
         bits = rounded.view(torch.int32 if self._dtype.itemsize == 4 else torch.int16)
         outside = (limits - rounded.double()).mul_(direction).sign_().relu_().to(bits.dtype)

@@ -42,8 +42,10 @@ class Region:
 
     @property
     def stride(self) -> Tensor:
-        """How far one feature can move: the radius or, where that counts features, the box."""
-        return self.high - self.low if self.norm.is_count else self.radius
+        """How far one feature can move, which is the unit of an attack's steps."""
+        if self.norm.is_count:
+            return self.high - self.low
+        return self.radius.minimum(self.box[1] - self.box[0]) if self.norm.is_box else self.radius
 
     def within(self, radius: Tensor) -> "Region":
         """The part of the region that lies inside a smaller radius."""

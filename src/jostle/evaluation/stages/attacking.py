@@ -1,6 +1,7 @@
 """The stages of the search: a sweep over all samples, and chains of ever dearer attacks."""
 
 import math
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -10,6 +11,9 @@ from jostle.evaluation.search import Search
 
 _UNAIMED = 0.3
 """What a pair may gain in its first job, whatever the pairs that the sweep aimed at do."""
+_FIRST_REACH = 2.7
+"""A drop is the most that one step has done, so a like step cannot do many times as much."""
+_CURVED = 0.1  # a short descent's gain
 _BEFORE_THE_PROBES = 3  # restarts
 _ROUGH = 0.1  # a restart's gain
 # Of AutoAttack's cost for each survivor: for jostle's gradient attacks, and for all of its own.
@@ -25,17 +29,26 @@ def sweep(search: Search) -> None:
 
 def descend(search: Search) -> None:
     """A few random survivors take part, in case the nearest are merely the best optimised."""
-    has_untracked_classes = search.traits.classes - 1 > search.ledger.rivals.shape[1]
-    first, *others = repertoire.descents(search.threat.norm, has_untracked_classes)
+    ledger, scheduler, sentinels = search.ledger, search.scheduler, search.draw_sentinels()
+    has_untracked_classes = (
+        search.threat.goal.rival_count(search.data.labels, search.traits.classes)
+        > ledger.rivals.shape[1]
+    )
+    short, long = repertoire.descents(search.threat.norm, has_untracked_classes)
+    first, *others = (search.offer(attack, sentinels, _BUDGET_WITH_GRADIENTS) for attack in short)
     # Hidden margins cannot rank the pairs, so all are tried.
-    blind = search.clean.hides_logits and not search.ledger.flat[search.ledger.open].all()
-    search.scheduler.floor = math.inf if blind else _UNAIMED
-    _follow(search, first, search.sentinels())
-    search.scheduler.floor = math.inf if blind else 0.0
-    sentinels = search.sentinels()
-    for attack in others:
-        _follow(search, attack, sentinels)
-    search.scheduler.floor = 0.0
+    blind = search.clean.hides_logits and not ledger.flat[ledger.open].all()
+    scheduler.floor = math.inf if blind else _UNAIMED
+    scheduler.follow(replace(first, reach=_FIRST_REACH), like_the_last=False)
+    scheduler.floor = math.inf if blind else 0.0
+    if max([scheduler.follow(offer, like_the_last=False) for offer in others]) > _CURVED:
+        for offer in (first, *others):  # one step was a poor guide, so look further
+            scheduler.floor = _UNAIMED * (offer is first)
+            scheduler.spend(offer, 0.0)
+    scheduler.floor = math.inf if blind else 0.0
+    for attack in long:
+        _follow(search, attack, search.sentinels())
+    scheduler.floor = 0.0
 
 
 def restart(search: Search) -> None:

@@ -52,7 +52,9 @@ def run_attacks(search: Search) -> None:
         if on_all and before:
             run(search.ledger.survivors(), None)
         elif not on_all:
-            scheduler.spend(Offer(run, min(cost, _MOST_COST), False, search.sentinels()), _EXPECTED)
+            scheduler.spend(
+                Offer(run, min(cost, _MOST_COST), False, search.draw_sentinels()), _EXPECTED
+            )
             if search.smaller_radius is None and scheduler.jobs < before:
                 search.warn(notices.attack_left_out(own.name, scheduler.jobs, before))
 

@@ -9,7 +9,7 @@ from jostle.evaluation import notices, repertoire
 from jostle.evaluation.search import Search
 from jostle.threat import LINF
 
-_EXPECTED = 0.02
+_EXPECTED = 0.01
 _NOTICEABLE, _DECISIVE = 0.004, 0.25  # gains of the probe
 _UNBOUNDED = repertoire.untargeted("unbounded radius", 20, softness=1.0)
 _FARTHEST = 8
