@@ -6,21 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jostle.report.table import spreadsheet_texts
+from jostle.report.escaping import latex_text, markdown_text, spreadsheet_text
 from jostle.report.wording import printable
 from jostle.studies.values import Value
 
 Cell = str | int | Value | None
-
-_MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.")
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {sign: f"{{{sign}}}" for sign in "[]*"}  # after \\, these would be read as its argument
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"±": r"$\pm$", "−": "$-$", "×": r"$\times$", "α": r"$\alpha$", "δ": r"$\delta$"}
-    | {"ε": r"$\epsilon$", "λ": r"$\lambda$", "Δ": r"$\Delta$", "∞": r"$\infty$"}
-)
 
 
 @dataclass(frozen=True)
@@ -63,7 +53,7 @@ class Table:
         ]
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
-            [next(iter(spreadsheet_texts([c]))) if isinstance(c, str) else c for c in row]
+            [spreadsheet_text(c) if isinstance(c, str) else c for c in row]
             for row in zip(*columns, strict=True)
         )
         return text.getvalue()
@@ -79,15 +69,11 @@ def shown(cell: Cell) -> str:
     return "" if cell is None else printable(str(cell))
 
 
-def markdown_text(text: str) -> str:
-    return _MARKDOWN_SPECIALS.sub(lambda found: f"\\{found[0]}", printable(text))
-
-
 def _latex_cell(cell: Cell) -> str:
     text = shown(cell)
     if isinstance(cell, Value):
         text = re.sub(r"(?<!e)-", "−", text)
-    return text.translate(_LATEX)
+    return latex_text(text)
 
 
 def _csv_columns(name: str, cells: Sequence[Cell]) -> list[list[object]]:
