@@ -41,14 +41,16 @@ def descend(search: Search) -> None:
     scheduler.floor = math.inf if blind else _UNAIMED
     scheduler.follow(replace(first, reach=_FIRST_REACH), like_the_last=False)
     scheduler.floor = math.inf if blind else 0.0
-    if max([scheduler.follow(offer, like_the_last=False) for offer in others]) > _CURVED:
+    gain = max([scheduler.follow(offer, like_the_last=False) for offer in others])
+    if gain > _CURVED:
         for offer in (first, *others):  # one step was a poor guide, so look further
             scheduler.floor = _UNAIMED * (offer is first)
             scheduler.spend(offer, 0.0)
     scheduler.floor = math.inf if blind else 0.0
     for attack in long:
         _follow(search, attack, search.sentinels())
-    scheduler.floor = 0.0
+    # The more the model bends, the more another start may find, also for pairs that seem far.
+    scheduler.floor = gain**2 if gain > _CURVED else 0.0
 
 
 def restart(search: Search) -> None:
@@ -56,6 +58,7 @@ def restart(search: Search) -> None:
     first, *others = repertoire.restarts(search.threat.norm)[:_BEFORE_THE_PROBES]
     # A random start may well have a gradient where the clean input had none.
     gain = _follow(search, first, search.sentinels() | search.ledger.flat)
+    search.scheduler.floor = 0.0
     if gain > _ROUGH and not search.traits.random:
         search.warn(notices.rough_model(), now=True)
     for attack in others:
