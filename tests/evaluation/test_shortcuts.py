@@ -63,13 +63,36 @@ def test_a_shortcut_is_used_and_keeps_the_verdicts(digits, plain, always_faster,
     assert len(graphs) <= 3 * len(options)
 
 
-def test_a_shortcut_that_is_slower_is_dropped(digits, plain, monkeypatch):
+def test_the_clock_warns_and_decides_nothing(digits, monkeypatch):
     model, x, y = digits
-    times = cycle([1.0, 1.5])
-    monkeypatch.setattr(speed, "seconds_to_read", lambda *_: next(times))
-    result = jostle.evaluate(model, (x, y), eps=EPS, half=True)
-    assert "half (it takes 1.50 times as long" in why_plain(result)
-    assert (result.settings["shortcuts"], result.verdicts) == ([], plain.verdicts)
+
+    def timed(*seconds):
+        times = cycle(seconds)
+        monkeypatch.setattr(speed, "seconds_to_read", lambda *_: next(times))
+        return jostle.evaluate(model, (x, y), eps=EPS, half=True, effort="quick")
+
+    faster, slower, hopeless = timed(2.0, 1.0), timed(1.0, 1.5), timed(1.0, 9.0)
+    assert not codes(faster)
+    for result, factor in ((slower, 1.5), (hopeless, 9.0)):
+        (warning,) = (one for one in result.warnings if one.code == "slower-option")
+        assert f"{factor} times as long" in warning
+        assert result.settings["shortcuts"] == ["half"]
+        assert result.adversarial.equal(faster.adversarial)
+        assert result.forward_passes == faster.forward_passes
+
+
+def test_a_compiled_backward_pass_leaves_the_weights_out(digits, always_faster, monkeypatch):
+    wanted = []
+
+    def backend(graph, inputs):
+        wanted.extend(tuple(tensor.shape[1:]) for tensor in inputs if tensor.requires_grad)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    model, x, y = digits
+    jostle.evaluate(model, (x[:10], y[:10]), eps=EPS, compile=True, effort="quick")
+    assert set(wanted) == {(1, 8, 8)}
+    assert all(weight.requires_grad for weight in model.parameters())
 
 
 @pytest.mark.parametrize("rows", [range(1000), range(33)], ids=["at once", "on small batches"])
@@ -154,7 +177,7 @@ def test_channels_last_is_used_only_where_it_gives_the_same(flatten, used):
     model = Convolved(flatten).eval()
     x = torch.rand(60, 3, 6, 6, generator=torch.Generator().manual_seed(0))
     y = model(x).argmax(1)
-    result = jostle.evaluate(model, (x, y), eps=0.02)
+    result = jostle.evaluate(model, (x, y), eps=0.02, effort="quick")
     assert result.settings["shortcuts"] == ["channels-last"] * used
     assert_backed(result, model, x, y, 0.02)
     expected = pgd(steps=10)(model, x, y, eps=0.02, batch_size=1)
@@ -171,17 +194,17 @@ def test_a_model_that_fails_on_channels_last_gets_the_usual_layout(least_rows):
     model = Convolved(lambda h: h.view(len(h), -1) if len(h) >= least_rows else h.flatten(1)).eval()
     x = torch.rand(60, 3, 6, 6, generator=torch.Generator().manual_seed(0))
     data = x, model(x).argmax(1)
-    result = jostle.evaluate(model, data, eps=0.02)
+    result = jostle.evaluate(model, data, eps=0.02, effort="quick")
     assert result.settings["shortcuts"] == ["channels-last"] * (least_rows > 1)
-    assert result.verdicts == jostle.evaluate(plain, data, eps=0.02).verdicts
+    assert result.verdicts == jostle.evaluate(plain, data, eps=0.02, effort="quick").verdicts
     found, expected = (pgd(steps=10)(net, *data, eps=0.02) for net in (model, plain))
     assert (found == expected).float().mean() > 0.99
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_graphs_and_half_precision_keep_the_verdicts(digits, plain, always_faster):
+def test_shortcuts_on_a_gpu_keep_the_verdicts(digits, plain, always_faster):
     model, x, y = digits
     on_gpu = copy.deepcopy(model).cuda()
     result = jostle.evaluate(on_gpu, (x, y), eps=EPS, compile=True, half=True)
-    assert result.settings["shortcuts"] == ["compile", "half"]
+    assert result.settings["shortcuts"][:2] == ["compile", "half"]
     assert_as_good(result, plain, model, digits)

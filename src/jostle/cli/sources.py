@@ -1,7 +1,8 @@
 """Load the models and the data that a command names."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,15 @@ from torch import Tensor, nn
 from jostle.data.loading import load_data
 from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import limit
+from jostle.devices import HOST
 from jostle.errors import InputError, require_count
 from jostle.loading import LoadedModel, load_model
 from jostle.loading.hubs import HUBS
 from jostle.models.classifier import Model
 from jostle.models.context import usable_device
 from jostle.models.door import open_model
+
+_log = logging.getLogger("jostle")
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,18 @@ def load_sources(
     bounds: tuple[float, float],
     device: str | None,
     batch_size: int | None = None,
-    models: Sequence[LoadedModel] = (),
+    load_models: Callable[[], Sequence[LoadedModel]] | None = None,
 ) -> Loaded:
     """`sources` has the entries model, checkpoint, data and data_options, as a run stores them.
 
-    `models` stands in for the first two. The data is prepared for the first model.
+    `load_models` stands in for the first two. The data is prepared for the first model.
     """
     if batch_size is not None:
         require_count("batch_size", batch_size)
-    models = models or [load_model(sources["model"], sources["checkpoint"])]
-    placed = [moved(one.model, _device_for(one.model, device)) for one in models]
-    place = _device_for(placed[0], device)
+    chosen = _default_device() if device is None else _taken(device)
+    models = load_models() if load_models else [load_model(sources["model"], sources["checkpoint"])]
+    placed = [moved(one.model, chosen) for one in models]
+    place = chosen if device or isinstance(placed[0], nn.Module) else HOST  # a function stays
     named = next((one for one in models if one.class_names), models[0])
 
     def count_outputs(x: Tensor) -> int:
@@ -81,10 +86,21 @@ def moved(model: Model, device: torch.device) -> Model:
     return model.to(device) if isinstance(model, nn.Module) else model
 
 
-def _device_for(model: Model, device: str | None) -> torch.device:
-    """A GPU if there is one, unless the model is a plain function, which cannot be moved."""
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() and isinstance(model, nn.Module) else "cpu"
-    if device == "cuda" and torch.cuda.is_available():
-        device = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
-    return usable_device(device)
+def _default_device() -> torch.device:
+    # This also counts GPUs whose driver PyTorch refuses, unlike `is_available`.
+    if torch.cuda.device_count():
+        try:
+            return _taken("cuda")
+        except InputError as error:
+            _log.warning("jostle: Running on the CPU. %s", error)
+    return HOST
+
+
+def _taken(name: str) -> torch.device:
+    """Made the current one before any model is built, since a model may call `.cuda()`."""
+    if name == "cuda" and (count := torch.cuda.device_count()):
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % count}"
+    device = usable_device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device

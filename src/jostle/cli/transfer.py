@@ -14,6 +14,7 @@ from jostle.cli.exits import explaining_errors, print_json
 from jostle.errors import InputError
 
 if TYPE_CHECKING:
+    from jostle.loading import LoadedModel
     from jostle.transfer import Matrix, Rate
 
 _SETTINGS = ("eps", "norm", "attack", "step", "steps", "seed")
@@ -74,16 +75,20 @@ def _run(flags: SimpleNamespace) -> None:
     attack = options.build_attack(flags.attack, flags.step, flags.steps)
     bounds = read_bounds(flags.bounds)
     reading = {name: getattr(flags, name) for name in ("limit", *options.PREPARATION)}
-    # Whatever the user's code prints must not end up in the JSON.
-    with redirect_stdout(sys.stderr):
+
+    def load_models() -> "list[LoadedModel]":
         models = {spec: load_adapted(spec) for spec in flags.models}
         if bounds != (0, 1) and any(one.prepare for one in models.values()):
             raise InputError("A hub model takes its inputs in [0, 1]. Leave out --bounds.")
         check_class_order({spec: one.class_names for spec, one in models.items()})
+        return list(models.values())
+
+    # Whatever the user's code prints must not end up in the JSON.
+    with redirect_stdout(sys.stderr):
         sources = {"data": flags.data, "data_options": reading}
-        loaded = load_sources(sources, bounds, flags.device, flags.batch_size, [*models.values()])
+        loaded = load_sources(sources, bounds, flags.device, flags.batch_size, load_models)
         matrix = measure(
-            dict(zip(models, loaded.models, strict=True)),
+            dict(zip(flags.models, loaded.models, strict=True)),
             loaded.data,
             eps=flags.eps,
             sources=[tuple(flags.source)] if flags.ensemble else flags.source,

@@ -40,7 +40,8 @@ class GradientSetup:
         """Those in use."""
         laid_out = self.model.layout == torch.channels_last
         chosen = {"channels-last": laid_out, "compile": self.compilation, "half": self.half}
-        return [name for name, on in chosen.items() if on and not self.given_up.get(name)]
+        used = [name for name, on in chosen.items() if on and not self.given_up.get(name)]
+        return [*used, *(f"tf32-{operation}" for operation in self.model.traits.tf32)]
 
     def stack(self) -> Gradients:
         gradients = self.backward

@@ -9,14 +9,18 @@ from torch import nn
 
 from jostle.errors import InputError
 
+_STRICT = 2  # of PyTorch's modes of determinism, the one that raises errors
+
 
 def usable_device(name: str | torch.device) -> torch.device:
+    """Runs a kernel, since PyTorch also lists GPUs that it has no code for."""
     try:
-        return torch.empty(0, dtype=torch.float64, device=name).device
+        return torch.ones(1, device=name).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
         raise InputError(
-            f"The device {str(name)!r} cannot be used: {str(error).splitlines()[0]} jostle needs "
-            "one that is present and has float64, such as cpu or cuda."
+            f"The device {str(name)!r} cannot be used: {reason}. Name one that is present, such as "
+            "cpu or cuda, or install a build of PyTorch that fits the GPU and its driver."
         ) from None
 
 
@@ -31,6 +35,8 @@ def callers_autocast(device: torch.device) -> torch.dtype | None:
 def isolated(device: torch.device) -> Iterator[None]:
     """Set the caller's grad mode, autocast and compilation aside, and keep its random state."""
     with ExitStack() as stack:
+        if device.type == "cuda":  # for a model that calls `.cuda()`, and for NCCL
+            stack.enter_context(torch.cuda.device(device))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         if callers_autocast(device):
@@ -45,15 +51,19 @@ def isolated(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def differentiable_rnns(modules: list[nn.Module]) -> Iterator[None]:
-    """cuDNN has no backward pass for an RNN in evaluation mode, so do without it there."""
-    before = torch.backends.cudnn.enabled
-    if any(isinstance(part, nn.RNNBase) for module in modules for part in module.modules()):
-        torch.backends.cudnn.enabled = False
-    try:
+def differentiable(modules: list[nn.Module]) -> Iterator[None]:
+    """Lift the settings under which a GPU runs a model forward, but refuses to go backward."""
+    cudnn, insist = torch.backends.cudnn, torch.use_deterministic_algorithms
+    with ExitStack() as stack:
+        # cuDNN has no backward pass for an RNN in evaluation mode.
+        if any(isinstance(part, nn.RNNBase) for module in modules for part in module.modules()):
+            stack.callback(setattr, cudnn, "enabled", cudnn.enabled)
+            cudnn.enabled = False
+        # Pooling and resizing have no deterministic one. All that have one still use it.
+        if torch.get_deterministic_debug_mode() == _STRICT:
+            stack.callback(insist, True)
+            insist(True, warn_only=True)
         yield
-    finally:
-        torch.backends.cudnn.enabled = before
 
 
 def seed_model_noise(device: torch.device, seed: int) -> None:

@@ -12,11 +12,13 @@ from jostle.attacks import pgd
 from jostle.attacks.base import CallableAttack, perturb, require_attack
 from jostle.data.loading import as_samples
 from jostle.data.samples import Samples, Tensors
+from jostle.devices import host_by_default
 from jostle.engine import Checker
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.models.classifier import Classifier, Model
 from jostle.models.door import open_model
+from jostle.models.memory import Batches
 from jostle.models.notices import about_state
 from jostle.runs.fingerprints import checked_inputs
 from jostle.runs.progress import Progress
@@ -25,6 +27,7 @@ from jostle.transfer.matrix import Matrix
 from jostle.transfer.sources import Sources, joined, read_sources
 
 
+@host_by_default()
 def measure(
     models: Mapping[str, Model],
     data: Any,
@@ -51,7 +54,7 @@ def measure(
         bounds: The range of valid input values.
         eight_bit: Craft examples that lose nothing when saved as 8-bit images.
         seed: Decides the random starts.
-        batch_size: By default chosen from the inputs' size.
+        batch_size: By default chosen from the inputs' size. Halved when memory runs out.
         progress: Show progress on standard error.
 
     Raises:
@@ -73,20 +76,24 @@ def measure(
         correct = {target: blank.clone() for target in models}
         fooled = {(source, target): blank.clone() for source in members for target in models}
         device = next(iter(crafters.values())).device
-        size = request.batch_size_for(math.prod(samples.shape[1:]), device)
-        shown.begin("crafting and testing", len(samples) * len(members))
-        for rows in torch.arange(len(samples)).split(size):
+
+        def craft_and_test(rows: Tensor) -> None:
             x, y = samples.inputs(rows).to(device), samples.labels[rows].to(device)
             for target, checker in checkers.items():
                 correct[target][rows] = ~checker.judge_clean(x, y, rows).wrong.cpu()
             for source, crafter in crafters.items():
+                batch, first = Tensors(x, y), int(rows[0])
                 examples = perturb(
-                    attack, crafter, Tensors(x, y), threat.of(rows), seed, size, first=int(rows[0])
+                    attack, crafter, batch, threat.of(rows), seed, len(rows), first=first
                 )
                 for target, checker in checkers.items():
                     wrong, _ = checker.confirm(threat, x, examples, y, rows)
                     fooled[source, target][rows] = wrong.cpu()
-                shown.advance(len(rows))
+            shown.advance(len(rows) * len(members))
+
+        shown.begin("crafting and testing", len(samples) * len(members))
+        size = request.batch_size_for(math.prod(samples.shape[1:]), device)
+        Batches(size).run(craft_and_test, torch.arange(len(samples)))
     return Matrix(members, correct, fooled)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
+from jostle.devices import with_float64
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier, Traits
 from jostle.parts.logits import widen
@@ -41,4 +42,4 @@ def joined(members: Sequence[Classifier]) -> Classifier:
         gradient=worst.gradient if spoils_all else "own",
         backward_error=worst.backward_error,
     )
-    return Classifier(mean_logits, members[0].device, traits=traits)
+    return Classifier(mean_logits, with_float64(members[0].device), traits=traits)

@@ -1,4 +1,4 @@
-"""Try the options `half` and `compile`, and keep those that are right and faster."""
+"""Try the options `half` and `compile`. Each is used if it is right: the clock decides nothing."""
 
 import time
 from dataclasses import replace
@@ -12,11 +12,12 @@ from jostle.evaluation.search import Search
 from jostle.models.gradients import Gradients, Softness, trial_read
 from jostle.models.gradients.compiled import new_compilation
 from jostle.models.gradients.speed import fault_of
+from jostle.results.notice import Notice
 
-_TOLERANCE, _HALF_TOLERANCE = 0.005, 0.02  # the first allows for TF32
-_LEAST_GAIN = 1.05
-_HOPELESS = 5.0  # times as slow on two rows: a full batch could take minutes
-_TIMINGS = {"cpu": 2, "cuda": 4}  # the fastest counts. A CUDA graph takes three calls to settle
+_TOLERANCE, _HALF_TOLERANCE = 0.005, 0.02
+_SLOWER = 1.1  # times as long. Less may be the clock's noise
+_HOPELESS = 5.0  # on two rows, where overheads count most
+_TIMINGS = {"cuda": 4}  # the fastest counts. A CUDA graph takes three calls to settle
 
 
 def try_shortcuts(search: Search) -> None:
@@ -27,44 +28,54 @@ def try_shortcuts(search: Search) -> None:
             continue
         if awkward or traits.gradient != "own" or search.request.surrogate:
             setup.given_up[name].append("the model's outputs or gradients need special care")
-        else:
+            continue
+        if name == "half":
             trial = replace(setup, half=True)
-            if name == "compile":
-                trial = replace(
-                    setup, compilation=new_compilation(search.checker.classifier.device)
-                )
-            race = partial(_fault, search, trial, samples)
-            if fault := search.dispatcher.fit(race, search.dispatcher.batch_size):
-                setup.given_up[name].append(fault)
-            else:
-                setup.half, setup.compilation = trial.half, trial.compilation
+        else:
+            trial = replace(setup, compilation=new_compilation(setup.model.device))
+        work = partial(_fault, search, name, trial, samples)
+        if fault := search.dispatcher.fit(work, search.dispatcher.batch_size):
+            setup.given_up[name].append(fault)
+        else:
+            setup.half, setup.compilation = trial.half, trial.compilation
 
 
-def _fault(search: Search, trial: GradientSetup, samples: Tensor, batch_size: int) -> str | None:
+def _fault(
+    search: Search, name: str, trial: GradientSetup, samples: Tensor, batch_size: int
+) -> str | None:
+    """Also warns if the option is slower."""
     x = search.runner.fetch(samples[torch.arange(batch_size) % len(samples)])[0]
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     plain, fast = (setup.fast_stack(batch_size, setup.half) for setup in (search.gradients, trial))
-    bars = [(2, 1 / _HOPELESS)] if trial.half and not trial.compilation else []
-    for rows, least_gain in [*bars, (batch_size, _LEAST_GAIN)]:
+    tolerance = max(_HALF_TOLERANCE if trial.half else _TOLERANCE, search.traits.resolution)
+    # Without float16 units a full batch can take minutes, so the warning has to come before it.
+    early, warned = [(min(2, batch_size), _HOPELESS)] * (name == "half"), False
+    for rows, slower in [*early, (batch_size, _SLOWER)]:
         ones = torch.ones_like(x[:rows].flatten(1)[:, 0])
-        # Smoothed gradients are never compiled.
-        softness = (
-            None if trial.compilation else Softness(ones, ones * float(search.threat.eps.mean()))
-        )
-        tolerance = _HALF_TOLERANCE if trial.half else _TOLERANCE
-        fault = fault_of(plain, fast, x[:rows], softness, tolerance)
-        if fault := fault or (trial.compilation and next(iter(trial.given_up["compile"]), None)):
+        softness = Softness(ones, ones * float(search.threat.eps.mean()))
+        reading = x[:rows], softness if name == "half" else None  # smoothing is never compiled
+        fault = fault_of(plain, fast, *reading, tolerance)
+        if fault := fault or next(iter(trial.given_up[name]), None):
             return fault
-        before, after = (seconds_to_read(way, x[:rows], softness) for way in (plain, fast))
-        if before < least_gain * after:
-            return f"it takes {after / before:.2f} times as long here"
+        before, after = (seconds_to_read(way, *reading) for way in (plain, fast))
+        if after > slower * before and not warned:
+            search.warn(_slower(name, after / before), now=True)
+            warned = True
     return None
 
 
 def seconds_to_read(gradients: Gradients, x: Tensor, softness: Softness | None) -> float:
     times = []
-    for _ in range(_TIMINGS.get(x.device.type, 2)):
+    for _ in range(_TIMINGS.get(gradients.classifier.device.type, 2)):
         began = time.perf_counter()
         trial_read(gradients, x, softness).gradient.sum().item()  # waits for the device
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def _slower(name: str, factor: float) -> Notice:
+    return Notice(
+        f"With the option {name}, a gradient takes {factor:.1f} times as long here. It is used all "
+        "the same, so that the result does not depend on the clock. Leave it out to save time.",
+        "slower-option",
+    )

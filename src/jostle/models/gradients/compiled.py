@@ -1,12 +1,13 @@
 """Gradients under `torch.compile`, at a few fixed batch sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from jostle.models.classifier import Model
 from jostle.models.gradients.base import Backprop, Softness, Trace, Wrapper
@@ -35,15 +36,32 @@ class Compiled(Wrapper):
         size = min(size for part in _SIZE_DIVISORS if (size := max(self.most // part, 1)) >= rows)
 
         def model(x: Tensor) -> Tensor:
-            with torch.compiler.set_stance("default"):
-                return scores_in(self.compilation(plain.model, _padded(x, size)), size)[:rows]
+            padded = _padded(x, size)
+            padded.register_hook(Tensor.clone)  # a CUDA graph's next replay overwrites its results
+            with torch.compiler.set_stance("default"), _frozen(plain.modules):
+                return scores_in(self.compilation(plain.model, padded), size)[:rows]
 
         plain.passes.forward += size - rows
         plain.passes.backward += size - rows
-        if x.is_cuda:
+        if plain.device.type == "cuda":
             torch.compiler.cudagraph_mark_step_begin()
         compiled = replace(plain, model=model)
         return Backprop(compiled, compiled).trace(x, None)
+
+
+@contextmanager
+def _frozen(modules: Sequence[nn.Module]) -> Iterator[None]:
+    """A compiled backward pass computes every gradient that could be asked for."""
+    weights = [
+        weight for module in modules for weight in module.parameters() if weight.requires_grad
+    ]
+    for weight in weights:
+        weight.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad_(True)
 
 
 def _call(model: Model, x: Tensor) -> Any:

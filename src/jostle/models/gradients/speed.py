@@ -17,6 +17,7 @@ from jostle.models.gradients.base import (
     Wrapper,
     trial_read,
 )
+from jostle.models.memory import Attempt
 from jostle.parts.logits import widen
 
 _LAYOUT_TOLERANCE = 1e-4  # rounding alone
@@ -27,7 +28,7 @@ class Half(Wrapper):
     """Gradients under float16 autocast. Reads without a gradient stay exact."""
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
-        with torch.autocast(x.device.type, torch.float16):
+        with torch.autocast(self.classifier.device.type, torch.float16):
             trace = self.inner.trace(x, softness)
         # An overflow anywhere in a row makes all of it NaN, and its gradient too.
         output = trace.output * (1 + (trace.output - trace.output).detach().sum(1, keepdim=True))
@@ -44,20 +45,18 @@ class Fallback(Wrapper):
     def read(
         self, x: Tensor, objectives: Sequence[Objective], softness: Softness | None = None
     ) -> Iterator[Reading]:
-        if not self.failures:
-            try:
+        # A compiled backward pass writes over what the forward pass saved, so it runs only once.
+        if not self.failures and len(objectives) == 1:
+            with Attempt(self.failures):  # a fault of the model's own recurs below
                 return iter(list(self.fast.read(x, objectives, softness)))
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:  # a fault of the model's own recurs below
-                self.failures.append(_first_line(error))
         return self.inner.read(x, objectives, softness)
 
 
 def in_fastest_layout(classifier: Classifier, x: Tensor) -> Classifier:
     """Convolutions on a CPU are faster in channels-last. Some models fail on it, or misread it."""
     parts = (part for module in classifier.modules for part in module.modules())
-    if not (x.is_cpu and x.ndim == 4 and any(isinstance(part, nn.Conv2d) for part in parts)):
+    images_on_cpu = classifier.device.type == "cpu" and x.ndim == 4
+    if not (images_on_cpu and any(isinstance(part, nn.Conv2d) for part in parts)):
         return classifier
     if classifier.fitting(2) == 1:  # a single row has every layout at once
         return classifier
@@ -73,12 +72,10 @@ def fault_of(
     plain: Gradients, other: Gradients, x: Tensor, softness: Softness | None, tolerance: float
 ) -> str | None:
     """What is wrong with another way to read a model. `tolerance` is of the logits' range."""
-    try:
+    with Attempt() as attempt:
         expected, found = (trial_read(way, x, softness) for way in (plain, other))
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:  # the user's code or the compiler may fail in any way
-        return _first_line(error)
+    if attempt.failures:
+        return attempt.failures[0]
     if found.logits.isnan().any() or not found.gradient.isfinite().all():
         return "it overflows"
     logits = widen(expected.logits)
@@ -88,7 +85,3 @@ def fault_of(
     if first.dot(second) > (1 - 2.5 * tolerance) * first.norm() * second.norm():
         return None
     return "it changes the gradients"
-
-
-def _first_line(error: Exception) -> str:
-    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])

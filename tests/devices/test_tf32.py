@@ -1,0 +1,110 @@
+"""TF32 changes no verdict: the search may use it, and nothing that decides does."""
+
+import copy
+from operator import attrgetter
+
+import pytest
+import torch
+
+import jostle
+from jostle.models.tf32 import tf32_on, without_tf32
+from tests.checks import codes
+from tests.devices.emulation import emulated
+from tests.devices.networks import convolutional_case
+
+EPS = 0.08
+BACKENDS = torch.backends
+HAS_NEWER = hasattr(BACKENDS, "fp32_precision")
+
+
+def margins(model, x, y):
+    logits = model(x).detach().cpu()
+    own = logits.gather(1, y[:, None])[:, 0]
+    return own - logits.scatter(1, y[:, None], -torch.inf).amax(1)
+
+
+def test_shrunk_examples_hold_with_tf32_on_and_off(case, gpu):
+    model, x, y = case
+    on_gpu = copy.deepcopy(model).to(gpu)
+    result = jostle.evaluate(on_gpu, (x, y), eps=EPS, radii=[0], effort="quick")
+    assert result.robust_accuracy == 0
+    # Far enough below 0 that a kernel which errs the other way would not lift them over it.
+    exact = margins(model, result.adversarial, y)
+    rounded = margins(on_gpu, result.adversarial.to(gpu), y)
+    assert torch.maximum(exact, rounded).max() < -(rounded - exact).abs().max()
+    has_tf32 = torch.cuda.get_device_capability(gpu) >= (8, 0)
+    assert result.settings["shortcuts"] == ["tf32-conv"] * has_tf32
+
+
+def test_examples_from_a_cpu_verify_where_tf32_would_undo_them(tmp_path):
+    model, x, y = convolutional_case(contrast=16)
+    jostle.evaluate(model, (x, y), eps=EPS, radii=[0], effort="quick", out=tmp_path)
+    ((rows, examples),) = jostle.load_result(tmp_path).examples()
+    with emulated():
+        assert margins(model.cuda(), examples.cuda(), y[rows]).max() > 0
+        outcome = jostle.verify(tmp_path, model, (x, y))
+    assert (outcome.checked, outcome.failed) == (len(x), ())
+
+
+def test_kernels_that_jitter_do_not_make_a_model_random():
+    model, x, y = convolutional_case(depth=4, contrast=127)
+    with emulated(jitter=1e-7):
+        first, second = (model.cuda()(x[::3].cuda()) for _ in range(2))
+        assert (first - second).abs().max() > 1e-4 * first.abs().max()
+        result = jostle.evaluate(model, (x, y), eps=EPS, effort="none", examples=x)
+    assert codes(result) == {"no-search"}
+
+
+@pytest.fixture
+def switches():
+    """Puts PyTorch's defaults back."""
+    yield
+    torch.set_float32_matmul_precision("highest")
+    BACKENDS.cudnn.allow_tf32 = True
+    if HAS_NEWER:
+        for switch in (BACKENDS, BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul):
+            switch.fp32_precision = "none"
+
+
+def readings():
+    found = []
+    for name in (
+        *("cudnn.allow_tf32", "cuda.matmul.allow_tf32", "cudnn.conv.fp32_precision"),
+        *("cuda.matmul.fp32_precision", "mkldnn.matmul.fp32_precision"),
+    ):
+        try:
+            found.append(attrgetter(name)(BACKENDS))
+        except (RuntimeError, AttributeError):
+            found.append(None)
+    return found
+
+
+def newer(owner, precision, expected):
+    skip = pytest.mark.skipif(not HAS_NEWER, reason="needs PyTorch 2.9")
+    return pytest.param(
+        lambda: setattr(attrgetter(owner)(torch), "fp32_precision", precision), expected, marks=skip
+    )
+
+
+@pytest.mark.parametrize(
+    ("choose", "expected"),
+    [
+        (lambda: None, ("conv",)),
+        (lambda: setattr(BACKENDS.cudnn, "allow_tf32", False), ()),
+        (lambda: setattr(BACKENDS.cuda.matmul, "allow_tf32", True), ("conv", "matmul")),
+        (lambda: torch.set_float32_matmul_precision("medium"), ("conv", "matmul")),
+        newer("backends", "tf32", ("conv", "matmul")),
+        newer("backends.cudnn.conv", "ieee", ()),
+    ],
+)
+def test_the_switches_are_read_turned_off_and_put_back(switches, choose, expected):
+    choose()
+    before, gpu = readings(), torch.device("cuda:0")
+    with emulated():
+        assert (tf32_on(gpu), tf32_on(torch.device("cpu"))) == (expected, ())
+        with without_tf32():
+            assert tf32_on(gpu) == ()
+            assert not {True, "tf32", "bf16"} & set(readings())
+            # A model may read them itself, as torch.backends.cudnn.flags does.
+            assert readings().count(None) <= before.count(None)
+    assert readings() == before
