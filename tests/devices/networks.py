@@ -12,6 +12,8 @@ def convolutional_case(depth=2, contrast=64):
         for _ in range(depth - 1):
             model.extend([nn.ReLU(), nn.Conv2d(8, 8, 3)])
         model.extend([nn.Flatten(), nn.Linear(32, 3)])
+        for layer in model[:-2:2]:
+            nn.init.kaiming_normal_(layer.weight)
         x = torch.randint(128 - contrast, 128 + contrast, (24, 3, side, side)) / 255
     model[-1].bias -= model(x).mean(0)
     return model.eval(), x, model(x).argmax(1)

@@ -44,7 +44,7 @@ def _fault(
     search: Search, name: str, trial: GradientSetup, samples: Tensor, batch_size: int
 ) -> str | None:
     """Also warns if the option is slower."""
-    x = search.runner.fetch(samples[torch.arange(batch_size) % len(samples)])[0]
+    x = search.runner.inputs(samples[torch.arange(batch_size) % len(samples)])
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     plain, fast = (setup.fast_stack(batch_size, setup.half) for setup in (search.gradients, trial))
     tolerance = max(_HALF_TOLERANCE if trial.half else _TOLERANCE, search.traits.resolution)

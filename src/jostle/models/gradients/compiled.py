@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from jostle.models.classifier import Model
 from jostle.models.gradients.base import Backprop, Softness, Trace, Wrapper
 from jostle.models.outputs import scores_in
+from jostle.rows import map_leaves
 
 _SIZE_DIVISORS = (16, 4, 1)
 
@@ -35,11 +36,12 @@ class Compiled(Wrapper):
         plain, rows = self.classifier, len(x)
         size = min(size for part in _SIZE_DIVISORS if (size := max(self.most // part, 1)) >= rows)
 
-        def model(x: Tensor) -> Tensor:
-            padded = _padded(x, size)
-            padded.register_hook(Tensor.clone)  # a CUDA graph's next replay overwrites its results
+        def model(*positional: Tensor, **named: Tensor) -> Tensor:
+            padded = map_leaves(lambda rows: _padded(rows, size), (positional, named))
+            # The next replay of a CUDA graph overwrites its results, the gradient too.
+            padded[0][0].register_hook(Tensor.clone)
             with torch.compiler.set_stance("default"), _frozen(plain.modules):
-                return scores_in(self.compilation(plain.model, padded), size)[:rows]
+                return scores_in(self.compilation(plain.model, *padded), size)[:rows]
 
         plain.passes.forward += size - rows
         plain.passes.backward += size - rows
@@ -64,8 +66,8 @@ def _frozen(modules: Sequence[nn.Module]) -> Iterator[None]:
             weight.requires_grad_(True)
 
 
-def _call(model: Model, x: Tensor) -> Any:
-    return model(x)
+def _call(model: Model, positional: tuple[Tensor, ...], named: dict[str, Tensor]) -> Any:
+    return model(*positional, **named)
 
 
 def _padded(rows: Tensor, size: int) -> Tensor:
