@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import torch._dynamo  # now, since it would keep the stand-ins that it found in torch.cuda
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 

@@ -1,8 +1,11 @@
 import sys
 
+import pytest
+
 from benchmarks import gpu
 
 
+@pytest.mark.filterwarnings("ignore:.*stale-schedule")
 def test_the_gpu_benchmark_prints_its_table_on_a_cpu(monkeypatch, capsys):
     ways = ["jostle", "autoattack"]
     monkeypatch.setattr(sys, "argv", ["", "--device", "cpu", "--tiny", "--ways", *ways])

@@ -53,7 +53,7 @@ def isolated(device: torch.device) -> Iterator[None]:
 @contextmanager
 def differentiable(modules: list[nn.Module]) -> Iterator[None]:
     """Lift the settings under which a GPU runs a model forward, but refuses to go backward."""
-    cudnn, insist = torch.backends.cudnn, torch.use_deterministic_algorithms
+    cudnn = torch.backends.cudnn
     with ExitStack() as stack:
         # cuDNN has no backward pass for an RNN in evaluation mode.
         if any(isinstance(part, nn.RNNBase) for module in modules for part in module.modules()):
@@ -61,8 +61,8 @@ def differentiable(modules: list[nn.Module]) -> Iterator[None]:
             cudnn.enabled = False
         # Pooling and resizing have no deterministic one. All that have one still use it.
         if torch.get_deterministic_debug_mode() == _STRICT:
-            stack.callback(insist, True)
-            insist(True, warn_only=True)
+            stack.callback(torch.set_deterministic_debug_mode, "error")
+            torch.set_deterministic_debug_mode("warn")
         yield
 
 
