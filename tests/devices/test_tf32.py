@@ -14,7 +14,6 @@ from tests.devices.networks import convolutional_case
 
 EPS = 0.08
 BACKENDS = torch.backends
-HAS_NEWER = hasattr(BACKENDS, "fp32_precision")
 
 
 def margins(model, x, y):
@@ -51,9 +50,8 @@ def switches():
     yield
     torch.set_float32_matmul_precision("highest")
     BACKENDS.cudnn.allow_tf32 = True
-    if HAS_NEWER:
-        for switch in (BACKENDS, BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul):
-            switch.fp32_precision = "none"
+    for switch in (BACKENDS, BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul):
+        switch.fp32_precision = "none"
 
 
 def readings():
@@ -64,16 +62,9 @@ def readings():
     ):
         try:
             found.append(attrgetter(name)(BACKENDS))
-        except (RuntimeError, AttributeError):
+        except RuntimeError:
             found.append(None)
     return found
-
-
-def newer(owner, precision, expected):
-    skip = pytest.mark.skipif(not HAS_NEWER, reason="needs PyTorch 2.9")
-    return pytest.param(
-        lambda: setattr(attrgetter(owner)(torch), "fp32_precision", precision), expected, marks=skip
-    )
 
 
 @pytest.mark.parametrize(
@@ -83,8 +74,8 @@ def newer(owner, precision, expected):
         (lambda: setattr(BACKENDS.cudnn, "allow_tf32", False), ()),
         (lambda: setattr(BACKENDS.cuda.matmul, "allow_tf32", True), ("conv", "matmul")),
         (lambda: torch.set_float32_matmul_precision("medium"), ("conv", "matmul")),
-        newer("backends", "tf32", ("conv", "matmul")),
-        newer("backends.cudnn.conv", "ieee", ()),
+        (lambda: setattr(BACKENDS, "fp32_precision", "tf32"), ("conv", "matmul")),
+        (lambda: setattr(BACKENDS.cudnn.conv, "fp32_precision", "ieee"), ()),
     ],
 )
 def test_the_switches_are_read_turned_off_and_put_back(switches, choose, expected):

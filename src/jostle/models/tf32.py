@@ -1,7 +1,7 @@
 """TF32: NVIDIA's GPUs since Ampere may round the factors of a float32 product to 10 bits.
 
-PyTorch has two sets of switches for it. Those of 2.9 and later decide, and the older ones set them
-too. An older one cannot be read while the two disagree, so they are kept in step where they were.
+PyTorch has two sets of switches for it. The newer `fp32_precision` decides, and the older ones set
+it too. An older one cannot be read while the two disagree, so both are switched.
 """
 
 from collections.abc import Iterator
@@ -14,29 +14,26 @@ TF32_ERROR = 0.015
 """Of the logits' size. Margins of ResNets move by up to 0.0065, and two runs may err both ways."""
 
 _BACKENDS: Any = torch.backends
-_NEWER = (
-    [_BACKENDS.cudnn.conv, _BACKENDS.cuda.matmul, _BACKENDS.cudnn.rnn, _BACKENDS.mkldnn.matmul]
-    if hasattr(_BACKENDS, "fp32_precision")
-    else []
-)
+_NEWER = {
+    "conv": _BACKENDS.cudnn.conv,
+    "matmul": _BACKENDS.cuda.matmul,
+    "rnn": _BACKENDS.cudnn.rnn,
+    "matmul on a CPU": _BACKENDS.mkldnn.matmul,
+}
 
 
 def tf32_on(device: torch.device) -> tuple[str, ...]:
     """The operations that may use it there, as the switches stand."""
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
         return ()
-    if _NEWER:
-        conv, matmul = (switch.fp32_precision == "tf32" for switch in _NEWER[:2])
-    else:
-        conv, matmul = _BACKENDS.cudnn.allow_tf32, _BACKENDS.cuda.matmul.allow_tf32
-    return ("conv",) * conv + ("matmul",) * matmul
+    return tuple(name for name in ("conv", "matmul") if _NEWER[name].fp32_precision == "tf32")
 
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Compute float32 in full, so that the outputs are those of any other device."""
     with ExitStack() as stack:
-        for switch in _NEWER:
+        for switch in _NEWER.values():
             stack.callback(_set, switch, switch.fp32_precision)
         with suppress(RuntimeError):
             if _BACKENDS.cudnn.allow_tf32:
@@ -46,7 +43,7 @@ def without_tf32() -> Iterator[None]:
             if (precision := torch.get_float32_matmul_precision()) != "highest":
                 stack.callback(torch.set_float32_matmul_precision, precision)
                 torch.set_float32_matmul_precision("highest")
-        for switch in _NEWER:
+        for switch in _NEWER.values():
             if switch.fp32_precision != "none":
                 _set(switch, "ieee")
         yield
