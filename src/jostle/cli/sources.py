@@ -50,10 +50,10 @@ def load_sources(
     """
     if batch_size is not None:
         require_count("batch_size", batch_size)
-    chosen = _default_device() if device is None else _taken(device)
+    wanted = _default_device() if device is None else _taken(device)
     models = load_models() if load_models else [load_model(sources["model"], sources["checkpoint"])]
-    placed = [moved(one.model, chosen) for one in models]
-    place = chosen if device or isinstance(placed[0], nn.Module) else HOST  # a function stays
+    placed = [moved(one.model, wanted) for one in models]
+    place = wanted if device or isinstance(placed[0], nn.Module) else HOST  # a function stays
     named = next((one for one in models if one.class_names), models[0])
 
     def count_outputs(x: Tensor) -> int:
