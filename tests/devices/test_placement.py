@@ -122,6 +122,16 @@ def test_attacks_and_transfer_run_on_a_device_without_float64(case, attack):
     assert matrix.to_dict() == expected[1].to_dict()
 
 
+def test_training_runs_on_a_device_without_float64(case, tmp_path):
+    model, x, y = case
+    recipe = {"eps": EPS, "epochs": 1, "batch_size": 8, "held_out": 8, "attack": pgd(steps=1)}
+    expected = jostle.training.train(copy.deepcopy(model), (x, y), out=tmp_path / "a", **recipe)
+    with emulated():
+        found = jostle.training.train(model.to("mps"), (x, y), out=tmp_path / "b", **recipe)
+    assert found.best.loss == pytest.approx(expected.best.loss)
+    assert found.best.robust_accuracy == expected.best.robust_accuracy
+
+
 @pytest.fixture
 def sources(case, tmp_path):
     np.savez(tmp_path / "data.npz", x=case[1].numpy(), y=case[2].numpy())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from jostle.devices import with_float64
 from jostle.engine.about import About
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier
@@ -50,8 +51,8 @@ class Checker:
             return self._vote(x, about, logits, least_votes)
         prediction = logits.argmax(1).where(~logits.isnan().any(1), about.labels)
         wrong, logits = about.mistaken(logits), widen(logits)
-        clear = torch.ones_like(wrong)
-        return Judgement(wrong, clear, wrong.double(), prediction, about.margin(logits), logits)
+        clear, rate = torch.ones_like(wrong), wrong.to(with_float64(x.device)).double()
+        return Judgement(wrong, clear, rate, prediction, about.margin(logits), logits)
 
     def _logits(self, x: Tensor, about: About) -> Tensor:
         with torch.no_grad(), without_tf32(), passing(about.extras):
@@ -75,7 +76,7 @@ class Checker:
             if not len(rows) or count == self.votes:
                 break
             logits = self._logits(x[rows], left)
-        wrong, rate = excess > 0, (mistakes / counts).double()
+        wrong, rate = excess > 0, (mistakes / counts).to(with_float64(x.device)).double()
         on_the_winning_side = about.goal.safe(about.labels, tally.shape[1]) != wrong[:, None]
         prediction = tally.where(on_the_winning_side, -1).argmax(1)
         return Judgement(wrong, clear, rate, prediction, margins / counts, total / counts[:, None])
