@@ -1,15 +1,18 @@
 """Real evaluations of a linear model, and a reader for their pages."""
 
 import functools
+import io
 import math
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
 
 import torch
+from rich.console import Console
 from torch import nn
 
 import jostle
 from jostle.data.samples import Tensors
+from jostle.report.terminal import print_summary
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x$ [bold]b[/bold]", "a\x1b[31m\nb\udcff"]
 SHOWN = [*HOSTILE[:3], r"a\x1b[31m\nb\udcff"]
@@ -42,6 +45,13 @@ def usual():
     return evaluate(samples(), radii=[1 / 255, 2 / 255])
 
 
+def summary(result, width=100):
+    file = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    print_summary(result, Console(file=file, width=width))
+    file.seek(0)
+    return " ".join(file.read().split())
+
+
 class _Parser(HTMLParser):
     _VOID = ("meta", "img")
 
@@ -59,6 +69,19 @@ class _Parser(HTMLParser):
 
     def handle_data(self, data):
         self.tree.data(data)
+
+
+def exactly_robust(model, data, eps, order=1):
+    """Of `linear`, without a box: a class is in reach if the margin to it is within eps times the
+    dual norm, of that `order`, of the difference in weights."""
+    return (exact_distances(model, data, order) > eps).all(1)
+
+
+def exact_distances(model, data, order=1):
+    """From each sample to the boundary between its label and each class. Negative past it."""
+    logits, weight = model(data.inputs(torch.arange(len(data)))).detach(), model[1].weight.detach()
+    margins = logits.gather(1, data.labels[:, None]) - logits
+    return (margins / (weight[data.labels, None] - weight).norm(order, dim=2)).nan_to_num(math.inf)
 
 
 def parse(html):
