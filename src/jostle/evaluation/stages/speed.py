@@ -44,13 +44,13 @@ def _fault(
     search: Search, name: str, trial: GradientSetup, samples: Tensor, batch_size: int
 ) -> str | None:
     """Also warns if the option is slower."""
-    x = search.runner.inputs(samples[torch.arange(batch_size) % len(samples)])
+    x = search.runner.inputs(samples[:batch_size])
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     plain, fast = (setup.fast_stack(batch_size, setup.half) for setup in (search.gradients, trial))
     tolerance = max(_HALF_TOLERANCE if trial.half else _TOLERANCE, search.traits.resolution)
     # Without float16 units a full batch can take minutes, so the warning has to come before it.
-    early, warned = [(min(2, batch_size), _HOPELESS)] * (name == "half"), False
-    for rows, slower in [*early, (batch_size, _SLOWER)]:
+    early, warned = [(min(2, len(x)), _HOPELESS)] * (name == "half"), False
+    for rows, slower in [*early, (len(x), _SLOWER)]:
         ones = torch.ones_like(x[:rows].flatten(1)[:, 0])
         softness = Softness(ones, ones * float(search.threat.eps.mean()))
         reading = x[:rows], softness if name == "half" else None  # smoothing is never compiled
