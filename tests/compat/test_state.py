@@ -42,7 +42,7 @@ def finished(tmp_path):
     return tmp_path / "state"
 
 
-@pytest.mark.parametrize("share", [0.2, 0.6, 0.95])
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.95])
 def test_an_interrupted_run_resumes_to_the_same_result(share, tmp_path):
     model, x, y = problem(dtype=torch.float64)
     whole, resumed, path = Counted(model), Counted(model), str(tmp_path / "new" / "state.json")

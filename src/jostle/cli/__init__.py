@@ -1,13 +1,15 @@
 """The command line. Commands import PyTorch only when they run, so that --help is quick."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
 
 import jostle
 from jostle.cli.compare import compare
+from jostle.cli.demo import demo
 from jostle.cli.evaluate import evaluate
-from jostle.cli.exits import explaining_errors
 from jostle.cli.study import study
 from jostle.cli.train import train
 from jostle.cli.transfer import transfer
@@ -34,7 +36,8 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    if isinstance(sys.stdout, io.TextIOWrapper):  # such as cp1252, in a pipe on Windows
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 app.command()(evaluate)
@@ -43,15 +46,7 @@ app.command()(compare)
 app.command()(train)
 app.command()(transfer)
 app.command()(study)
-
-
-@app.command()
-def demo() -> None:
-    """Train a small robust model on handwritten digits, and compare plain PGD with jostle."""
-    with explaining_errors():
-        from jostle.demo import run_demo
-
-        run_demo()
+app.command()(demo)
 
 
 def main() -> None:
