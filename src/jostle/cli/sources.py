@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,16 +42,17 @@ def load_sources(
     bounds: tuple[float, float],
     device: str | None,
     batch_size: int | None = None,
-    load_models: Callable[[], Sequence[LoadedModel]] | None = None,
+    models: Iterable[LoadedModel] = (),
 ) -> Loaded:
     """`sources` has the entries model, checkpoint, data and data_options, as a run stores them.
 
-    `load_models` stands in for the first two. The data is prepared for the first model.
+    `models` stands in for the first two. It is read once the device is the current one, so it
+    should build them on demand. The data is prepared for the first model.
     """
     if batch_size is not None:
         require_count("batch_size", batch_size)
     wanted = _default_device() if device is None else _taken(device)
-    models = load_models() if load_models else [load_model(sources["model"], sources["checkpoint"])]
+    models = list(models) or [load_model(sources["model"], sources["checkpoint"])]
     placed = [moved(one.model, wanted) for one in models]
     place = wanted if device or isinstance(placed[0], nn.Module) else HOST  # a function stays
     named = next((one for one in models if one.class_names), models[0])

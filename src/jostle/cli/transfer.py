@@ -1,7 +1,7 @@
 """`jostle transfer`."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,17 +76,17 @@ def _run(flags: SimpleNamespace) -> None:
     bounds = read_bounds(flags.bounds)
     reading = {name: getattr(flags, name) for name in ("limit", *options.PREPARATION)}
 
-    def load_models() -> "list[LoadedModel]":
+    def load_models() -> "Iterator[LoadedModel]":
         models = {spec: load_adapted(spec) for spec in flags.models}
         if bounds != (0, 1) and any(one.prepare for one in models.values()):
             raise InputError("A hub model takes its inputs in [0, 1]. Leave out --bounds.")
         check_class_order({spec: one.class_names for spec, one in models.items()})
-        return list(models.values())
+        yield from models.values()
 
     # Whatever the user's code prints must not end up in the JSON.
     with redirect_stdout(sys.stderr):
         sources = {"data": flags.data, "data_options": reading}
-        loaded = load_sources(sources, bounds, flags.device, flags.batch_size, load_models)
+        loaded = load_sources(sources, bounds, flags.device, flags.batch_size, load_models())
         matrix = measure(
             dict(zip(flags.models, loaded.models, strict=True)),
             loaded.data,
