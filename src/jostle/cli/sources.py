@@ -51,7 +51,7 @@ def load_sources(
     """
     if batch_size is not None:
         require_count("batch_size", batch_size)
-    wanted = _default_device() if device is None else _taken(device)
+    wanted = take_device(device)
     models = list(models) or [load_model(sources["model"], sources["checkpoint"])]
     placed = [moved(one.model, wanted) for one in models]
     place = wanted if device or isinstance(placed[0], nn.Module) else HOST  # a function stays
@@ -89,7 +89,10 @@ def moved(model: Model, device: torch.device) -> Model:
     return model.to(device) if isinstance(model, nn.Module) else model
 
 
-def _default_device() -> torch.device:
+def take_device(name: str | None) -> torch.device:
+    """By default a GPU. Call this before a model is built, since it may call `.cuda()`."""
+    if name is not None:
+        return _taken(name)
     # This also counts GPUs whose driver PyTorch refuses, unlike `is_available`.
     if torch.cuda.device_count():
         try:
@@ -100,7 +103,6 @@ def _default_device() -> torch.device:
 
 
 def _taken(name: str) -> torch.device:
-    """Made the current one before any model is built, since a model may call `.cuda()`."""
     if name == "cuda" and (count := torch.cuda.device_count()):
         name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % count}"
     device = usable_device(name)
