@@ -9,7 +9,7 @@ from torch import Tensor
 from jostle.data.goal import read_goal
 from jostle.data.loading import as_samples
 from jostle.data.samples import Samples, Tensors
-from jostle.devices import send
+from jostle.devices import host_by_default, send, with_float64
 from jostle.engine import Checker, Jobs, Method, Runner
 from jostle.engine.jobs import Keep
 from jostle.engine.loop import State
@@ -30,6 +30,7 @@ _READS_WORTH_A_TRIAL = 500
 
 
 class CallableAttack(Method[State]):
+    @host_by_default()
     def __call__(
         self,
         model: Model,
@@ -98,10 +99,11 @@ def perturb(
     """Attack all of `data`, whose random starts are those of a data set's rows from `first` on."""
     samples, size = torch.arange(len(data)), classifier.fitting(batch_size)
     best = data.inputs(samples)
+    home, best = best.device, best.to(with_float64(best.device))
     threat.check_inputs(best)
     classifier.check_question(data.labels, threat.goal)
     if len(data) * attack._length() >= _READS_WORTH_A_TRIAL:
-        classifier = in_fastest_layout(classifier, best[[0, -1]].to(classifier.device))
+        classifier = in_fastest_layout(classifier, best[[0, -1]].to(classifier.attack_device))
     runner = Runner(data, threat, Backprop(classifier, classifier), Checker(classifier))
     margins = torch.full((len(data),), torch.inf, dtype=torch.float64, device=best.device)
     flat = torch.ones(len(data), dtype=torch.bool, device=best.device)
@@ -127,7 +129,7 @@ def perturb(
             useless = found.zero_gradients + found.nan_gradients
             flat[place] &= ((useless == found.gradients) & (useless > 0)).to(flat.device)
     _warn(classifier, flat & (margins >= 0))
-    return best
+    return best.to(home)
 
 
 def _aims(attack: CallableAttack[Any], runner: Runner, batch_size: int) -> Sequence[Tensor | None]:

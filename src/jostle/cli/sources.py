@@ -1,7 +1,8 @@
 """Load the models and the data that a command names."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,15 @@ from jostle.data.goal import of_classes
 from jostle.data.loading import load_data
 from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import limit
+from jostle.devices import HOST
 from jostle.errors import InputError, require_count
 from jostle.loading import LoadedModel, load_model
 from jostle.loading.hubs import HUBS
 from jostle.models.classifier import Model
 from jostle.models.context import usable_device
 from jostle.models.door import open_model
+
+_log = logging.getLogger("jostle")
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,19 @@ def load_sources(
     bounds: tuple[float, float],
     device: str | None,
     batch_size: int | None = None,
-    models: Sequence[LoadedModel] = (),
+    models: Iterable[LoadedModel] = (),
 ) -> Loaded:
     """`sources` has the entries model, checkpoint, data and data_options, as a run stores them.
 
-    `models` stands in for the first two. The data is prepared for the first model.
+    `models` stands in for the first two. It is read once the device is the current one, so it
+    should build them on demand. The data is prepared for the first model.
     """
     if batch_size is not None:
         require_count("batch_size", batch_size)
-    models = models or [load_model(sources["model"], sources["checkpoint"])]
-    placed = [moved(one.model, _device_for(one.model, device)) for one in models]
-    place = _device_for(placed[0], device)
+    wanted = take_device(device)
+    models = list(models) or [load_model(sources["model"], sources["checkpoint"])]
+    placed = [moved(one.model, wanted) for one in models]
+    place = wanted if device or isinstance(placed[0], nn.Module) else HOST  # a function stays
     named = next((one for one in models if one.class_names), models[0])
 
     def count_outputs(x: Tensor) -> int:
@@ -83,10 +89,23 @@ def moved(model: Model, device: torch.device) -> Model:
     return model.to(device) if isinstance(model, nn.Module) else model
 
 
-def _device_for(model: Model, device: str | None) -> torch.device:
-    """A GPU if there is one, unless the model is a plain function, which cannot be moved."""
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() and isinstance(model, nn.Module) else "cpu"
-    if device == "cuda" and torch.cuda.is_available():
-        device = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
-    return usable_device(device)
+def take_device(name: str | None) -> torch.device:
+    """By default a GPU. Call this before a model is built, since it may call `.cuda()`."""
+    if name is not None:
+        return _taken(name)
+    # This also counts GPUs whose driver PyTorch refuses, unlike `is_available`.
+    if torch.cuda.device_count():
+        try:
+            return _taken("cuda")
+        except InputError as error:
+            _log.warning("jostle: Running on the CPU. %s", error)
+    return HOST
+
+
+def _taken(name: str) -> torch.device:
+    if name == "cuda" and (count := torch.cuda.device_count()):
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % count}"
+    device = usable_device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device

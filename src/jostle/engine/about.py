@@ -14,7 +14,7 @@ from jostle.threat import MISCLASSIFICATION, Goal
 
 @dataclass(frozen=True)
 class About:
-    """One row for each sample, on the model's device."""
+    """One row for each sample, on the attack's device."""
 
     labels: Tensor
     goal: Goal = MISCLASSIFICATION

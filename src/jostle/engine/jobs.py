@@ -42,7 +42,7 @@ class Jobs:
 
 @dataclass(frozen=True, kw_only=True)
 class Task(Jobs):
-    """Jobs on the model's device, with their inputs."""
+    """Jobs on the attack's device, with their inputs."""
 
     region: Region
     labels: Tensor

@@ -32,11 +32,11 @@ class Runner:
     """From samples to the flat points that their jobs go on from."""
 
     def inputs(self, samples: Tensor) -> Tensor:
-        """On the model's device."""
-        return send(self.data.inputs(samples), self.gradients.classifier.device)
+        return send(self.data.inputs(samples), self.gradients.classifier.attack_device)
 
     def about(self, samples: Tensor) -> About:
-        return About.of(self.data, self.threat.goal, samples, self.gradients.classifier.device)
+        device = self.gradients.classifier.attack_device
+        return About.of(self.data, self.threat.goal, samples, device)
 
     def fetch(self, samples: Tensor) -> tuple[Tensor, About]:
         return self.inputs(samples), self.about(samples)

@@ -11,7 +11,7 @@ from jostle.engine import Outcomes
 from jostle.evaluation.clean import CleanPass
 
 FIRMNESS = 1e-3
-"""Of the logits' size. Covers TF32, which GPUs use for float32 convolutions by default."""
+"""Of the logits' size. Covers float32's rounding on any device. TF32 is in `Traits.resolution`."""
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,21 @@
 """Check the examples of a stored run again, without the search."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from jostle.data.loading import as_samples
+from jostle.devices import host_by_default
 from jostle.engine import About, Checker
 from jostle.errors import InputError, require_count
 from jostle.models.classifier import Model
 from jostle.models.door import open_model
 from jostle.models.extras import accepted_by, taking_by_keyword
+from jostle.models.memory import Batches
 from jostle.models.normalized import with_normalization
 from jostle.runs.fingerprints import data_identity, model_identity
 from jostle.runs.folder import RunFolder
@@ -30,6 +34,7 @@ class Verification:
     failed: tuple[int, ...]
 
 
+@host_by_default()
 def verify(
     run: str | Path,
     model: Model,
@@ -63,16 +68,20 @@ def verify(
                 "Give the run's own model and data."
             )
         checker = Checker(classifier, settings["votes"])
-        proven, checked = torch.zeros(result.count, dtype=torch.bool), 0
+        proven, checked, batches = torch.zeros(result.count, dtype=torch.bool), 0, Batches(size)
+
+        def check(indices: Tensor, examples: Tensor, rows: Tensor) -> None:
+            index = indices[rows]
+            x = samples.inputs(index).to(classifier.attack_device)
+            about = About.of(samples, threat.goal, index, x.device)
+            candidates = examples[rows].to(x)
+            holds, _ = checker.confirm(threat, x, candidates, about, index)
+            claimed = result.distances[index] * (1 + 1e-9)
+            proven[index] = holds.cpu() & (threat.distance(x, candidates).cpu() <= claimed)
+
         for indices, examples in result.examples():
-            for index, candidates in zip(indices.split(size), examples.split(size), strict=True):
-                x = samples.inputs(index).to(classifier.device)
-                about = About.of(samples, threat.goal, index, x.device)
-                candidates = candidates.to(x)
-                holds, _ = checker.confirm(threat, x, candidates, about, index)
-                claimed = result.distances[index] * (1 + 1e-9)
-                proven[index] = holds.cpu() & (threat.distance(x, candidates).cpu() <= claimed)
-                checked += len(index)
+            batches.run(partial(check, indices, examples), torch.arange(len(indices)))
+            checked += len(indices)
     claims = torch.tensor([verdict == "broken" for verdict in result.verdicts])
     return Verification(checked, tuple((claims & ~proven).nonzero()[:, 0].tolist()))
 

@@ -8,8 +8,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from jostle.devices import callers_default, with_float64
 from jostle.errors import InputError
 from jostle.models.extras import Extras, arguments_for
+from jostle.models.memory import too_large
 from jostle.models.outputs import scores_in
 from jostle.models.squash import FinalSquash
 from jostle.threat import Goal
@@ -40,6 +42,8 @@ class Traits:
     most_rows: int | None = None
     """The sizes of batch that the model takes."""
     autocast: torch.dtype | None = None
+    tf32: tuple[str, ...] = ()
+    """The operations that may round to TF32 in an attack's reads."""
     binary_head: Literal["logit", "probability"] | None = None
     output: Literal["logits", "probabilities", "log-probabilities"] = "logits"
     squash: str | None = None
@@ -84,6 +88,11 @@ class Classifier:
     def classes(self) -> int:
         return self.traits.classes
 
+    @property
+    def attack_device(self) -> torch.device:
+        """Where attacks move their points and examples are checked, which takes float64."""
+        return with_float64(self.device)
+
     def __call__(self, x: Tensor) -> Tensor:
         """The scores that decide the model's prediction."""
         scores = self.in_fitting_batches(self.scores, x)
@@ -111,6 +120,7 @@ class Classifier:
     def as_given(self) -> ExitStack:
         """Put the model in the state and the context in which it is to be called."""
         stack = ExitStack()
+        stack.enter_context(callers_default())
         for context in self.around:
             stack.enter_context(context())
         if kind := self.traits.autocast:
@@ -160,16 +170,18 @@ class Classifier:
         return found.before if found else scores
 
     def _output(self, x: Tensor) -> Any:
+        x = x.to(self.dtype or x.dtype)  # first, since the model's device may lack float64
+
         def call(layout: torch.memory_format) -> Any:
             # The copy protects the attack from models that change their input in place.
-            given = x.to(self.device, self.dtype, copy=True, memory_format=layout)
+            given = x.to(self.device, copy=True, memory_format=layout)
             positional, named = arguments_for(given, self.extras)
             return self.model(given, *positional, **named)
 
         try:
             return call(self.layout)
         except RuntimeError as error:
-            if self.layout == torch.preserve_format or isinstance(error, torch.OutOfMemoryError):
+            if self.layout == torch.preserve_format or too_large(error):
                 raise
         # A branch that the layout's trial did not take may need the usual one.
         return call(torch.preserve_format)

@@ -10,17 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from jostle.data.samples import Samples
+from jostle.devices import host_by_default, with_float64
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier, Model, Passes, Traits
 from jostle.models.context import (
     callers_autocast,
-    differentiable_rnns,
+    differentiable,
     isolated,
     seed_model_noise,
     usable_device,
 )
 from jostle.models.inspection import find_batch_sizes, inspect_model
 from jostle.models.state import FoundState
+from jostle.models.tf32 import without_tf32
 
 _INSPECTED = 8  # inputs
 
@@ -52,11 +54,11 @@ def open_model(
             f"The model must be an nn.Module or a function, not a {type(model).__name__}. "
             "If this is a state dict, load it into its architecture first."
         )
-    with torch.inference_mode(False), ExitStack() as stack:
+    with torch.inference_mode(False), host_by_default(), ExitStack() as stack:
         rows = min(_INSPECTED, len(data), batch_size or _INSPECTED)
         x, weight = data.inputs(torch.arange(rows) * len(data) // rows), _typical_weight(model)
         place = usable_device(device or (x if weight is None else weight).device)
-        x, autocast = x.detach().to(place), callers_autocast(place)
+        x, autocast = x.detach().to(with_float64(place)), callers_autocast(place)
         stack.enter_context(isolated(place))
         seed_model_noise(place, seed)
         found = FoundState(to_eval=not keep_mode, copies=known is None or known.stateful)
@@ -70,13 +72,14 @@ def open_model(
         if traits is None:
             options = [autocast] if keep_autocast else list(dict.fromkeys([None, autocast]))
             traits = find_batch_sizes(classifier, x, batch_size, options, found)
-        stack.enter_context(differentiable_rnns(found.modules))
+        stack.enter_context(differentiable(found.modules))
         around: list[Any] = [found.own_modes] if keep_mode and found.was_training else []
         classifier = replace(classifier, traits=traits, modules=found.modules, around=around)
         # Every pass meets a model that changes itself in the state that it was given in.
         resetting = replace(classifier, around=[*around, lambda: nullcontext(found.reset())])
         if known is None:
-            traits = inspect_model(resetting if traits.stateful else classifier, x, found)
+            with without_tf32():  # which would blow a kernel's jitter up to a random model's noise
+                traits = inspect_model(resetting if traits.stateful else classifier, x, found)
         # Weights that were made in inference mode fail in any pass that builds a graph.
         if traits.gradient == "reentrant" or (weight is not None and weight.is_inference()):
             found.freeze()

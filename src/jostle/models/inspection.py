@@ -11,8 +11,10 @@ from torch import Tensor
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier, Traits
 from jostle.models.gradients import Backprop, trial_read
+from jostle.models.memory import too_large
 from jostle.models.squash import FinalSquash
 from jostle.models.state import FoundState
+from jostle.models.tf32 import TF32_ERROR, tf32_on
 from jostle.parts.logits import widen
 from jostle.streams import Streams
 
@@ -37,14 +39,16 @@ def find_batch_sizes(
                 break
             try:
                 with nullcontext() if taken else found.adopting_all_called():
-                    trial.scores(x[torch.arange(rows) % len(x)])
+                    scores = trial.scores(x[torch.arange(rows) % len(x)])
                 taken.append(rows)
             except Exception as error:  # the user's code may fail in any way
                 first_error = first_error or _explained(error, x, rows, classifier.device)
         if taken:
             most = 1 if taken == [1] else batch_size and max(batch_size, *taken)
-            stateful = found.reset()
-            return replace(trial.traits, least_rows=min(taken), most_rows=most, stateful=stateful)
+            # A function may take its inputs to a GPU itself.
+            tf32 = tf32_on(classifier.device) or tf32_on(scores.device)
+            traits = replace(trial.traits, stateful=found.reset(), tf32=tf32)
+            return replace(traits, least_rows=min(taken), most_rows=most)
     assert first_error is not None
     raise first_error
 
@@ -55,15 +59,14 @@ def inspect_model(classifier: Classifier, x: Tensor, found: FoundState) -> Trait
         for inspect in (_head, _outputs, _gradient):
             traits = replace(classifier.traits, **inspect(classifier, x))
             classifier = replace(classifier, traits=traits)
-    except torch.OutOfMemoryError as error:
-        if len(x) == 1:
-            raise _explained(error, x, 1, classifier.device) from error
-        return inspect_model(classifier, x[: len(x) // 2], found)
     except Exception as error:
-        raise _explained(error, x, len(x), classifier.device)  # noqa: B904
-    return replace(
-        traits, was_training=found.was_training, stateful=traits.stateful or found.reset()
-    )
+        if len(x) == 1 or not too_large(error):
+            raise _explained(error, x, len(x), classifier.device)  # noqa: B904
+    else:
+        stateful = traits.stateful or found.reset()
+        return replace(traits, was_training=found.was_training, stateful=stateful)
+    # Only here is the error gone, and with it the failed pass's memory.
+    return inspect_model(classifier, x[: len(x) // 2], found)
 
 
 def _explained(error: Exception, x: Tensor, rows: int, device: torch.device) -> InputError:
@@ -71,7 +74,7 @@ def _explained(error: Exception, x: Tensor, rows: int, device: torch.device) -> 
         return error
     cure = (
         "It ran out of memory. Free the device, or use a larger one, smaller inputs or the CPU."
-        if isinstance(error, torch.OutOfMemoryError)
+        if too_large(error)
         else "Check the inputs' size, channel order, type and device. If the model takes batches "
         "of one size only, give that as the batch size."
     )
@@ -120,9 +123,10 @@ def _outputs(classifier: Classifier, x: Tensor) -> dict[str, Any]:
         output = "probabilities"
     elif (scores.logsumexp(1).abs() < tolerance).all():
         output = "log-probabilities"
+    rounding = TF32_ERROR if classifier.traits.tf32 and draws.dtype != torch.float64 else 0.0
     return {
         "output": output,
-        "resolution": max(ulps, min(noise, 1.0) / 2),
+        "resolution": max(ulps, rounding, min(noise, 1.0) / 2),
         "random": noise > tolerance,
         "batch_dependent": dependent,
         # Batch statistics are undefined for a single input.
@@ -132,7 +136,8 @@ def _outputs(classifier: Classifier, x: Tensor) -> dict[str, Any]:
 
 def _change(reference: Tensor, others: Tensor) -> float:
     """The largest difference, relative to the top logit's size. Masked classes do not count."""
-    size = reference.topk(2).values.abs().median(0).values.max().clamp_min(1e-30)
+    # On the host, since a GPU has no deterministic median along an axis.
+    size = reference.topk(2).values.cpu().abs().median(0).values.max().clamp_min(1e-30)
     return float(((others - reference).abs().nan_to_num(0) / size).max())
 
 
@@ -153,9 +158,9 @@ def _gradient(classifier: Classifier, x: Tensor) -> dict[str, Any]:
         trial = replace(classifier, traits=replace(classifier.traits, gradient=kind))
         try:
             reading = trial_read(Backprop(trial, trial.logits), x)
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:  # through NumPy, or an operation without a derivative
+            if too_large(error):
+                raise
             first_error = first_error or str(error).partition("\n")[0]
             continue
         if not reading.reached_input:

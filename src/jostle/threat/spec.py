@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from jostle.devices import send, surely
+from jostle.devices import send, surely, with_float64
 from jostle.errors import InputError
 from jostle.threat import arguments
 from jostle.threat.columns import Columns
@@ -183,6 +183,7 @@ class Threat:
             values = x.flatten(1).cpu()
             _refuse_any(self.integer & (values.frac() != 0), values, "no integer")
         if self.eight_bit:
+            x = x.to(with_float64(x.device))
             error = (self._grid(x).exact(x) - x).abs().max()
             if error > LEVEL_TOLERANCE * (high - low):
                 raise InputError(
@@ -251,8 +252,8 @@ class Threat:
         return given.flatten(1).where(admitted[:, None], snapped).view(x.shape), admitted | close
 
     def _move(self, x: Tensor, candidates: Tensor) -> Tensor:
-        grid = self._grid(x)
-        return grid.exact(candidates.flatten(1)) - grid.exact(x.flatten(1))
+        grid, place = self._grid(x), with_float64(x.device)
+        return grid.exact(candidates.flatten(1).to(place)) - grid.exact(x.flatten(1).to(place))
 
     def _grid(self, x: Tensor) -> Grid:
         if self.integer is not None:
