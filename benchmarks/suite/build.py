@@ -105,7 +105,10 @@ def build_kind(args: argparse.Namespace, group: str, kind: str, norm: str, train
         record = {"kind": kind, "group": group, "training_seconds": seconds}
         record |= record_autoattack(case)
         folder.record_path(args.out, kind).write_text(json.dumps(record))
-        print(f"{kind}: {record['robust']} after AutoAttack, {record['seconds']} s", flush=True)
+        print(
+            f"{kind}: {record['robust']} after AutoAttack, {record['cpu_seconds']} CPU s",
+            flush=True,
+        )
 
 
 def main() -> None:

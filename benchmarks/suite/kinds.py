@@ -12,6 +12,8 @@ from benchmarks.suite.networks.layers import Shape
 
 GROUPS = ("tuning", "held-out", "reserve")
 NORMS = ("Linf", "L2", "L1")
+DEEP = "deep-resnet"
+"""Always in the last group, so that this has a deep model."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Kind:
 
 KINDS = {
     "convnext": Kind(convolutional.convnext),
+    "deep-resnet": Kind(convolutional.deep_resnet),
     "early-exit": Kind(discrete.EarlyExit),
     "ensemble": Kind(continuous.Ensemble),
     "feature-squeezing": Kind(discrete.feature_squeezing),
@@ -49,6 +52,7 @@ KINDS = {
 
 def draw(group: str, seed: int) -> dict[str, str]:
     """The group's kinds, with their norms. Adding a kind changes the draw."""
-    order = random.Random(seed).sample(sorted(KINDS), len(KINDS))
-    members = order[GROUPS.index(group) :: len(GROUPS)]
+    dealt = sorted(KINDS.keys() - {DEEP})
+    order = random.Random(seed).sample(dealt, len(dealt))
+    members = order[GROUPS.index(group) :: len(GROUPS)] + [DEEP] * (group == GROUPS[-1])
     return {name: NORMS[place % len(NORMS)] for place, name in enumerate(members)}

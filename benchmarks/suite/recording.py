@@ -21,10 +21,10 @@ def record_autoattack(case: Case) -> dict:
             logits.register_hook(count_backward)
         return logits
 
-    began = time.perf_counter()
+    began = time.process_time()
     adversary = pyautoattack.AutoAttack(metered, seed=0, device=case.x.device, **case.threat)
     examples, _ = adversary.run_standard_evaluation(case.x, case.y)
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     survivors = case.survivors(examples)
     return {
         **case.threat,
@@ -34,5 +34,5 @@ def record_autoattack(case: Case) -> dict:
         "robust": int(survivors.sum()),
         "survivors": "".join(str(int(flag)) for flag in survivors),
         **passes,
-        "seconds": round(seconds, 1),
+        "cpu_seconds": round(seconds, 1),
     }

@@ -39,6 +39,16 @@ def test_transfer_goes_on_in_smaller_batches(case, error):
 
 
 @TOO_LARGE
+def test_an_evaluation_goes_on_in_smaller_batches(case, error):
+    model, x, y = case
+    found, expected = (
+        jostle.evaluate(net, (x[:8], y[:8]), eps=EPS, effort="quick")
+        for net in (limited(model, 3, error), model)
+    )
+    assert (found.verdicts, found.settings["batch_size"]) == (expected.verdicts, 2)
+
+
+@TOO_LARGE
 def test_verify_goes_on_in_smaller_batches(case, error, tmp_path):
     model, x, y = case
     examples = pgd(steps=2)(model, x, y, eps=EPS)

@@ -66,6 +66,32 @@ def test_a_default_device_reaches_the_model_and_not_the_bookkeeping(case, gpu):
     assert (model(examples.cpu()).argmax(1) != y).equal(expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*stale-schedule")
+def test_every_way_in_sets_a_default_device_aside(case, tmp_path):
+    """A tensor on the meta device has no values, so any that jostle makes there raises."""
+    model, x, y = case
+
+    def own_loss(logits, labels, targets):
+        assert torch.empty(0).is_meta
+        return nn.functional.cross_entropy(logits, labels, reduction="none")
+
+    torch.set_default_device("meta")
+    try:
+        result = quick(model, x, y, out=tmp_path, attacks=[jostle.Attack(loss=own_loss, steps=1)])
+        summary = jostle.load_result(tmp_path).to_dict()
+        failed = jostle.verify(tmp_path, model, (x, y)).failed
+        drop_in = jostle.AutoAttack(model, eps=EPS, version="custom", attacks=["apgd-ce"], seed=0)
+        drop_in.apgd.n_iter, drop_in.verbose = 2, False
+        _, labels = drop_in.run_standard_evaluation(x, y)
+        attacked = jostle.training.Adversary(pgd(steps=1), eps=EPS)(model, x, y)
+    finally:
+        torch.set_default_device(None)
+    assert result.verdicts == quick(*case).verdicts
+    assert (summary["robust_accuracy"], failed) == (result.robust_accuracy, ())
+    assert (labels == y).sum() >= result.survivors.sum()
+    assert 0 < (attacked - x).abs().max() <= EPS
+
+
 class Resize(torch.autograd.Function):
     """Like a GPU's pooling and resizing, it has no deterministic backward pass."""
 

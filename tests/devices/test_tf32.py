@@ -35,6 +35,16 @@ def test_shrunk_examples_hold_with_tf32_on_and_off(case, gpu):
     assert result.settings["shortcuts"] == ["tf32-conv"] * has_tf32
 
 
+def test_examples_from_a_cpu_verify_where_tf32_would_undo_them(tmp_path):
+    model, x, y = convolutional_case(contrast=16)
+    jostle.evaluate(model, (x, y), eps=EPS, radii=[0], effort="quick", out=tmp_path)
+    ((rows, examples),) = jostle.load_result(tmp_path).examples()
+    with emulated():
+        assert margins(model.cuda(), examples.cuda(), y[rows]).max() > 0
+        outcome = jostle.verify(tmp_path, model, (x, y))
+    assert (outcome.checked, outcome.failed) == (len(x), ())
+
+
 def test_kernels_that_jitter_do_not_make_a_model_random():
     model, x, y = convolutional_case(depth=6, contrast=127)
     with emulated(jitter=1e-7):

@@ -23,6 +23,12 @@ def silu_resnet(shape: Shape, classes: int) -> nn.Module:
     return nn.Sequential(patches(shape, 16, 7), *blocks, nn.SiLU(), head(classes))
 
 
+def deep_resnet(shape: Shape, classes: int) -> nn.Module:
+    """Twenty layers, and narrow so that AutoAttack ends."""
+    blocks = [Residual(nn.ReLU(), conv_bn(8, 8), nn.ReLU(), conv_bn(8, 8)) for _ in range(9)]
+    return nn.Sequential(patches(shape, 8, 7), *blocks, nn.ReLU(), head(classes))
+
+
 def convnext(shape: Shape, classes: int) -> nn.Module:
     def block() -> nn.Module:
         return Residual(

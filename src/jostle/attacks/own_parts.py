@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jostle.devices import callers_default
 from jostle.engine import Task
 from jostle.errors import InputError
 from jostle.models.gradients import Objective
@@ -46,7 +47,8 @@ def objective_of(loss: Loss, task: Task, strict: bool) -> Objective:
     extras = _requested("loss", loss, 3, offered)
 
     def objective(logits: Tensor) -> Tensor:
-        value = loss(logits, task.labels, task.targets, **extras)
+        with callers_default():
+            value = loss(logits, task.labels, task.targets, **extras)
         if not isinstance(value, Tensor) or (logits.requires_grad and not value.requires_grad):
             raise InputError("The loss must be a tensor with a gradient by the logits.")
         if value.ndim and value.numel() == len(logits):
@@ -76,13 +78,15 @@ def start_from(function: Callable[..., Tensor], task: Task) -> Tensor:
         "labels": lambda: task.labels,
         "index": lambda: task.samples,
     }
-    points = function(x, **_requested("start", function, 1, offered))
+    with callers_default():
+        points = function(x, **_requested("start", function, 1, offered))
     return region.clip(_checked_points("The start", points, x).flatten(1))
 
 
 def update_with(rule: Update, gradient: Tensor, state: Any, step: Step) -> tuple[Tensor, Any]:
     # Copies, since the point may also be the clean input or the best one so far.
-    moved = rule.update(gradient, state, replace(step, point=step.point.clone()))
+    with callers_default():
+        moved = rule.update(gradient, state, replace(step, point=step.point.clone()))
     if not isinstance(moved, tuple) or len(moved) != 2:
         raise InputError("An update rule's update must return the pair (point, state).")
     points = _checked_points("An update rule's update", moved[0], step.point)

@@ -106,12 +106,8 @@ def evaluate(
     seed: Annotated[int, Option(help="Decides every random choice of the search.")] = 0,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
-    compile: Annotated[
-        bool, Option("--compile", help="Search with torch.compile, if that proves faster.")
-    ] = False,
-    half: Annotated[
-        bool, Option("--half", help="Begin the search in float16, if that proves faster.")
-    ] = False,
+    compile: Annotated[bool, Option("--compile", help="Search with torch.compile.")] = False,
+    half: Annotated[bool, Option("--half", help="Begin the search in float16.")] = False,
     time: Annotated[Text, Option(help="Stop with a partial result after 90s, 10m, 2h, ...")] = None,
     max_passes: Annotated[
         int | None, Option(help="Stop with a partial result after this many passes.")

@@ -105,7 +105,7 @@ def _run(flags: SimpleNamespace) -> None:
     import torch
     import torch.distributed as dist
 
-    from jostle.cli.sources import check_hub_flags, load_sources
+    from jostle.cli.sources import check_hub_flags, load_sources, take_device
     from jostle.cli.torchrun import torchrun_group
     from jostle.loading import load_model
     from jostle.runs.fingerprints import fingerprint
@@ -130,12 +130,13 @@ def _run(flags: SimpleNamespace) -> None:
         joined = dist.is_available() and dist.is_initialized()
         ranks = Ranks.of_default_group() if joined else Ranks()
         share = max(1, recipe.batch_size // ranks.count)
+        device = str(take_device(flags.device))
         given = load_model(flags.model, flags.checkpoint)
         weights = require_trainable(given.model).state_dict().values()
         # Fresh weights differ between machines and releases, and a resumed run replaces them.
         first = "no checkpoint" if flags.checkpoint is None else fingerprint(weights)
         fitted = _with_head_for_data(given, flags, ranks.leads)
-        loaded = load_sources(sources, read_bounds(flags.bounds), flags.device, share, [fitted])
+        loaded = load_sources(sources, read_bounds(flags.bounds), device, share, [fitted])
         model = require_trainable(loaded.model)
         with Progress(ranks.leads and not flags.quiet) as progress:
             session = Session(model, loaded.data, recipe, flags.out, ranks, progress, _warn)

@@ -22,10 +22,12 @@ from jostle.compat.plan import Stage, plan, read_radius
 from jostle.compat.progress import WRONG_ALREADY, Standing, StateFile
 from jostle.compat.settings import HOLDERS, Configuration, departures
 from jostle.data.samples import Tensors, read_classes, read_inputs
+from jostle.devices import host_by_default
 from jostle.errors import InputError, require_count
 from jostle.evaluation.evaluate import evaluate
 from jostle.models.classifier import Classifier, Model
 from jostle.models.door import open_model
+from jostle.models.tf32 import without_tf32
 from jostle.results.notice import Notice
 from jostle.runs.fingerprints import fingerprint
 from jostle.threat import Threat, parse_norm
@@ -44,6 +46,7 @@ class _Call:
     log: Log
     seed: float | None
 
+    @without_tf32()
     def logits(self, classifier: Classifier) -> Tensor:
         return torch.cat([classifier(batch).cpu() for batch in self.x.split(self.batch_size)])
 
@@ -128,6 +131,7 @@ class AutoAttack(Configuration):
     def log_path(self, path: _Path | None) -> None:
         self.logger.log_path = path
 
+    @host_by_default()
     def run_standard_evaluation(
         self,
         x_orig: Tensor,
@@ -151,6 +155,7 @@ class AutoAttack(Configuration):
         self._finished = found.figures, changes
         return self._result(found, y_orig, return_labels, batch_size)
 
+    @host_by_default()
     def run_standard_evaluation_individual(
         self,
         x_orig: Tensor,
@@ -171,6 +176,7 @@ class AutoAttack(Configuration):
             for name, names in alone.items()
         }
 
+    @host_by_default()
     def clean_accuracy(
         self,
         x_orig: Tensor,

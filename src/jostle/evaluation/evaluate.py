@@ -9,6 +9,7 @@ import torch
 from jostle.data.goal import read_goal
 from jostle.data.loading import as_samples
 from jostle.data.samples import Tensors
+from jostle.devices import host_by_default
 from jostle.errors import InputError
 from jostle.evaluation.own_attacks import read_attacks, read_examples
 from jostle.evaluation.request import Request
@@ -19,6 +20,7 @@ from jostle.results.result import Result
 from jostle.threat import Threat
 
 
+@host_by_default()
 def evaluate(
     model: Model,
     data: Any,
@@ -91,8 +93,8 @@ def evaluate(
         batch_size: By default chosen from the inputs' size. Halved when memory runs out.
         device: Where inputs are sent. By default where the model's weights are.
         compile: Try `torch.compile` for the search's gradients. It can take minutes to start.
-        half: Try float16 for the search's first stages. Either is kept only if it agrees with the
-            model and is faster, and every example is still checked on the model as it is.
+        half: Try float16 for the search's first stages. Either is used unless it fails or
+            disagrees with the model, and every example is still checked on the model as it is.
         out: A folder for the run. A later call goes on from whatever it holds, also with more
             effort, an audit, more radii, further attacks or more samples.
         time_limit: Seconds after which to stop with a partial result.

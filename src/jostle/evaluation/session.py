@@ -48,7 +48,7 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
         request = admission.widened(request)
         if (result := admission.earlier_result(request, data)) is None:
             journal = Journal(store, ranks.from_leader(store.names), admission.keys)
-            size = request.batch_size_for(math.prod(data.shape[1:]), classifier.device)
+            size = request.batch_size_for(math.prod(data.shape[1:]), classifier.attack_device)
             dispatcher = Dispatcher(
                 journal, classifier.passes, classifier.fitting(size), ranks, limits, progress
             )
@@ -99,7 +99,7 @@ def _begin(
     request: Request,
     dispatcher: Dispatcher,
 ) -> Search:
-    ends = data.inputs(torch.tensor([0, len(data) - 1])).to(classifier.device)
+    ends = data.inputs(torch.tensor([0, len(data) - 1])).to(classifier.attack_device)
     random = classifier.traits.random
     model = in_fastest_layout(classifier, ends)
     backward = Backprop(surrogate or model, (surrogate or model).logits)

@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jostle.data.samples import Samples
@@ -34,10 +34,6 @@ def samples_frame(result: Result) -> "DataFrame":
     frame = pandas.DataFrame(_columns(result, result._origin.data)).set_index("index")
     frame.attrs = {"question": result.question, "methods": result.methods}
     return frame
-
-
-def spreadsheet_texts(values: Iterable[str | None]) -> Iterable[str]:
-    return (spreadsheet_text(value or "") for value in values)
 
 
 def _columns(result: Result, data: Samples | None) -> dict[str, Sequence[object]]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import Tensor
 
+from jostle.devices import HOST, host_by_default
 from jostle.errors import InputError
 from jostle.results.examples import Examples
 from jostle.results.notice import Notice
@@ -112,7 +113,7 @@ class Result:
     @property
     def survivors(self) -> Tensor:
         """True where a sample is safe without an attack, and no example was found."""
-        return torch.tensor([verdict in ("survived", "unfinished") for verdict in self.verdicts])
+        return torch.tensor([v in ("survived", "unfinished") for v in self.verdicts], device=HOST)
 
     @property
     def judged(self) -> int:
@@ -137,9 +138,9 @@ class Result:
     def clean_rejected(self) -> float | None:
         """With `reject`, the share of clean inputs on which the model abstains."""
         abstains = self.settings.get("reject")
-        return (
-            self._share(torch.isin(self.predictions, torch.tensor(abstains))) if abstains else None
-        )
+        if not abstains:
+            return None
+        return self._share(torch.isin(self.predictions, torch.tensor(abstains, device=HOST)))
 
     @property
     def median_distance(self) -> float | None:
@@ -183,6 +184,7 @@ class Result:
         return not any(warning.unreliable for warning in self.warnings)
 
     @cached_property
+    @host_by_default()
     def adversarial(self) -> Tensor:
         """All inputs, with each broken one replaced by its example. Built in memory."""
         if (data := self._origin.data) is None:
@@ -206,6 +208,7 @@ class Result:
 
         return sentence(self)
 
+    @host_by_default()
     def save(self, folder: str | Path) -> None:
         """Write the run folder that `evaluate(..., out=folder)` would have written.
 
@@ -215,12 +218,14 @@ class Result:
 
         save_run(self, folder)
 
+    @host_by_default()
     def to_frame(self) -> "DataFrame":
         """A pandas table with a row for each sample, and the columns of `samples.csv`."""
         from jostle.report.table import samples_frame
 
         return samples_frame(self)
 
+    @host_by_default()
     def plot(
         self, kind: Literal["radius", "work", "classes"] = "radius", ax: "Axes | None" = None
     ) -> "Figure":
@@ -234,6 +239,7 @@ class Result:
 
         return plot_result(self, kind, ax)
 
+    @host_by_default()
     def _repr_html_(self) -> str:
         from jostle.report.notebook import result_view
 

@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from jostle.errors import InputError
 from jostle.models.classifier import Passes
+from jostle.models.memory import halved
 from jostle.results.store import EXAMPLES, Table
 from jostle.rows import take
 from jostle.runs.journal import Journal, join
@@ -127,8 +127,8 @@ class Dispatcher:
         while True:
             try:
                 return work(self.batch_size)
-            except torch.OutOfMemoryError:
-                self._shrink_batch(rows)
+            except RuntimeError as error:
+                self.batch_size = halved(min(self.batch_size, rows), error)
 
     def _tick(self) -> None:
         self.progress.advance(self._passes.total - self._shown)
@@ -137,15 +137,6 @@ class Dispatcher:
             raise _LimitReached("time limit")
         if self._passes.total > self._in_force.passes:  # a user's function has no known cost
             raise _LimitReached("pass budget")
-
-    def _shrink_batch(self, rows: int) -> None:
-        """Halve the batch size after work on `rows` rows ran out of memory."""
-        if min(self.batch_size, rows) == 1:
-            raise InputError(
-                "The device ran out of memory on a single sample. Free it, or use a larger device, "
-                "smaller inputs or the CPU."
-            )
-        self.batch_size = min(self.batch_size, rows) // 2
 
     def _work(
         self,
@@ -190,8 +181,8 @@ class Dispatcher:
                     done[rows.job] = True
                     table = vars(rows) | ({} if examples is None else {EXAMPLES: examples})
                     yield {name: column.cpu() for name, column in table.items()}
-            except torch.OutOfMemoryError:
-                self._shrink_batch(len(jobs))
+            except RuntimeError as error:
+                self.batch_size = halved(min(self.batch_size, len(jobs)), error)
 
     def _spent_since_saving(self) -> Tensor:
         now, passes, saved = time.monotonic(), self._passes, self._saved

@@ -13,6 +13,7 @@ from jostle.data.samples import Samples
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier
 from jostle.models.context import isolated, seed_model_noise
+from jostle.models.tf32 import without_tf32
 from jostle.parts.logits import widen
 from jostle.runs.identity import nearly_equal
 from jostle.runs.progress import Progress
@@ -110,9 +111,9 @@ def _bytes(tensor: Tensor) -> memoryview:
 
 
 def _seeded(classifier: Classifier, x: Tensor, seed: int) -> Tensor:
-    with isolated(classifier.device):
+    with isolated(classifier.device), without_tf32():
         seed_model_noise(classifier.device, seed)
-        return classifier(x.to(classifier.device))
+        return classifier(x.to(classifier.attack_device))
 
 
 def _witness(logits: Tensor) -> list[float]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
+from jostle.devices import host_by_default
 from jostle.errors import InputError
 from jostle.files import held, write_json, write_whole
 from jostle.results.examples import Examples
@@ -159,6 +160,7 @@ class RunFolder:
         )
 
 
+@host_by_default()
 def load_result(run: str | Path) -> Result:
     """The result stored in a run folder."""
     return RunFolder(run).load_result()

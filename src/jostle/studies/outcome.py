@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jostle.files import write_whole
+from jostle.report.escaping import markdown_text
 from jostle.studies.figures import Drawing, render
-from jostle.studies.tables import Table, markdown_text
+from jostle.studies.tables import Table
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from jostle.attacks.base import CallableAttack, perturb, require_attack
 from jostle.data.samples import Tensors
+from jostle.devices import host_by_default
 from jostle.errors import InputError, require_count
 from jostle.models.classifier import Classifier, Traits
 from jostle.models.door import open_model
@@ -72,6 +73,7 @@ class Adversary:
         self._inspected: tuple[object, Traits | None] = None, None
         """Kept between calls, since an inspection costs as much as a short attack."""
 
+    @host_by_default()
     def __call__(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
         """The perturbed batch."""
         return self._perturb(model, x, y)[0]

@@ -10,6 +10,7 @@ from torch import nn
 from jostle.attacks import pgd
 from jostle.attacks.base import CallableAttack
 from jostle.data.loading import as_samples
+from jostle.devices import host_by_default
 from jostle.models.extras import accepted_by
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
@@ -18,6 +19,7 @@ from jostle.training.recipe import Recipe
 from jostle.training.session import Session
 
 
+@host_by_default()
 def train(
     model: nn.Module,
     data: Any,

@@ -15,6 +15,7 @@ from jostle.evaluation.search import Search
 from jostle.models.extras import passing
 from jostle.models.gradients import Gradients, Skipping, Smoothed, Softness, trial_read
 from jostle.models.gradients.bpda import Entries
+from jostle.models.memory import Attempt
 from jostle.models.smoothing import measure_shifts
 from jostle.parts.losses import RivalMargin
 from jostle.streams import Streams
@@ -118,9 +119,6 @@ def _skips_that_differ(own: Gradients, x: Tensor) -> Iterator[Gradients]:
 
 
 def _unless_it_fails(work: Callable[[], _Found]) -> _Found | None:
-    try:
+    with Attempt():  # a model may do anything that a way of taking gradients cannot follow
         return work()
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:  # a model may do anything that a way of taking gradients cannot follow
-        return None
+    return None

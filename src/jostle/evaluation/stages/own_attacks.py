@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from jostle.attacks.base import CallableAttack
+from jostle.devices import callers_default
 from jostle.engine import Outcomes, Runner
 from jostle.engine.outcomes import Checked
 from jostle.errors import InputError
@@ -138,8 +139,8 @@ def _call(
         x, about = runner.fetch(samples[jobs])
         model, aim = _CountedModel(classifier, len(x) if about.extras else None), about.goal.aim
         named = {"targets": aim.clone()} if aim is not None and wants_targets(function) else {}
-        seed_model_noise(x.device, int(Streams.of(seed, samples[jobs[:1]], name).keys))
-        with torch.enable_grad(), passing(about.extras):
+        seed_model_noise(classifier.device, int(Streams.of(seed, samples[jobs[:1]], name).keys))
+        with torch.enable_grad(), callers_default(), passing(about.extras):
             found = function(model, x.clone(), about.labels.clone(), **named)
         if not isinstance(found, Tensor | np.ndarray):
             raise InputError(

@@ -54,7 +54,8 @@ def _vote(search: Search, places: Tensor, names: Tensor) -> Vote:
         for rows in chosen.split(batch_size):
             x, about = search.runner.fetch(rows)
             points = search.points_at(places, rows).to(x).view(x.shape)
-            seed_model_noise(x.device, int(Streams.of(search.request.seed, rows[:1], "vote").keys))
+            seed = int(Streams.of(search.request.seed, rows[:1], "vote").keys)
+            seed_model_noise(search.checker.classifier.device, seed)
             judged = search.checker.judge(points.where(points.isfinite(), x), about, _LEAST_DRAWS)
             yield Vote(rows, rows, judged.wrong, judged.error_rate), None
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from jostle.models.gradients.base import Gradients, Softness, Trace, Wrapper
 from jostle.models.gradients.speed import fault_of
+from jostle.models.memory import Attempt
 from jostle.models.smoothing import Shifts, SmoothedRelus, smoothed
 
 _WIDEST = 2.0  # times the measured radius: activations stop growing with it
@@ -42,14 +43,11 @@ class Smoothed(Wrapper):
             return (self.unsmoothed or self.inner).trace(x, None)
         else:
             width = torch.zeros(len(x), device=x.device)
-        try:
+        with Attempt():  # a branch that its trial did not take. A fault of the model recurs below
             if trace := self._in_own_graph(x, width):
                 return trace
             return Trace(*smoothed(self.inner.output, x, self.shifts, width, self.through_detach))
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:  # a branch that its trial did not take. A fault of the model recurs below
-            return self.inner.trace(x, None)
+        return self.inner.trace(x, None)
 
     def _in_own_graph(self, x: Tensor, width: Tensor) -> Trace | None:
         own = self._own

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNTAGGED = {
     "hardswish",
-    "leaky_relu",
+    "leaky_relu",  # in PyTorch 2.10
     "log_sigmoid_forward",
     "_prelu_kernel",
     "floor_divide",
