@@ -1,11 +1,9 @@
 """Update rules, losses and starts as users write them, beginning with those in the manual."""
 
-import re
 import warnings
 from collections import namedtuple
 from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -16,9 +14,9 @@ from torch.nn.functional import cross_entropy, kl_div
 from jostle import Attack, InputError, parts
 from jostle.attacks import APGD, pgd
 from tests.checks import distances
+from tests.manual import run_page
 
 EPS = 0.1
-PAGE = Path(__file__).parents[2] / "docs" / "own-attacks.md"
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +28,8 @@ def case(digits):
 
 @pytest.fixture(scope="module")
 def manual(case):
-    names = dict(zip(("model", "x", "y"), case, strict=True)) | {"eps": EPS, "__name__": __name__}
-    for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL):
-        exec(block, names)
-    return SimpleNamespace(**names)
+    model, x, y = case
+    return run_page("own-attacks.md", model=model, x=x, y=y)
 
 
 def test_mi_fgsm_agrees_with_torchattacks(manual, case):

@@ -1,12 +1,9 @@
 """The loops in docs/training.md learn, and do not merely run."""
 
-import re
-from pathlib import Path
-
 import pytest
 import torch
 
-PAGE = Path(__file__).parents[2] / "docs" / "training.md"
+from tests.manual import run_page
 
 
 @pytest.mark.filterwarnings("ignore:::lightning")
@@ -14,9 +11,6 @@ def test_the_plain_loop_and_the_lightning_module(tmp_path, monkeypatch):
     pytest.importorskip("lightning")
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
-    names = {"__name__": "manual"}
-    for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL):
-        exec(block, names)
-    held_out = names["x_held_out"], names["y_held_out"]
-    assert names["adversary"].validate(names["average"], *held_out) > 0.3
-    assert names["trainer"].callback_metrics["robust_accuracy"] > 0.3
+    page = run_page("training.md")
+    assert page.adversary.validate(page.average, page.x_held_out, page.y_held_out) > 0.3
+    assert page.trainer.callback_metrics["robust_accuracy"] > 0.3

@@ -25,7 +25,9 @@ _State = tuple[Tensor, Any]
 
 @dataclass(frozen=True)
 class Attack(CallableAttack[_State]):
-    """loss × update × schedule × start. Call it as `attack(model, x, y, eps=8/255)`.
+    """A gradient attack that is made of a loss, an update rule, a schedule and a start.
+
+    Call it as `attack(model, x, y, eps=8/255)`.
 
     Args:
         loss: A part from `jostle.parts`, or a function (logits, labels, targets or None) that

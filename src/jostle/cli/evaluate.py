@@ -6,9 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
-from jostle.cli import options, question
+from jostle.cli import groups, options, question
 from jostle.cli.exits import Exit, explaining_errors, print_json, stop
 from jostle.errors import InputError
 
@@ -24,54 +22,58 @@ Text = str | None
 def evaluate(
     model: Annotated[
         str,
-        Option(
+        groups.model(
             help="file.py:function or module:function that returns the model, or a name after "
             "timm:, torchvision:, hf: or robustbench:."
         ),
     ],
     data: Annotated[
-        Path, Option(help="An .npz file, class folders, a CSV or Parquet file, CIFAR or MNIST.")
+        Path,
+        groups.data(help="An .npz file, class folders, a CSV or Parquet file, CIFAR or MNIST."),
     ],
     eps: Annotated[
         Text,
-        Option(
+        groups.threat(
             help="The radius, in the inputs' units: 8/255, or age=2,income=500. Under L0, a count."
         ),
     ] = None,
-    norm: Annotated[str, Option(help="Linf, L2, L1 or L0.")] = "Linf",
+    norm: Annotated[str, groups.threat(help="The norm: Linf, L2, L1 or L0.")] = "Linf",
     patch: Annotated[
-        Text, Option(help="In place of --eps: a patch of 5 or 3x8 pixels, anywhere.")
+        Text, groups.threat(help="In place of --eps: a patch of 5 or 3x8 pixels, anywhere.")
     ] = None,
     smallest: Annotated[
-        bool, Option("--smallest", help="Find each sample's smallest perturbation. Needs no --eps.")
+        bool,
+        groups.goal("--smallest", help="Find each sample's smallest perturbation. Needs no --eps."),
     ] = False,
     targets: Annotated[
         Text,
-        Option(
+        groups.goal(
             "--targets",
             "--target",
             help="The class to reach, or an .npy file with one for each sample.",
         ),
     ] = None,
     source_classes: Annotated[
-        Text, Option(help="Attack only samples of these classes: 3,5.")
+        Text, groups.data(help="Attack only samples of these classes: 3,5.")
     ] = None,
-    reject: Annotated[Text, Option(help="The classes by which the model abstains.")] = None,
+    reject: Annotated[Text, groups.goal(help="The classes by which the model abstains.")] = None,
     bounds: Annotated[
         str,
-        Option(
+        groups.threat(
             help="Valid values: 0,1, or age=18:90,income=0:inf, or an .npy file of (lower, upper)."
         ),
     ] = "0,1",
-    fixed: Annotated[Text, Option(help="Columns that may not change: age,sex.")] = None,
-    integer: Annotated[Text, Option(help="Columns that stay whole numbers, or all.")] = None,
-    mask: Annotated[Path | None, Option(help="An .npy array: 1 where inputs may change.")] = None,
+    fixed: Annotated[Text, groups.threat(help="Columns that may not change: age,sex.")] = None,
+    integer: Annotated[Text, groups.threat(help="Columns that stay whole numbers, or all.")] = None,
+    mask: Annotated[
+        Path | None, groups.threat(help="An .npy array: 1 where inputs may change.")
+    ] = None,
     eight_bit: options.EightBit = False,
     checkpoint: options.Checkpoint = None,
     mean: options.Mean = None,
     std: options.Std = None,
     surrogate: Annotated[
-        Text, Option(help="A differentiable stand-in, named like --model.")
+        Text, groups.attack(help="A differentiable stand-in, named like --model.")
     ] = None,
     limit: options.Limit = None,
     layout: options.Layout = "auto",
@@ -82,11 +84,12 @@ def evaluate(
     label_column: options.LabelColumn = None,
     ignore_columns: options.IgnoreColumns = None,
     effort: Annotated[
-        str, Option(help="quick, default or thorough. none runs only --attack and --examples.")
+        str,
+        groups.attack(help="quick, default or thorough. none runs only --attack and --examples."),
     ] = "default",
     attack: Annotated[
         list[str] | None,
-        Option(
+        groups.attack(
             help="A further attack, as file.py:name or module:name: one of jostle's, such as "
             "jostle.attacks:APGD, a function (model, x, y) -> x_adv, or what builds either without "
             "arguments. May be repeated."
@@ -94,34 +97,46 @@ def evaluate(
     ] = None,
     examples: Annotated[
         Path | None,
-        Option(help="A candidate for each input, in an .npy, .npz, .safetensors or .pt file."),
+        groups.attack(
+            help="A candidate for each input, in an .npy, .npz, .safetensors or .pt file."
+        ),
     ] = None,
-    radii: Annotated[Text, Option(help="Smaller radii to report too, such as 2/255,4/255.")] = None,
+    radii: Annotated[
+        Text, groups.goal(help="Smaller radii to report too, such as 2/255,4/255.")
+    ] = None,
     audit: Annotated[
-        int, Option(help="Test the nearest survivors and this many others with far more work.")
+        int,
+        groups.attack(help="Test the nearest survivors and this many others with far more work."),
     ] = 0,
     draws: Annotated[
-        int, Option(help="For a random model, average each gradient over this many passes.")
+        int, groups.attack(help="For a random model, average each gradient over this many passes.")
     ] = 8,
-    seed: Annotated[int, Option(help="Decides every random choice of the search.")] = 0,
+    seed: Annotated[int, groups.run(help="Decides every random choice of the search.")] = 0,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
-    compile: Annotated[bool, Option("--compile", help="Search with torch.compile.")] = False,
-    half: Annotated[bool, Option("--half", help="Begin the search in float16.")] = False,
-    time: Annotated[Text, Option(help="Stop with a partial result after 90s, 10m, 2h, ...")] = None,
+    compile: Annotated[bool, groups.run("--compile", help="Search with torch.compile.")] = False,
+    half: Annotated[bool, groups.run("--half", help="Begin the search in float16.")] = False,
+    time: Annotated[
+        Text, groups.run(help="Stop with a partial result after 90s, 10m, 2h, ...")
+    ] = None,
     max_passes: Annotated[
-        int | None, Option(help="Stop with a partial result after this many passes.")
+        int | None, groups.run(help="Stop with a partial result after this many passes.")
     ] = None,
     out: Annotated[
-        Path | None, Option(help="A folder for examples and reports. A rerun goes on from it.")
+        Path | None,
+        groups.output(help="A folder for examples and reports. A rerun goes on from it."),
     ] = None,
-    html: Annotated[Path | None, Option(help="Write the report page to this file.")] = None,
-    csv: Annotated[Path | None, Option(help="Write a row for each sample to this file.")] = None,
+    html: Annotated[Path | None, groups.output(help="Write the report page to this file.")] = None,
+    csv: Annotated[
+        Path | None, groups.output(help="Write a row for each sample to this file.")
+    ] = None,
     json: options.Json = False,
     quiet: options.Quiet = False,
     fail_under: Annotated[
         Text,
-        Option(help="Exit with 1 below this robust accuracy (0.45), or if partial or unreliable."),
+        groups.output(
+            help="Exit with 1 below this robust accuracy (0.45), or if partial or unreliable."
+        ),
     ] = None,
 ) -> None:
     """Find a model's robust accuracy: an upper bound, with a checked example for each break."""

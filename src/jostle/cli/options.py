@@ -5,56 +5,66 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
+from jostle.cli import groups
 from jostle.errors import InputError, require_choice
 from jostle.limits import require_within
 
 if TYPE_CHECKING:
     from jostle.attacks import Attack
 
-Eps = Annotated[str, Option(help="The radius, in the inputs' units, such as 8/255.")]
-Norm = Annotated[str, Option(help="Linf, L2 or L1.")]
-Bounds = Annotated[str, Option(help="The range of valid input values.")]
+Eps = Annotated[str, groups.threat(help="The radius, in the inputs' units, such as 8/255.")]
+Norm = Annotated[str, groups.threat(help="The norm: Linf, L2 or L1.")]
+Bounds = Annotated[str, groups.threat(help="The range of valid input values.")]
 EightBit = Annotated[
-    bool, Option("--eight-bit", help="Accept only examples that survive saving as PNG.")
+    bool, groups.threat("--eight-bit", help="Accept only examples that survive saving as PNG.")
 ]
 
 Checkpoint = Annotated[
-    Path | None, Option(help="Weights for the model: safetensors or a state dict.")
+    Path | None, groups.model(help="Weights for the model: safetensors or a state dict.")
 ]
-Mean = Annotated[str | None, Option(help="Subtracted before the model, per channel: a,b,c.")]
-Std = Annotated[str | None, Option(help="Divided by before the model, per channel: a,b,c.")]
+Mean = Annotated[str | None, groups.model(help="Subtracted from the inputs, per channel: a,b,c.")]
+Std = Annotated[
+    str | None, groups.model(help="What inputs are then divided by, per channel: a,b,c.")
+]
 
-Limit = Annotated[int | None, Option(help="Use a reproducible subset of this size.")]
-Layout = Annotated[str | None, Option(help="Of arrays: auto, channels-last or as-stored.")]
-Size = Annotated[int | None, Option(help="Scale and crop images to this side.")]
-Resize = Annotated[int | None, Option(help="Scale the shorter side to this first.")]
-Channels = Annotated[int | None, Option(help="Load images as grey (1) or RGB (3).")]
-Classes = Annotated[Path | None, Option(help="The model's class names, one a line.")]
+Limit = Annotated[int | None, groups.data(help="Use a reproducible subset of this size.")]
+Layout = Annotated[
+    str | None, groups.data(help="How to read arrays: auto, channels-last or as-stored.")
+]
+Size = Annotated[int | None, groups.data(help="Scale and crop images to this side.")]
+Resize = Annotated[int | None, groups.data(help="Scale the shorter side to this first.")]
+Channels = Annotated[int | None, groups.data(help="Load images as grey (1) or RGB (3).")]
+Classes = Annotated[Path | None, groups.data(help="The model's class names, one a line.")]
 PREPARATION = ("layout", "size", "resize", "channels", "classes")
 
 LabelColumn = Annotated[
-    str | None, Option(help="The table's column of labels. By default label, target, class, ...")
+    str | None,
+    groups.data(help="The table's column of labels. By default label, target, class, ..."),
 ]
 IgnoreColumns = Annotated[
     list[str] | None,
-    Option("--ignore-column", help="A column that the model does not take. May be repeated."),
+    groups.data("--ignore-column", help="A column that the model does not take. May be repeated."),
 ]
 COLUMNS = ("label_column", "ignore_columns")
 
-BatchSize = Annotated[int | None, Option(help="By default chosen from the inputs' size.")]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU, if any.")]
-Json = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
-Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+BatchSize = Annotated[
+    int | None, groups.run(help="Samples in a batch. By default it suits their size.")
+]
+Device = Annotated[str | None, groups.run(help="cpu, cuda, cuda:1, ... By default a GPU, if any.")]
+Json = Annotated[bool, groups.output("--json", help="Print JSON in place of the summary.")]
+Quiet = Annotated[bool, groups.output("--quiet", help="Show no progress.")]
 
 # The attack that train and transfer craft their examples with.
-Rule = Annotated[str, Option(help="pgd, raw-pgd, rgd or scale-free-rgd, each on cross-entropy.")]
+Rule = Annotated[
+    str, groups.attack(help="pgd, raw-pgd, rgd or scale-free-rgd, each on cross-entropy.")
+]
 Step = Annotated[
     str | None,
-    Option(help="The step size. By default 0.25 (of eps) for pgd, and 4 for scale-free-rgd."),
+    groups.attack(
+        help="The step size. By default 0.25 (of eps) for pgd, and 4 for scale-free-rgd."
+    ),
 ]
-Steps = Annotated[int, Option(help="The attack's number of steps.")]
+Steps = Annotated[int, groups.attack(help="The attack's number of steps.")]
 
 _LIMITED = (
     "seed",

@@ -7,9 +7,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from jostle.cli import options
+from jostle.cli import groups, options
 from jostle.cli.exits import explaining_errors
 from jostle.errors import InputError, require_choice
 from jostle.studies.options import Options
@@ -27,36 +27,47 @@ _LOG_WIDTH = 200
 
 def study(
     name: Annotated[str, Argument(help="One of the studies above.")],
-    out: Annotated[Path, Option(help="A folder for tables and figures. A rerun goes on from it.")],
-    model: Annotated[Text, Option(help="As for jostle evaluate.")] = None,
+    out: Annotated[
+        Path, groups.output(help="A folder for tables and figures. A rerun goes on from it.")
+    ],
+    model: Annotated[Text, groups.model(help="The model, named as for jostle evaluate.")] = None,
     checkpoint: options.Checkpoint = None,
     mean: options.Mean = None,
     std: options.Std = None,
-    data: Annotated[File, Option(help="The test samples, as for jostle evaluate.")] = None,
-    limit: Annotated[Count, Option(help="Test on a reproducible subset of this size.")] = None,
+    data: Annotated[File, groups.data(help="The test samples, as for jostle evaluate.")] = None,
+    limit: Annotated[Count, groups.data(help="Test on a reproducible subset of this size.")] = None,
     layout: options.Layout = None,
     size: options.Size = None,
     resize: options.Resize = None,
     channels: options.Channels = None,
     classes: options.Classes = None,
-    eps: Annotated[Text, Option(help="The radius, in the inputs' units, such as 8/255.")] = None,
-    norm: Annotated[Text, Option(help="Linf or L2, in the T-MIFPE studies.")] = None,
-    bounds: Annotated[Text, Option(help="The range of valid input values: 0,1.")] = None,
-    steps: Annotated[Text, Option(help="Steps per attack. In sweeps, a list: 5,10,20.")] = None,
-    seeds: Annotated[Count, Option(help="How many runs to average.")] = None,
+    eps: Annotated[
+        Text, groups.threat(help="The radius, in the inputs' units, such as 8/255.")
+    ] = None,
+    norm: Annotated[Text, groups.threat(help="Linf or L2, in the T-MIFPE studies.")] = None,
+    bounds: Annotated[Text, groups.threat(help="The range of valid input values: 0,1.")] = None,
+    steps: Annotated[
+        Text, groups.attack(help="Steps per attack. In sweeps, a list: 5,10,20.")
+    ] = None,
+    seeds: Annotated[Count, groups.attack(help="How many runs to average.")] = None,
     tune_data: Annotated[
-        File, Option(help="Samples for the step search. By default held out from --data.")
+        File, groups.data(help="Samples for the step search. By default held out from --data.")
     ] = None,
-    tune_limit: Annotated[Count, Option(help="Search steps on at most this many samples.")] = None,
-    schedule: Annotated[Text, Option(help="cosine or linear, in the T-MIFPE studies.")] = None,
+    tune_limit: Annotated[
+        Count, groups.data(help="Search steps on at most this many samples.")
+    ] = None,
+    schedule: Annotated[
+        Text, groups.attack(help="cosine or linear, in the T-MIFPE studies.")
+    ] = None,
     autoattack_limit: Annotated[
-        Count, Option(help="Run AutoAttack on this many of the samples only. 0 leaves it out.")
+        Count,
+        groups.attack(help="Run AutoAttack on this many of the samples only. 0 leaves it out."),
     ] = None,
-    train_data: Annotated[File, Option(help="The samples to train on.")] = None,
-    architecture: Annotated[Text, Option(help="The network to train.")] = None,
-    epochs: Annotated[Count, Option(help="How long to train.")] = None,
+    train_data: Annotated[File, groups.data(help="The samples to train on.")] = None,
+    architecture: Annotated[Text, groups.training(help="The network to train.")] = None,
+    epochs: Annotated[Count, groups.training(help="How long to train.")] = None,
     target: Annotated[
-        list[str] | None, Option(help="A model to transfer to. Repeat it for several.")
+        list[str] | None, groups.model(help="A model to transfer to. Repeat it for several.")
     ] = None,
     batch_size: options.BatchSize = None,
     device: options.Device = None,

@@ -8,9 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Context, Option
+from typer import Context
 
-from jostle.cli import options
+from jostle.cli import groups, options
 from jostle.cli.exits import explaining_errors, print_json
 from jostle.errors import InputError, require_choice
 
@@ -28,42 +28,54 @@ def train(
     context: Context,
     model: Annotated[
         str,
-        Option(
+        groups.model(
             help="As for evaluate. For 10 classes of RGB images there are jostle.training:cnn, "
             ":resnet, :wide_resnet and :small_cnn."
         ),
     ],
-    data: Annotated[Path, Option(help="The training set, in any format that evaluate reads.")],
+    data: Annotated[Path, groups.data(help="The training set, in any format that evaluate reads.")],
     eps: options.Eps,
-    out: Annotated[Path, Option(help="A folder for the checkpoints. A rerun goes on from it.")],
+    out: Annotated[
+        Path, groups.output(help="A folder for the checkpoints. A rerun goes on from it.")
+    ],
     norm: options.Norm = "Linf",
     bounds: options.Bounds = "0,1",
     attack: Annotated[
         str,
-        Option(help="pgd, raw-pgd, rgd, scale-free-rgd, or fast for one sign step of 1.25 eps."),
+        groups.attack(
+            help="pgd, raw-pgd, rgd, scale-free-rgd, or fast for one sign step of 1.25 eps."
+        ),
     ] = "pgd",
     step: options.Step = None,
     steps: options.Steps = 10,
     trades: Annotated[
-        float | None, Option(metavar="BETA", help="Train by TRADES with this weight, such as 6.")
+        float | None,
+        groups.training(metavar="BETA", help="Train by TRADES with this weight, such as 6."),
     ] = None,
     ema: Annotated[
         float | None,
-        Option(metavar="DECAY", help="Keep a moving average of the weights, such as with 0.995."),
+        groups.training(
+            metavar="DECAY", help="Keep a moving average of the weights, such as with 0.995."
+        ),
     ] = None,
-    epochs: Annotated[int, Option(help="Passes over the data.")] = 30,
-    batch_size: Annotated[int, Option(help="Over all ranks together.")] = 128,
-    lr: Annotated[float, Option(help="The peak learning rate.")] = 0.1,
-    weight_decay: Annotated[float, Option(help="SGD's weight decay.")] = 5e-4,
+    epochs: Annotated[int, groups.training(help="Passes over the data.")] = 30,
+    batch_size: Annotated[
+        int, groups.training(help="Samples in a batch, over all processes.")
+    ] = 128,
+    lr: Annotated[float, groups.training(help="The peak learning rate.")] = 0.1,
+    weight_decay: Annotated[float, groups.training(help="SGD's weight decay.")] = 5e-4,
     augment: Annotated[
         str | None,
-        Option(help="crop-flip, crop or none. By default for RGB, grey and other inputs."),
+        groups.training(help="crop-flip (the default for RGB), crop (for grey images) or none."),
     ] = None,
     held_out: Annotated[
-        int | None, Option(help="Samples that select the epoch. By default a tenth, up to 1000.")
+        int | None,
+        groups.data(help="Samples that select the epoch. By default a tenth, up to 1000."),
     ] = None,
-    bfloat16: Annotated[bool, Option("--bfloat16", help="Train in mixed precision.")] = False,
-    checkpoint: Annotated[Path | None, Option(help="Weights to start from.")] = None,
+    bfloat16: Annotated[
+        bool, groups.training("--bfloat16", help="Train in mixed precision.")
+    ] = False,
+    checkpoint: Annotated[Path | None, groups.model(help="Weights to start from.")] = None,
     mean: options.Mean = None,
     std: options.Std = None,
     limit: options.Limit = None,
@@ -74,7 +86,9 @@ def train(
     classes: options.Classes = None,
     label_column: options.LabelColumn = None,
     ignore_columns: options.IgnoreColumns = None,
-    seed: Annotated[int, Option(help="Decides the first weights and every random choice.")] = 0,
+    seed: Annotated[
+        int, groups.training(help="Decides the first weights and every random choice.")
+    ] = 0,
     device: options.Device = None,
     json: options.Json = False,
     quiet: options.Quiet = False,

@@ -5,8 +5,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
+from jostle.cli import groups
 from jostle.cli.exits import Exit, explaining_errors, print_json, stop
 from jostle.cli.options import BatchSize, Checkpoint, Device, Json
 from jostle.errors import InputError
@@ -16,9 +17,13 @@ _MOST_LISTED = 20
 
 def verify(
     run: Annotated[Path, Argument(help="A folder that jostle evaluate --out wrote.")],
-    model: Annotated[str | None, Option(help="By default the model that the run names.")] = None,
+    model: Annotated[
+        str | None, groups.model(help="By default the model that the run names.")
+    ] = None,
     checkpoint: Checkpoint = None,
-    data: Annotated[Path | None, Option(help="By default the data that the run names.")] = None,
+    data: Annotated[
+        Path | None, groups.data(help="By default the data that the run names.")
+    ] = None,
     batch_size: BatchSize = None,
     device: Device = None,
     json: Json = False,

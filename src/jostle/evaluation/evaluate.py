@@ -65,7 +65,8 @@ def evaluate(
         data: A pair (inputs, labels) of tensors, arrays or data frames, a `Dataset` or a
             `DataLoader`. Inputs may be a dict or a tuple that also holds further model inputs.
         eps: The radius, in the inputs' units. A tensor gives one per sample or, under L∞, per
-            feature, as does a dict by column name. Under L0 it counts pixels or features.
+            feature. A dict gives one by column name, and other columns stay fixed. Under L0 it
+            counts pixels or features.
         norm: "Linf", "L2", "L1" or "L0".
         patch: In place of `eps` and `norm`: the side, or the height and width, of a patch that
             the attacker places anywhere.
@@ -74,7 +75,8 @@ def evaluate(
         smallest: Find each sample's smallest perturbation, and from it the whole curve. `eps` may
             be left out, or else is the largest radius that is searched.
         bounds: The pair (lower, upper) of valid input values. Each is a number, which may be
-            infinite, or has a value per channel or feature. A dict gives a pair by column name.
+            infinite, or has a value per channel or feature. A dict gives a pair by column name,
+            and leaves other columns unbounded.
         mask: 1 where an input may change, for all samples or for each, or those columns' names.
         integer: The features that stay whole numbers: their names, positions or flags.
         eight_bit: Accept only examples that lose nothing when saved as 8-bit images.
@@ -90,7 +92,8 @@ def evaluate(
         surrogate: A differentiable stand-in for the whole model, which supplies the gradients.
         draws: For a random model, over how many passes each gradient and margin is averaged.
         seed: Decides every random choice of the search.
-        batch_size: By default chosen from the inputs' size. Halved when memory runs out.
+        batch_size: By default chosen from the inputs' size: 128 for CIFAR, 8 for ImageNet, and
+            eight times that on a GPU. It is halved when memory runs out.
         device: Where inputs are sent. By default where the model's weights are.
         compile: Try `torch.compile` for the search's gradients. It can take minutes to start.
         half: Try float16 for the search's first stages. Either is used unless it fails or
@@ -101,6 +104,9 @@ def evaluate(
         max_passes: Passes after which to stop with a partial result.
         distributed: Share the work among the default process group. All ranks call, with `out`.
         progress: Show progress on standard error.
+
+    Returns:
+        The figure, its warnings, and a verdict and perhaps an example for each sample.
 
     Raises:
         InputError: The arguments cannot be used. The message names the cause and the cure.

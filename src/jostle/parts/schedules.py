@@ -11,7 +11,7 @@ Schedule = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Constant:
-    """1 throughout."""
+    """Keeps the step size as it is."""
 
     def __call__(self, progress: Tensor) -> Tensor:
         return torch.ones_like(progress)
@@ -19,7 +19,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Cosine:
-    """(1 + cos(πi/N))/2."""
+    """Scales step i of N by (1 + cos(πi/N))/2."""
 
     def __call__(self, progress: Tensor) -> Tensor:
         return (1 + torch.cos(torch.pi * progress)) / 2
@@ -27,7 +27,7 @@ class Cosine:
 
 @dataclass(frozen=True)
 class Linear:
-    """1 − i/N."""
+    """Scales step i of N by 1 − i/N."""
 
     def __call__(self, progress: Tensor) -> Tensor:
         return 1 - progress

@@ -37,6 +37,7 @@ class Step:
 
     @property
     def norm(self) -> str:
+        """The norm's name, such as "Linf"."""
         return self._region.norm.name
 
     @property

@@ -39,6 +39,8 @@ VERDICTS: tuple[Verdict, ...] = ("misclassified", "broken", "survived", "unfinis
 
 @dataclass(frozen=True)
 class CurvePoint:
+    """The `robust_accuracy` at the radius `eps`, with its 95 % `interval`."""
+
     eps: float
     robust_accuracy: float
     interval: tuple[float, float]
@@ -58,6 +60,8 @@ class Audit:
 
 @dataclass(frozen=True)
 class Milestone:
+    """The `robust_accuracy` after a `stage` of the search, and the `passes` spent until then."""
+
     stage: str
     passes: int
     robust_accuracy: float
@@ -76,9 +80,17 @@ class Result:
             at the example, or else the least that the search saw.
         distances: The norm of the smallest adversarial perturbation found: 0 if misclassified,
             infinite if none was found, and NaN if the sample is left out.
-        broken_by: The stage of the search that broke each sample, or None.
+        broken_by: The stage of the search or the attack of yours that first broke each sample, or
+            None. The names of stages may change between releases.
+        labels: The true classes.
         predictions: The model's class for the clean input.
         adversarial_predictions: Its class for the example, or else for the clean input.
+        warnings: Strings that also have a stable `code` and a flag `unreliable`.
+        forward_passes: How often a sample went forward through the model.
+        backward_passes: How often one went backward.
+        seconds: The time that the evaluation took.
+        complete: False if a limit on time or passes ended the search.
+        audit: The audit's outcome, or None if there was none.
         expected_accuracy: For a random model, its chance to be right at each sample's worst point,
             on average. `robust_accuracy` counts the samples where it is right in most draws.
         curve: Robust accuracy at each radius that was searched, smallest first.
@@ -108,6 +120,7 @@ class Result:
 
     @property
     def count(self) -> int:
+        """The number of samples, with those that are left out."""
         return len(self.verdicts)
 
     @property
@@ -132,6 +145,7 @@ class Result:
 
     @property
     def clean_accuracy(self) -> float:
+        """The share of samples that the model classifies correctly without an attack."""
         return self._share(self.predictions == self.labels)
 
     @property
@@ -150,7 +164,7 @@ class Result:
     def accuracy_at(self, eps: float) -> float:
         """The share of samples without an example within `eps`.
 
-        It is tight for the radii that were searched and, with `smallest`, for all below them.
+        It is tightest at the run's own `eps` and `radii`. Between them, it needs `smallest`.
         """
         largest = self.settings["eps"]
         if isinstance(largest, str):

@@ -13,7 +13,10 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Rate:
-    """`value` and its 95 % Wilson `interval` are None where there is nothing to count."""
+    """A number of `successes` among `count` samples.
+
+    Their share `value` and its 95 % Wilson `interval` are None where there is nothing to count.
+    """
 
     successes: int
     count: int
@@ -29,6 +32,8 @@ class Rate:
 
 @dataclass(frozen=True)
 class Matrix:
+    """Made by `measure`: which examples fooled which models, with a flag for each sample."""
+
     sources: Mapping[str, tuple[str, ...]]
     """The models that each source crafts on. Several are named as in "a + b"."""
     correct: Mapping[str, Tensor]
@@ -45,6 +50,7 @@ class Matrix:
         return _rate(self.fooled[source, target][self.correct[target]])
 
     def to_dict(self) -> dict[str, Any]:
+        """Every pair's rates as plain data, ready for `json.dumps`."""
         return {
             "format_version": FORMAT_VERSION,
             "clean_accuracy": {name: _plain(_rate(right)) for name, right in self.correct.items()},
