@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 from contextlib import chdir
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -35,6 +36,12 @@ def tutorial():
     return run_page("tutorial.md")
 
 
+@pytest.fixture
+def quick(monkeypatch):
+    """For pages whose claims do not need the default effort."""
+    monkeypatch.setattr(jostle, "evaluate", partial(jostle.evaluate, effort="quick"))
+
+
 def codes(result):
     return [warning.code for warning in result.warnings]
 
@@ -59,14 +66,14 @@ def test_the_tutorial_gives_the_figures_that_it_quotes(tutorial):
     assert stored("runs/command")["robust_accuracy"] == figure
 
 
-def test_a_figure_for_a_paper(tutorial):
+def test_a_figure_for_a_paper(tutorial, quick):
     page = run_page("evaluate.md", **vars(tutorial))
     both = (page.linf.survivors & page.l2.survivors).double().mean()
     assert page.table.to_dict()["worst_case"]["robust_accuracy"] == both
     assert "MLP" in Path("table.tex").read_text(encoding="utf-8")
 
 
-def test_a_new_defence(tutorial):
+def test_a_new_defence(tutorial, quick):
     page = run_page("checks.md", **vars(tutorial))
     torch.testing.assert_close(page.filtered_in_torch(page.x), page.filtered(page.x))
     assert "missing-gradients" in codes(page.automatic)
@@ -104,7 +111,7 @@ def test_the_loans_agree_with_trying_every_corner():
     assert stored("runs/loans")["verdict_counts"] == result.to_dict()["verdict_counts"]
 
 
-def test_goals_and_threats(tutorial):
+def test_goals_and_threats(tutorial, quick):
     page = run_page("questions.md", **vars(tutorial))
     x, y = page.x, page.y
     assert page.to_three.judged == (y != 3).sum()
@@ -126,7 +133,7 @@ def test_goals_and_threats(tutorial):
     assert right.equal(page.with_extras.survivors)
 
 
-def test_the_pages_on_topics(tutorial):
+def test_the_pages_on_topics(tutorial, quick):
     attacks = run_page("attacks.md", **vars(tutorial))
     assert (attacks.model(attacks.x_adv).argmax(1) == attacks.y).double().mean() < 0.5
     assert (attacks.model(attacks.x_targeted).argmax(1) == 3).sum() > (attacks.y == 3).sum()

@@ -25,7 +25,7 @@ def _commands() -> Iterator[str]:
         for flag in command.params:
             groups[flag.rich_help_panel or "General"].append(_row(flag))
         for heading, rows in groups.items():
-            yield from (f"| {heading} | |", "|---|---|", *rows, "")
+            yield from (f"| | {heading} |", "|---|---|", *rows, "")
 
 
 def _row(flag) -> str:
