@@ -54,7 +54,7 @@ class _DeadEnd(torch.autograd.Function):
         return torch.zeros_like(gradient)
 
 
-def _with_relus(function):
+def with_relus(function):
     """The same model, with `function` for each of its ReLU modules."""
 
     def wrap(model):
@@ -105,9 +105,9 @@ CURABLE = {  # name: (wrapper, the warning that names it)
         "missing-gradients",
     ),
     "reversed gradient": (before(lambda x: 2 * x.detach() - x), "misleading-gradients"),
-    "ReLU by clamp": (_with_relus(lambda z: z.clamp_min(0)), None),
-    "ReLU by mask": (_with_relus(lambda z: z * (z > 0)), None),
-    "ReLU and a fast sine": (_with_relus(lambda z: z.relu() + 0.003 * (3000 * z).sin()), None),
+    "ReLU by clamp": (with_relus(lambda z: z.clamp_min(0)), None),
+    "ReLU by mask": (with_relus(lambda z: z * (z > 0)), None),
+    "ReLU and a fast sine": (with_relus(lambda z: z.relu() + 0.003 * (3000 * z).sin()), None),
 }
 
 HARD = {
