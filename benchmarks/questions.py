@@ -39,7 +39,7 @@ class Question:
     def figure(self, sizes: Tensor) -> str:
         if self.radius is None:
             return f"median {float(sizes[sizes > 0].median()):.5g}"
-        return f"{int((sizes > self.radius).sum())} survivors"
+        return f"{int((sizes > self.radius * (1 + 1e-5)).sum())} survivors"
 
 
 class Counted(nn.Module):

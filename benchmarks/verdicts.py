@@ -55,13 +55,15 @@ def measure(case: Recorded, seed: int, max_passes: int | None) -> dict:
         ours = torch.cat([case.model(x).argmax(1) for x in result.adversarial.split(100)]) == case.y
     theirs = torch.tensor([flag == "1" for flag in case.record["survivors"]])
     eps, record = case.threat["eps"], case.record
+    size = "each its own" if torch.is_tensor(eps) else radius(round(eps, 2) if eps > 1 else eps)
+    figure = f"{'≤ ' * (not result.complete)}{int(ours.sum())}"
     cost = {"passes": result.forward_passes + result.backward_passes, "cpu_seconds": seconds}
     their_cost = record | {"passes": record.get("forward", 0) + record.get("backward", 0)}
     return {
-        "threat": f"{case.threat['norm']} {'each its own' if torch.is_tensor(eps) else radius(round(eps, 2) if eps > 1 else eps)}",
+        "threat": f"{case.threat['norm']} {size}",
         "samples": len(ours),
         "record": int(theirs.sum()),
-        "jostle": f"{'' if result.complete else '≤ '}{int(ours.sum())}{'' if result.reliable else ' (unreliable)'}",
+        "jostle": figure if result.reliable else f"{figure} (unreliable)",
         "missed": int((ours & ~theirs).sum()),
         "passes": cost["passes"],
         **{

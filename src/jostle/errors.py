@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
+from jostle.limits import MOST
+
 
 class InputError(ValueError):
     """Something the caller gave cannot be used. The message names the cause and the cure."""
@@ -12,6 +14,16 @@ class InputError(ValueError):
 def require_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if name in MOST:
+        require_within(name, value)
+
+
+def require_within(limit: str, value: object, what: str | None = None, cure: str = "") -> None:
+    """`what` is the caller's name for the value. The caller checks that it is a number."""
+    if isinstance(value, Real) and not value <= MOST[limit]:
+        raise InputError(
+            f"{what or limit} is {value:,}, and can be at most {MOST[limit]:,}. {cure}".strip()
+        )
 
 
 def require_positive(name: str, value: object) -> None:

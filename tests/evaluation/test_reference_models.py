@@ -44,13 +44,13 @@ def beside_autoattack(name):
 def test_at_most_one_survivor_more_than_autoattack_for_far_less_work(name):
     more, ratio = beside_autoattack(name)
     assert more <= 1
-    assert ratio >= (70 if name in CIFAR else 10)
+    assert ratio >= (120 if name in CIFAR else 10)
 
 
 def test_the_headline():
     more, ratios = zip(*map(beside_autoattack, CIFAR), strict=True)
     assert sum(more) < 0
-    assert geometric_mean(ratios) >= 200
+    assert geometric_mean(ratios) >= 380  # it is 400 or more, but processors round differently
 
 
 @pytest.mark.parametrize("name", ["softmax", "rounding", "no_grad step", "ReLU and a fast sine"])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import jostle
 from jostle.attacks import APGD, Attack, Square, pgd
 from jostle.threat import Threat
-from tests.linear import linear_case
+from tests.linear import exact_margins, linear_case
 
 IMAGE = (2, 5, 6)
 
@@ -220,3 +220,12 @@ def test_what_cannot_be_asked_is_refused_by_name(ask, message):
     with pytest.raises(jostle.InputError, match=message):
         jostle.evaluate(model, (x, y), **ask)
     assert max(rows, default=0) <= 8  # at most the inspection
+
+
+def test_features_of_any_unit_reach_their_radius():
+    model, x, y = linear_case()
+    unit = torch.logspace(-3, 4, 20)
+    ask = {"effort": "quick", "bounds": (0, unit)}
+    result = jostle.evaluate(lambda z: model(z / unit), (x * unit, y), eps=0.05 * unit, **ask)
+    assert result.survivors.equal(exact_margins(model, x, y, 0.05) > 0)
+    assert not result.warnings

@@ -73,6 +73,15 @@ def write_stored():
             path.unlink()
 
 
+def write_search_3():
+    """Run with the release whose search had version 3."""
+    for name, limit in (("finished", {}), ("limited", {"max_passes": 200})):
+        out = STORED / f"search3-{name}"
+        jostle.evaluate(net.load(), user.data(), eps=0.1, effort="quick", out=out, **limit)
+        for file in ("report.html", ".lock", "samples.csv"):
+            (out / file).unlink(missing_ok=True)
+
+
 def write_surface():
     folder = Path(tempfile.mkdtemp())
     entries = {part: describe(folder) for part, describe in surface.PARTS.items()}

@@ -85,6 +85,23 @@ def test_a_result_verifies(stored, name):
     assert json.loads(user.output(line, stored / name))["failed"] == []
 
 
+@pytest.mark.parametrize("name", ["finished", "limited"])
+def test_a_folder_of_search_3_opens_and_goes_on_with_its_examples(stored, name):
+    folder = stored / f"search3-{name}"
+    before = jostle.load_result(folder)
+    assert holds(json.loads(json.dumps(before.to_dict())), user.read_json(folder / "result.json"))
+    assert_verifies(folder)
+    after = jostle.evaluate(net.load(), user.data(), eps=0.1, effort="quick", out=folder)
+    assert after.complete
+    assert not (after.survivors & ~before.survivors).any()
+    assert after.settings["search_version"] == 3 or name == "limited"
+    smallest = jostle.evaluate(
+        net.load(), user.data(), eps=0.1, effort="quick", smallest=True, out=folder
+    )
+    assert (smallest.distances <= after.distances).all()
+    assert_verifies(folder)
+
+
 def test_results_compare(stored):
     compared = json.loads(user.output("compare --json", stored / "finished", stored / "limited"))
     standing = [jostle.load_result(stored / name).survivors for name in ("finished", "limited")]

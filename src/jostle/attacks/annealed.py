@@ -11,7 +11,7 @@ from jostle.engine import Probe, Task
 from jostle.models.gradients import Reading, Softness
 from jostle.rows import choose
 
-_N = float(__import__("os").environ.get("N", 0.5))
+_SPARSE_NOISE = 0.5  # in the logarithm of a gradient
 _SMOOTHED_SHARE = 0.75  # of the steps; the rest converge on the true gradient
 
 
@@ -42,5 +42,7 @@ class Annealed(Attack):
         if shake is None or not region.norm.is_count:
             return reading
         return replace(
-            reading, gradient=reading.gradient * (shake * self.noise * heat[:, None]).mul(_N).exp()
+            reading,
+            gradient=reading.gradient
+            * (shake * self.noise * heat[:, None]).mul(_SPARSE_NOISE).exp(),
         )

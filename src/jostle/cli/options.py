@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from jostle.errors import InputError, require_choice
-from jostle.limits import require_within
+from jostle.errors import InputError, require_choice, require_within
 
 if TYPE_CHECKING:
     from jostle.attacks import Attack

@@ -48,6 +48,8 @@ def transfer(
     resize: options.Resize = None,
     channels: options.Channels = None,
     classes: options.Classes = None,
+    label_column: options.LabelColumn = None,
+    ignore_columns: options.IgnoreColumns = None,
     seed: Annotated[int, Option(help="Decides the random starts.")] = 0,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
@@ -74,7 +76,9 @@ def _run(flags: SimpleNamespace) -> None:
 
     attack = options.build_attack(flags.attack, flags.step, flags.steps)
     bounds = read_bounds(flags.bounds)
-    reading = {name: getattr(flags, name) for name in ("limit", *options.PREPARATION)}
+    reading = {
+        name: getattr(flags, name) for name in ("limit", *options.PREPARATION, *options.COLUMNS)
+    }
 
     def load_models() -> "Iterator[LoadedModel]":
         models = {spec: load_adapted(spec) for spec in flags.models}

@@ -30,7 +30,7 @@ from jostle.models.door import open_model
 from jostle.models.tf32 import without_tf32
 from jostle.results.notice import Notice
 from jostle.runs.fingerprints import fingerprint
-from jostle.threat import Threat, parse_norm
+from jostle.threat import L1, L2, LINF, Threat, parse_norm
 
 _BATCH_SIZE = 250
 _Path = str | PathLike[str]
@@ -105,7 +105,9 @@ class AutoAttack(Configuration):
         chosen = attacks or attacks_to_run or []
         if isinstance(chosen, str):
             raise InputError(f"The attacks must be a list, such as [{chosen!r}].")
-        super().__init__(read_radius(eps), parse_norm(norm).name, list(chosen), version)
+        super().__init__(
+            read_radius(eps), parse_norm(norm, [LINF, L2, L1]).name, list(chosen), version
+        )
         self.eight_bit = eight_bit
         if chosen and version != "custom":
             raise InputError(f"version={version!r} picks its own attacks. Use version='custom'.")

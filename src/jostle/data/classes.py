@@ -12,8 +12,7 @@ from jostle.data.columns import composed, listed, plain
 from jostle.data.imagenet import SYNSETS
 from jostle.data.samples import read_classes
 from jostle.data.source import Labels
-from jostle.errors import InputError
-from jostle.limits import require_within
+from jostle.errors import InputError, require_within
 
 Names = Sequence[str] | None
 

@@ -12,8 +12,8 @@ from jostle.data.pictures import Prepare, decode
 from jostle.data.samples import Samples
 from jostle.data.scratch import RowCache
 from jostle.data.source import ImageSource
-from jostle.errors import InputError
-from jostle.limits import MOST, require_within
+from jostle.errors import InputError, require_within
+from jostle.limits import MOST
 
 _PROBES = 16
 

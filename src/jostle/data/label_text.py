@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jostle.data.source import Labels
-from jostle.errors import InputError
-from jostle.limits import require_within
+from jostle.errors import InputError, require_within
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]\d+)?")
 _GAPS = {"n/a", "#n/a", "na", "<na>", "nan", "null", "-", "?"}

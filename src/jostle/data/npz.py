@@ -16,8 +16,7 @@ from jostle.data.deflated import Deflated
 from jostle.data.label_text import read_labels
 from jostle.data.source import ArraySource, Labels, Rows
 from jostle.data.stored import OpenFile, StoredArray, unpacked
-from jostle.errors import InputError
-from jostle.limits import require_within
+from jostle.errors import InputError, require_within
 
 
 def read_npz(path: Path, choice: Choice) -> ArraySource:

@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps
 
-from jostle.errors import InputError, require_count
-from jostle.limits import MOST, require_within
+from jostle.errors import InputError, require_count, require_within
+from jostle.limits import MOST
 
 Prepare = Callable[[Image.Image], Image.Image]
 

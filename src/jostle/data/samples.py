@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from jostle.devices import send
-from jostle.errors import InputError
-from jostle.limits import require_within
+from jostle.errors import InputError, require_within
 
 
 class Samples(ABC):

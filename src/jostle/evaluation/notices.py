@@ -203,8 +203,8 @@ def earlier_attacks(names: list[str]) -> Notice:
 def unbounded_survivors(count: int, total: int, many: bool) -> Notice:
     return Notice(
         f"{count} of {total} samples survived the gradient search even with no limit on the "
-        "perturbation. Either the gradients do not lead to other classes, or the model never "
-        f"predicts any. {_GIVE_SURROGATE}",
+        "perturbation. Either the gradients do not lead to the classes that count, or the model "
+        f"never predicts them. {_GIVE_SURROGATE}",
         "unbounded-survivors",
         unreliable=many,
     )

@@ -49,8 +49,8 @@ def untargeted(name: str, steps: int, softness: float) -> NamedAttack:
     return _annealed(name, attack, rivals=0)
 
 
-def targeted(steps: int, softness: float) -> NamedAttack:
-    attack = Annealed(loss=RivalMargin(), update=_LONG_STEPS, steps=steps, softness=softness)
+def targeted(steps: int, softness: float, step: float = _LONG_STEPS.step) -> NamedAttack:
+    attack = Annealed(loss=RivalMargin(), update=ScaleFreeRGD(step), steps=steps, softness=softness)
     return _annealed(f"{steps}-step descent", attack)
 
 
@@ -72,8 +72,7 @@ def descents(norm: Norm, has_untracked_classes: bool) -> tuple[list[NamedAttack]
     if has_untracked_classes:
         short.insert(1, untargeted("3-step untargeted descent", 3, 0.6))
     if norm is L1:  # the best point is nearly a vertex, which long steps jump over
-        attack = Annealed(loss=RivalMargin(), update=ScaleFreeRGD(0.25), steps=32, softness=0.5)
-        long.append(_annealed("short-step descent", attack))
+        long.append(replace(targeted(32, 0.5, step=0.25), name="short-step descent"))
     return short, long
 
 

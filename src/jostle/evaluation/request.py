@@ -9,9 +9,14 @@ import torch
 
 from jostle.attacks.base import CallableAttack
 from jostle.engine.runner import require_support
-from jostle.errors import InputError, require_choice, require_count, require_positive
+from jostle.errors import (
+    InputError,
+    require_choice,
+    require_count,
+    require_positive,
+    require_within,
+)
 from jostle.evaluation.own_attacks import OwnAttack
-from jostle.limits import require_within
 from jostle.models.classifier import Model
 from jostle.threat import Threat
 
@@ -61,8 +66,7 @@ class Request:
         for name in ("batch_size", "max_passes"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
-        for name in ("audit", "draws", "seed", "batch_size", "max_passes"):
-            require_within(name, getattr(self, name))
+        require_within("audit", self.audit)
         if self.time_limit is not None:
             require_positive("time_limit", self.time_limit)
         object.__setattr__(self, "radii", _read_radii(self.radii, self.threat))

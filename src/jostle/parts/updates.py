@@ -16,6 +16,8 @@ from jostle.parts.step import Step
 from jostle.threat import L2
 from jostle.threat.norms.l0 import L0Norm
 
+_SPARSE_MEMORY, _SPARSE_STEP = 0.8, 0.5  # the second in widths of the box
+
 
 @dataclass(frozen=True)
 class Rule(ABC):
@@ -83,7 +85,8 @@ class ScaleFreeRGD(Rule):
 
     Under L∞, u is sign(g)·√|g| over its mean absolute value. Otherwise it is g at unit L2 norm,
     without the parts that push past the box. Half of the overshoot leaks away in each step,
-    because plain RGD stalls once h is far outside.
+    because plain RGD stalls once h is far outside. Under L0 and for a patch, h gathers evidence
+    for every pixel, and those with the most are the ones that change.
     """
 
     step: float = 4.0
@@ -109,20 +112,19 @@ class ScaleFreeRGD(Rule):
         return step._region.project(hidden), hidden
 
 
-_K = [float(v) for v in __import__("os").environ.get("K", "0.8,0.5,1").split(",")]
-
-
 def _sparse_step(
     hidden: Tensor, gradient: Tensor, size: Tensor, step: Step, norm: L0Norm
 ) -> Tensor:
     """Every feature gathers evidence, and the projection lets those with the most change."""
     region = step._region
-    slopes = (gradient * region.stride).abs_().pow(_K[2])
+    slopes = (gradient * region.stride).abs_()
     by_pixel = norm.by_pixel(slopes)
     steepest = (by_pixel * norm.choose(by_pixel, region.radius)).sum(1, keepdim=True)
     typical = steepest / (norm.channels * region.radius.clamp_min(1))
     direction = slopes.div_(typical.clamp_min(torch.finfo(slopes.dtype).tiny)) * gradient.sign()
-    return step.point.lerp(hidden, _K[0]).addcmul_(direction, _K[1] * size * region.stride)
+    return step.point.lerp(hidden, _SPARSE_MEMORY).addcmul_(
+        direction, _SPARSE_STEP * size * region.stride
+    )
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ import torch
 
 from jostle.evaluation import notices, repertoire
 from jostle.evaluation.search import Search
-from jostle.threat import LINF
+from jostle.threat import LINF, MISCLASSIFICATION
 
 _EXPECTED = 0.01
 _NOTICEABLE, _DECISIVE = 0.004, 0.25  # gains of the probe
 _UNBOUNDED = repertoire.untargeted("unbounded radius", 20, softness=1.0)
+# Any leap across the box is some mistake, but reaching certain classes takes short steps.
+_UNBOUNDED_WITH_CARE = replace(repertoire.targeted(60, 0.2, step=0.3), name=_UNBOUNDED.name)
 _FARTHEST = 8
 
 
@@ -42,7 +44,8 @@ def without_a_radius(search: Search) -> None:
     norm = LINF if threat.norm.is_count else threat.norm  # its whole box is the same
     eps = width * norm.diagonal(math.prod(search.data.shape[1:]))
     runner = replace(search.runner, threat=replace(threat, norm=norm).at(eps))
-    outcomes = search.try_out(_UNBOUNDED, samples, runner, torch.zeros(len(samples)))
+    attack = _UNBOUNDED if threat.goal is MISCLASSIFICATION else _UNBOUNDED_WITH_CARE
+    outcomes = search.try_out(attack, samples, runner, torch.zeros(len(samples)))
     if survivors := int(torch.count_nonzero(outcomes.margin > 0)):
         many = 4 * survivors > len(samples)
         search.ledger.unranked[:] |= many
