@@ -59,7 +59,7 @@ def restart(search: Search) -> None:
     # A random start may well have a gradient where the clean input had none.
     gain = _follow(search, first, search.sentinels() | search.ledger.flat)
     search.scheduler.floor = 0.0
-    if gain > _ROUGH and not search.traits.random:
+    if gain > _ROUGH and not (search.traits.random or search.threat.is_discrete):
         search.warn(notices.rough_model(), now=True)
     for attack in others:
         _follow(search, attack)

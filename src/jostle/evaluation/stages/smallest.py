@@ -128,6 +128,7 @@ def _find_any_example(search: Search, attack: Stages) -> None:
         radius = limit if last else min(limit, 4 * radius)
         attack(wider := search.at(radius, left.clone()))
         search.ledger.flat[left] = wider.ledger.flat[left]
+        search.ledger.margin[:] = search.ledger.margin.minimum(wider.ledger.margin)
         _tighten(search, left & record.best.broken)
         if radius == limit:
             return
