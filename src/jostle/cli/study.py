@@ -104,6 +104,8 @@ def _run(name: str, chosen: Options, out: Path, quiet: bool) -> None:
     def load(model: str, checkpoint: Path | None, data: Path) -> Source:
         sources = {"model": model, "checkpoint": checkpoint, "data": data, "data_options": reading}
         loaded = load_sources(sources, bounds, chosen.device, chosen.batch_size)
+        for code, message in loaded.data.notices:
+            Notice(message, code).warn()
         return Source(loaded.model, loaded.data, loaded.device)
 
     def load_alone(data: Path) -> Samples:

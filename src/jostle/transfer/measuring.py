@@ -20,6 +20,7 @@ from jostle.models.classifier import Classifier, Model
 from jostle.models.door import open_model
 from jostle.models.memory import Batches
 from jostle.models.notices import about_state
+from jostle.results.notice import Notice
 from jostle.runs.fingerprints import checked_inputs
 from jostle.runs.progress import Progress
 from jostle.threat import Threat
@@ -65,6 +66,10 @@ def measure(
     members = read_sources(sources, models)
     with torch.inference_mode(False), Progress(progress) as shown, ExitStack() as stack:
         samples = as_samples(data)
+        if samples.extra_names:
+            raise InputError("A transfer cannot be combined with further model inputs.")
+        for code, message in samples.notices:
+            Notice(message, code).warn()
         threat = Threat.build(samples.shape, eps, norm, bounds, None, eight_bit)
         request = Request(threat=threat, seed=seed, batch_size=batch_size)
         classifiers = _open_all(models, samples, request, stack)
