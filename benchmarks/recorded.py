@@ -51,6 +51,7 @@ class Recorded:
         if (instances := root / "models" / "published" / f"{name}_instances.npz").exists():
             return cls._proven(getattr(nets, name)(), np.load(instances))
         record = json.loads((root / "autoattack" / f"{name}.json").read_text())
+        record.pop("cpu_seconds", None)  # of another machine
         if hasattr(nets, record["model"]):
             model, about = (
                 getattr(nets, record["model"])(),

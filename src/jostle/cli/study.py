@@ -89,6 +89,7 @@ def _run(name: str, chosen: Options, out: Path, quiet: bool) -> None:
     from jostle.cli.sources import check_hub_flags, load_sources
     from jostle.data.loading import load_data
     from jostle.data.samples import Samples
+    from jostle.results.notice import Notice
     from jostle.runs.progress import Progress
     from jostle.studies.cache import Cache
     from jostle.studies.outcome import write_outcome
