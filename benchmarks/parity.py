@@ -43,9 +43,9 @@ def measure(tool, attack, seed, model, x, y, args) -> tuple[int, float]:
     """Survivors and seconds. Both tools get the very same calls."""
     adversary = tool(model, norm=args.norm, eps=float(args.eps), seed=seed, device=args.device)
     adversary.attacks_to_run, adversary.verbose = [attack], False
-    began = time.perf_counter()
+    began = time.process_time()
     examples, _ = adversary.run_standard_evaluation(x, y, batch_size=250)
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     return round(adversary.clean_accuracy(examples, y) * len(y)), seconds
 
 
@@ -62,7 +62,7 @@ def main() -> None:
     clean = AutoAttack(model, device=args.device, verbose=False).clean_accuracy(x, y)
 
     print(f"{round(clean * len(y))} of {len(y)} correct, {torch.get_num_threads()} threads\n")
-    print("| norm | attack | survivors: jostle | pyautoattack | seconds: jostle | pyautoattack |")
+    print("| norm | attack | survivors: jostle | pyautoattack | CPU seconds: jostle | pyautoattack |")
     print("|---|---|---|---|---|---|")
     for attack in args.attacks:
         results = {name: [] for name in TOOLS}

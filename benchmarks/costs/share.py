@@ -43,7 +43,7 @@ def _report(name: str, job: Job, case: Case, args: argparse.Namespace) -> list[C
     seconds = fastest(rivals, args.repeats, args.clock)
     passes = sum(call.rows * (1 + call.backward_passes) for call in calls)
     print(
-        f"{name}: {seconds['job']:.2f} s, of which the model takes {seconds['bare']:.2f} s "
+        f"- {name}: {seconds['job']:.2f} s, of which the model takes {seconds['bare']:.2f} s "
         f"({seconds['bare'] / seconds['job']:.0%}) for {passes:,} passes in {len(calls)} calls",
         flush=True,
     )
