@@ -62,7 +62,9 @@ def main() -> None:
     clean = AutoAttack(model, device=args.device, verbose=False).clean_accuracy(x, y)
 
     print(f"{round(clean * len(y))} of {len(y)} correct, {torch.get_num_threads()} threads\n")
-    print("| norm | attack | survivors: jostle | pyautoattack | CPU seconds: jostle | pyautoattack |")
+    print(
+        "| norm | attack | survivors: jostle | pyautoattack | CPU seconds: jostle | pyautoattack |"
+    )
     print("|---|---|---|---|---|---|")
     for attack in args.attacks:
         results = {name: [] for name in TOOLS}

@@ -77,6 +77,7 @@ class Scheduler:
 
     Attributes:
         worth: The least chance of a break that is worth one pass.
+        alike: Whether one attack's results speak for the next one's.
         expected: The gain to assume of the next attack, until its own is measured.
         floor: What a job may gain whatever has been measured, where gradients mislead.
         luck: What random changes gained on the gradient attacks' best points, if it is noticeable.
@@ -86,6 +87,7 @@ class Scheduler:
 
     ledger: Ledger
     worth: float
+    alike: bool = True
     expected: float = 0.4
     floor: float = 0.0
     luck: float = 0.0
@@ -101,7 +103,9 @@ class Scheduler:
         unrefuted = max(
             _SCATTER * offer.trial.scatter, self.expected * 0.5 ** (self.jobs / HALF_LIFE)
         )
-        self.expected = decay * max(gain, min(self.expected, unrefuted))
+        self.expected = decay * max(
+            gain, min(self.expected, unrefuted if self.alike else torch.inf)
+        )
         self.floor *= _FLOOR_DECAY
         return gain
 

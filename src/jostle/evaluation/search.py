@@ -65,7 +65,8 @@ class Search:
     _sentinels: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
-        self.scheduler = Scheduler(self.ledger, WORTH.get(self.request.effort, WORTH["default"]))
+        worth = WORTH.get(self.request.effort, WORTH["default"])
+        self.scheduler = Scheduler(self.ledger, worth, alike=not self.threat.norm.is_sparse)
         self._sentinels = self.ledger.survivors()[:0]
 
     @property

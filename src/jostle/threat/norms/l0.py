@@ -15,7 +15,7 @@ class L0Norm(Norm):
     """A pixel has all its channels. In inputs with fewer than three axes, each value counts."""
 
     name = "L0"
-    is_count = True
+    is_count = is_sparse = True
 
     def __init__(self, channels: int = 1) -> None:
         self.channels = channels
