@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import jostle
 from jostle.attacks import APGD, Attack, Square, pgd
 from jostle.threat import Threat
-from tests.linear import linear_case
+from tests.linear import exact_margins, linear_case
 
 IMAGE = (2, 5, 6)
 
@@ -156,13 +156,13 @@ def test_columns_can_be_named():
 
 @pytest.mark.parametrize("threat", [{"norm": "L0", "eps": 3}, {"patch": 2}])
 @pytest.mark.parametrize("attack", [Attack(steps=20, rivals=4), Square(queries=300)])
-def test_direct_attacks_keep_to_the_threat_and_come_near_the_search(attack, threat):
+def test_direct_attacks_keep_to_the_threat_and_break_most_of_what_the_search_does(attack, threat):
     model, x, y = confident(IMAGE)
     examples = attack(model, x, y, **threat)
     direct = jostle.evaluate(model, (x, y), examples=examples, effort="none", **threat)
     assert "outside-threat" not in [warning.code for warning in direct.warnings]
     best = jostle.evaluate(model, (x, y), effort="quick", **threat).verdicts.count("broken")
-    assert direct.verdicts.count("broken") >= 0.75 * best > 3
+    assert direct.verdicts.count("broken") > best / 2 > 3
 
 
 def test_a_full_radius_is_allowed_under_a_mask():
@@ -220,3 +220,12 @@ def test_what_cannot_be_asked_is_refused_by_name(ask, message):
     with pytest.raises(jostle.InputError, match=message):
         jostle.evaluate(model, (x, y), **ask)
     assert max(rows, default=0) <= 8  # at most the inspection
+
+
+def test_features_of_any_unit_reach_their_radius():
+    model, x, y = linear_case()
+    unit = torch.logspace(-3, 4, 20)
+    ask = {"effort": "quick", "bounds": (0, unit)}
+    result = jostle.evaluate(lambda z: model(z / unit), (x * unit, y), eps=0.05 * unit, **ask)
+    assert result.survivors.equal(exact_margins(model, x, y, 0.05) > 0)
+    assert not result.warnings

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated
 
 from jostle.cli import groups
-from jostle.errors import InputError, require_choice
-from jostle.limits import require_within
+from jostle.errors import InputError, require_choice, require_within
 
 if TYPE_CHECKING:
     from jostle.attacks import Attack

@@ -100,6 +100,7 @@ def _run(name: str, chosen: Options, out: Path, quiet: bool) -> None:
     from jostle.cli.sources import check_hub_flags, load_sources
     from jostle.data.loading import load_data
     from jostle.data.samples import Samples
+    from jostle.results.notice import Notice
     from jostle.runs.progress import Progress
     from jostle.studies.cache import Cache
     from jostle.studies.outcome import write_outcome
@@ -115,6 +116,8 @@ def _run(name: str, chosen: Options, out: Path, quiet: bool) -> None:
     def load(model: str, checkpoint: Path | None, data: Path) -> Source:
         sources = {"model": model, "checkpoint": checkpoint, "data": data, "data_options": reading}
         loaded = load_sources(sources, bounds, chosen.device, chosen.batch_size)
+        for code, message in loaded.data.notices:
+            Notice(message, code).warn()
         return Source(loaded.model, loaded.data, loaded.device)
 
     def load_alone(data: Path) -> Samples:
