@@ -42,7 +42,9 @@ class Ledger:
     charged: Tensor
     """The passes planned for jostle's attacks and for AutoAttack's, which no resume changes."""
     point: Tensor
-    """The segment and the row that hold its best point, or −1."""
+    """The segment and the row that hold its best stored point, or −1."""
+    point_margin: Tensor
+    """The margin there. Short jobs store no points, so it may be above `margin`."""
 
     @classmethod
     def after(cls, clean: CleanPass, standing: Tensor, resolution: float, noise: float) -> Self:
@@ -73,6 +75,7 @@ class Ledger:
             noise=noise,
             charged=torch.zeros(len(standing), 2, dtype=torch.int64),
             point=torch.full((len(standing), 2), -1),
+            point_margin=margins[:, 0].clone(),
             **{name: torch.zeros_like(standing) for name in flags},
         )
 
@@ -123,7 +126,9 @@ class Ledger:
         new = nearest & (outcomes.leader >= 0) & (self.margin < self.least.amin(1))[samples]
         self.rivals[samples[new], -1] = outcomes.leader[new].to(self.rivals)
         self.least[samples[new], -1] = self.margin[samples[new]]
-        best = nearest & outcomes.stored
+        stored = outcomes.margin.to(self.margin).where(outcomes.stored, torch.inf)
+        self.point_margin.scatter_reduce_(0, samples, stored, "amin")
+        best = outcomes.stored & (stored == self.point_margin[samples])
         self.point[samples[best]] = outcomes.place[best]
         seemed_firm = outcomes.margin < self.firm[samples]
         self.unconfirmed[samples[seemed_firm & ~outcomes.broken]] = True

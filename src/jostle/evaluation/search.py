@@ -139,10 +139,10 @@ class Search:
         """Run a job for each of `samples`, which may repeat, and record what they find."""
         ledger, jobs = self.ledger, self.jobs(attack, samples, targets)
         if attack.warm or attack.cost >= _STORED_FROM or self.traits.random:
-            jobs = replace(jobs, store_below=ledger.margin[samples])
+            jobs = replace(jobs, store_below=ledger.point_margin[samples])
         variants = _by_target(samples, targets)
         if attack.warm:  # from another point, it is another job
-            variants = ledger.margin[samples].double().view(torch.int64)
+            variants = ledger.point_margin[samples].double().view(torch.int64)
         work = partial(self._attack, attack, jobs)
         outcomes = self.run_attack(attack, self.gradients.stack(), samples, variants, work)
         ledger.charged[:, int(attack.standard)].index_add_(
