@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import jostle
 from jostle.engine import Outcomes
 from jostle.evaluation import scheduler
 from jostle.evaluation.ledger import Ledger
@@ -55,3 +56,19 @@ def test_an_attack_that_costs_more_than_a_break_is_worth_never_runs():
 
 def test_the_budget_goes_to_the_nearest():
     assert spend(lambda _: 1.0, cost=10, budget=1).equal(torch.arange(len(SCORES)) < 200)
+
+
+def test_restarts_in_one_batch_find_what_they_find_in_turn_in_fewer_calls(digits, monkeypatch):
+    model, x, y = digits
+
+    def evaluate():
+        calls = []
+        with model.register_forward_pre_hook(lambda *_: calls.append(None)):
+            return jostle.evaluate(model, (x, y), eps=0.15), len(calls)
+
+    together, few = evaluate()
+    monkeypatch.setattr(Scheduler, "foresee", lambda *_: iter(()))
+    in_turn, many = evaluate()
+    assert together.survivors.equal(in_turn.survivors)
+    torch.testing.assert_close(together.margins, in_turn.margins, atol=1e-3, rtol=0)
+    assert few <= many - 33

@@ -37,7 +37,8 @@ class Annealed(Attack):
             shake = shake if region.norm.is_box else region.norm.unit(shake)
             shaken = point.addcmul(shake, self.noise * heat[:, None] * region.stride)
             point = choose(heat[:, None] > 0, region.project(shaken), point)
-        softness = Softness(self.softness * heat, region.radius.mean(1)) if self.softness else None
+        amount = self.softness * (heat if task.style is None else heat * task.style[:, 0])
+        softness = Softness(amount, region.radius.mean(1)) if self.softness else None
         reading = probe.gradient(point, self._objective(task), softness=softness)
         if shake is None or not region.norm.is_count:
             return reading

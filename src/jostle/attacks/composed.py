@@ -107,6 +107,8 @@ class Attack(CallableAttack[_State]):
         assert self.schedule is not None
         point, memory = state
         factor = self.schedule(step[:, None].to(point.dtype) / self.steps)
+        if task.style is not None:
+            factor = factor * task.style[:, 1:]
         now = Step(point, step[:, None], factor, task.region)
         if isinstance(self.update, Rule | Momentum):  # these project, and write into nothing
             return self.update.update(gradient, memory, now)

@@ -14,7 +14,7 @@ from jostle.threat import L1, Norm
 _LONG_STEPS = ScaleFreeRGD(step=6.0)
 _MOST_COARSE_STEPS = 5
 # Which softness and step suit a model cannot be told beforehand, so the restarts take turns.
-_STYLES = ((0.6, 4.0), (0.0, 4.0), (2.0, 4.0), (0.3, 1.0), (1.0, 4.0), (4.0, 4.0), (0.5, 2.0))
+_STYLES = ((0.6, 1.0), (0.0, 1.0), (2.0, 1.0), (0.3, 0.25), (1.0, 1.0), (4.0, 1.0), (0.5, 0.5))
 _RESTARTS = 35
 LONG_SEARCH = 1000  # passes
 
@@ -30,6 +30,7 @@ class NamedAttack:
         warm: It starts from the sample's best point so far.
         standard: It is part of AutoAttack.
         repeat: Tells another run of the same attack, from other random starts, from the first.
+        style: Factors on the method's softness and step.
         kind: The name that its jobs are stored under, if that does not follow from the above.
     """
 
@@ -41,7 +42,13 @@ class NamedAttack:
     warm: bool = False
     standard: bool = False
     repeat: int = 0
+    style: tuple[float, float] | None = None
     kind: str | None = None
+
+    @property
+    def family(self) -> "NamedAttack":
+        """Attacks that differ only in their style and their starts can share a batch."""
+        return replace(self, repeat=0, style=None) if self.style else self
 
 
 def untargeted(name: str, steps: int, softness: float) -> NamedAttack:
@@ -54,10 +61,10 @@ def targeted(steps: int, softness: float, step: float = _LONG_STEPS.step) -> Nam
     return _annealed(f"{steps}-step descent", attack)
 
 
-def restart(steps: int, softness: float, step: float = 4.0) -> NamedAttack:
+def restart(steps: int, softness: float = 1.0) -> NamedAttack:
     attack = Annealed(
         loss=RivalMargin(),
-        update=ScaleFreeRGD(step),
+        update=ScaleFreeRGD(4.0),
         start=Corner(),
         steps=steps,
         softness=softness,
@@ -79,7 +86,7 @@ def descents(norm: Norm, has_untracked_classes: bool) -> tuple[list[NamedAttack]
 def restarts(norm: Norm) -> list[NamedAttack]:
     """From random points. AutoAttack's gradient attacks are among them, as they fail elsewhere."""
     own = [
-        replace(restart(32 if number < 3 else 64, *style), repeat=number)
+        replace(restart(32 if number < 3 else 64), repeat=number, style=style)
         for number, style in enumerate(islice(cycle(_STYLES), _RESTARTS))
     ]
     *apgd_ce, apgd_t, fab, _ = autoattack(norm)

@@ -6,7 +6,7 @@ on this model bound that chance, by Markov's inequality on a high power of the g
 its chance is worth its passes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -114,25 +114,31 @@ class Scheduler:
 
         `evidence` is the number of like jobs behind `expected`, which then fades more slowly.
         """
-        half_life = max(HALF_LIFE, 2 * evidence**0.5)
-        if self.worth * offer.cost >= 1:  # not even a certain break is worth so much
-            return 0.0
-        reach, trial = (
-            min(offer.reach, SAFETY * (self.worth * offer.cost) ** (-1 / POWER)),
-            offer.trial,
-        )
+        trial = offer.trial
         if trial.tried is None:
             trial.tried = torch.zeros_like(self.ledger.margins(offer.targeted), dtype=torch.bool)
         while True:
-            done = len(trial.gains)
-            counts = done + torch.arange(max(_FIRST_ROUND, _GROWTH * done))
-            limits = (expected * 0.5 ** (counts / half_life)).clamp_min(max(trial.gain, self.floor))
-            samples, slots = self._due(offer, trial.tried, reach * limits)
+            limits = _limits(len(trial.gains), expected, evidence, max(trial.gain, self.floor))
+            samples, slots = self._due(offer, trial.tried, limits)
             if not len(samples):
-                self.jobs = done
+                self.jobs = len(trial.gains)
                 return trial.gain
             trial.tried[samples, slots] = True
             self._run(offer, samples, slots)
+
+    def foresee(self, offers: Sequence[Offer]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The samples and slots that `follow` will ask for if each attack gains what is expected.
+
+        It looks as far along the chain as one round has room for.
+        """
+        expected, floor, room = self.expected, self.floor, _FIRST_ROUND
+        for offer in offers:
+            tried = torch.zeros_like(self.ledger.margins(offer.targeted), dtype=torch.bool)
+            samples, slots = self._due(offer, tried, _limits(0, expected, 0, floor))
+            if not 0 < len(samples) <= room:
+                return
+            yield samples, slots
+            expected, floor, room = DECAY * expected, 0.0, room - len(samples)
 
     def affordable(self, offer: Offer) -> int:
         """How many more jobs fit in the offer's budget."""
@@ -141,7 +147,10 @@ class Scheduler:
         return int(min(max(0, left / offer.cost), self.ledger.least.numel()))
 
     def _due(self, offer: Offer, tried: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
-        """The n-th nearest target is due if its score is under the n-th limit."""
+        """The n-th nearest target is due if its score is within reach of the n-th limit."""
+        if self.worth * offer.cost >= 1:  # not even a certain break is worth so much
+            return (torch.zeros(0, dtype=torch.int64),) * 2
+        limits = limits * min(offer.reach, SAFETY * (self.worth * offer.cost) ** (-1 / POWER))
         scores = self.ledger.scores(offer.targeted).masked_fill(tried, torch.inf)[:, : offer.rivals]
         nearest, places = (column[: len(limits)] for column in scores.flatten().sort(stable=True))
         due = places[nearest < limits[: len(nearest)]]
@@ -166,3 +175,10 @@ class Scheduler:
         gains = (fall - ledger.noise[samples]).clamp_min(0).maximum(before * outcomes.broken)
         trial.gains = torch.cat([trial.gains, gains / drops])
         trial.scatter = max(trial.scatter, float((-fall / drops).max()))
+
+
+def _limits(done: int, expected: float, evidence: int, least: float) -> Tensor:
+    """The gain to assume of each job of the next round."""
+    counts = done + torch.arange(max(_FIRST_ROUND, _GROWTH * done))
+    half_life = max(HALF_LIFE, 2 * evidence**0.5)
+    return (expected * 0.5 ** (counts / half_life)).clamp_min(least)

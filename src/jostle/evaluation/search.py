@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -24,6 +24,7 @@ from jostle.models.classifier import Traits
 from jostle.models.gradients import Gradients
 from jostle.results.examples import Examples
 from jostle.results.notice import HARMFUL_SHARE, Notice
+from jostle.rows import concat
 from jostle.runs.dispatcher import Dispatcher, Round
 from jostle.streams import Streams
 from jostle.threat import Threat
@@ -137,14 +138,7 @@ class Search:
         self, attack: NamedAttack, samples: Tensor, targets: Tensor | None = None
     ) -> Outcomes:
         """Run a job for each of `samples`, which may repeat, and record what they find."""
-        ledger, jobs = self.ledger, self.jobs(attack, samples, targets)
-        if attack.warm or attack.cost >= _STORED_FROM or self.traits.random:
-            jobs = replace(jobs, store_below=ledger.point_margin[samples])
-        variants = _by_target(samples, targets)
-        if attack.warm:  # from another point, it is another job
-            variants = ledger.point_margin[samples].double().view(torch.int64)
-        work = partial(self._attack, attack, jobs)
-        outcomes = self.run_attack(attack, self.gradients.stack(), samples, variants, work)
+        ledger, outcomes = self.ledger, self.side_by_side([(attack, samples, targets)])
         ledger.charged[:, int(attack.standard)].index_add_(
             0, samples, torch.full_like(samples, attack.cost)
         )
@@ -152,6 +146,13 @@ class Search:
         self.close(outcomes)
         self.finish(attack.name)
         return outcomes
+
+    def side_by_side(self, calls: Sequence[tuple[NamedAttack, Tensor, Tensor | None]]) -> Outcomes:
+        """Run attacks of one family in shared batches. `attack` later finds those jobs done."""
+        family = calls[0][0].family
+        jobs, variants = concat([self._jobs_and_variants(*call) for call in calls])
+        work = partial(self._attack, family, jobs)
+        return self.run_attack(family, self.gradients.stack(), jobs.samples, variants, work)
 
     def try_out(
         self,
@@ -244,6 +245,20 @@ class Search:
         if (radius := self.smaller_radius) is None:
             return stage
         return f"{stage} at {radius if isinstance(radius, str) else f'eps {radius:.4g}'}"
+
+    def _jobs_and_variants(
+        self, attack: NamedAttack, samples: Tensor, targets: Tensor | None
+    ) -> tuple[Jobs, Tensor]:
+        jobs, best = self.jobs(attack, samples, targets), self.ledger.point_margin[samples]
+        variants = _by_target(samples, targets)
+        if attack.warm or attack.cost >= _STORED_FROM or self.traits.random:
+            jobs = replace(jobs, store_below=best)
+        if attack.warm:  # from another point, it is another job
+            variants = best.double().view(torch.int64)
+        if attack.style:
+            jobs = replace(jobs, style=torch.tensor(attack.style).repeat(len(samples), 1))
+            variants = variants + (attack.repeat << 32)
+        return jobs, variants
 
     def _attack(
         self, attack: NamedAttack, jobs: Jobs, chosen: Tensor, batch_size: int

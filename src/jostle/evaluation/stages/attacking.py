@@ -1,7 +1,10 @@
 """The stages of the search: a sweep over all samples, and chains of ever dearer attacks."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 
 from torch import Tensor
 
@@ -55,19 +58,22 @@ def descend(search: Search) -> None:
 
 def restart(search: Search) -> None:
     search.scheduler.left_by_descents = int(search.ledger.open.sum())
-    first, *others = repertoire.restarts(search.threat.norm)[:_BEFORE_THE_PROBES]
     # A random start may well have a gradient where the clean input had none.
-    gain = _follow(search, first, search.sentinels() | search.ledger.flat)
+    regardless = search.sentinels() | search.ledger.flat
+    attacks = repertoire.restarts(search.threat.norm)[:_BEFORE_THE_PROBES]
+    chain = _running_ahead(search, attacks, regardless)
+    gain = _follow(search, next(chain), regardless)
     search.scheduler.floor = 0.0
     if gain > _ROUGH and not (search.traits.random or search.threat.is_discrete):
         search.warn(notices.rough_model(), now=True)
-    for attack in others:
+    for attack in chain:
         _follow(search, attack)
 
 
 def restart_further(search: Search) -> None:
     survivors, cut_short = [int(search.ledger.open.sum())], False
-    for attack in repertoire.restarts(search.threat.norm)[_BEFORE_THE_PROBES:]:
+    attacks = repertoire.restarts(search.threat.norm)[_BEFORE_THE_PROBES:]
+    for attack in _running_ahead(search, attacks):
         if search.scheduler.affordable(search.offer(attack, budget=_BUDGET_WITH_GRADIENTS)):
             _follow(search, attack)
             survivors.append(int(search.ledger.open.sum()))
@@ -90,6 +96,25 @@ def do_without_gradients(search: Search) -> None:
         expected = 2 * search.scheduler.spend(offer, expected)
     if search.matters(late := survivors[-2] - int(ledger.open.sum())):
         search.warn(notices.gradient_free_wins(late))
+
+
+def _running_ahead(
+    search: Search, attacks: list[NamedAttack], regardless: Tensor | None = None
+) -> Iterator[NamedAttack]:
+    """Each in its turn. The few jobs that are foreseen for like attacks share one batch."""
+    for _, family in groupby(attacks, attrgetter("family")):
+        waiting = list(family)
+        while waiting:
+            offers = [search.offer(attack, budget=_BUDGET_WITH_GRADIENTS) for attack in waiting]
+            offers[0], regardless = replace(offers[0], regardless=regardless), None
+            foreseen = zip(waiting, search.scheduler.foresee(offers), strict=False)
+            calls = [(attack, due[0], search.ledger.rivals[due]) for attack, due in foreseen]
+            if len(calls) > 1 and search.ledger.sloped.any():
+                outcomes = search.side_by_side(calls)
+                yield from (waiting.pop(0) for _ in calls)
+                search.close(outcomes)  # also what was not asked for after all
+            else:
+                yield waiting.pop(0)
 
 
 def _follow(search: Search, attack: NamedAttack, regardless: Tensor | None = None) -> float:
