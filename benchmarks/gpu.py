@@ -4,9 +4,10 @@
 """
 
 import argparse
+import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -124,8 +125,6 @@ def attack(way: str, model: nn.Module, x: Tensor, y: Tensor, size: Size) -> tupl
     if tool == "jostle":
         options = {option: True} if option else {}
         result = jostle.evaluate(model, (x, y), eps=EPS, effort=size.effort, **options)
-        for warning in result.warnings:
-            say(f"{way}: {warning}")
         passes = result.forward_passes + result.backward_passes
         return result.adversarial, passes, {warning.code for warning in result.warnings}
     counted = Counted(model, half=option == "half")
@@ -152,7 +151,7 @@ def row(way: str, model: nn.Module, x: Tensor, y: Tensor, size: Size) -> list[st
     return [way, *figures, *(f"{held} of {count}" for held in counts), ", ".join(sorted(codes))]
 
 
-def report(device: torch.device, size: Size, ways: list[str]) -> Iterator[str]:
+def report(device: torch.device, size: Size, ways: Sequence[str]) -> Iterator[str]:
     x, y = digits(size.side, device)
     say("Training ...")
     model = trained(size, x[:_TRAINED_ON], y[:_TRAINED_ON])
@@ -172,7 +171,6 @@ def report(device: torch.device, size: Size, ways: list[str]) -> Iterator[str]:
     yield "| way | robust | passes | seconds | hold in float32 | hold with TF32 | warnings |"
     yield "|---|--:|--:|--:|--:|--:|---|"
     for way in ways:
-        say(f"Running {way} ...")
         yield f"| {' | '.join(row(way, model, x, y, size))} |"
 
 
@@ -184,15 +182,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--tiny", action="store_true", help="a check of the script, for a CPU")
-    parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
-    flags, lines = parser.parse_args(), []
+    parser.add_argument("--ways", nargs="+", choices=WAYS, help="--tiny leaves out the last")
+    flags = parser.parse_args()
+    logging.disable()  # it would cut into the table, which lists the warnings
+    size, ways = (TINY, WAYS[:-1]) if flags.tiny else (FULL, WAYS)
     try:
-        for line in report(usable_device(flags.device), TINY if flags.tiny else FULL, flags.ways):
-            lines.append(line)
+        for line in report(usable_device(flags.device), size, flags.ways or ways):
+            print(line, flush=True)
     except jostle.InputError as error:
         parser.exit(2, f"{error}\n")
-    finally:  # the rows so far are worth having
-        print("\n".join(lines))
 
 
 if __name__ == "__main__":

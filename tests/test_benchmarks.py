@@ -63,5 +63,5 @@ def test_an_example_outside_the_ball_breaks_nothing(digits):
 def test_the_overhead_is_measured_for_a_search_and_a_fixed_attack(run, capsys):
     run(overhead, "share --repeats 1")
     search, fixed = capsys.readouterr().out.splitlines()
-    assert search.startswith("evaluate")
+    assert search.startswith("- evaluate")
     assert fixed.endswith("in 29 calls")  # 9 to inspect the model, and then 20 steps

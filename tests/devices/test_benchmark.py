@@ -1,16 +1,17 @@
+import os
+import subprocess
 import sys
-
-import pytest
+from pathlib import Path
 
 from benchmarks import gpu
 
 
-@pytest.mark.filterwarnings("ignore:.*stale-schedule")
-def test_the_gpu_benchmark_prints_its_table_on_a_cpu(monkeypatch, capsys):
-    ways = ["jostle", "autoattack"]
-    monkeypatch.setattr(sys, "argv", ["", "--device", "cpu", "--tiny", "--ways", *ways])
-    gpu.main()
-    lines = [line.strip("|").split("|") for line in capsys.readouterr().out.splitlines()]
+def test_the_gpu_script_prints_its_table_on_a_cpu():
+    ways, script = ["jostle", "autoattack"], Path(__file__).parents[2] / "scripts" / "gpu"
+    command = [script, "--device", "cpu", "--tiny", "--ways", *ways]
+    settings = {"PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
+    printed = subprocess.check_output(command, env=os.environ | settings, encoding="utf-8")
+    lines = [line.strip("|").split("|") for line in printed.splitlines()]
     headings, _, *rows = ([cell.strip() for cell in line] for line in lines if len(line) > 1)
     assert [row[0] for row in rows] == ways
     for row in (dict(zip(headings, row, strict=True)) for row in rows):

@@ -187,7 +187,7 @@ def test_a_command_makes_its_gpu_current_before_it_builds_the_model(
     "reason",
     ["The NVIDIA driver on your system is too old", "CUDA error: no kernel image is available"],
 )
-def test_a_gpu_that_cannot_be_used_is_named(sources, monkeypatch, caplog, reason):
+def test_a_device_that_cannot_be_used_is_named(sources, monkeypatch, caplog, reason):
     class Refusing(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
             if str((kwargs or {}).get("device")).startswith("cuda"):

@@ -33,6 +33,7 @@ def test_shrunk_examples_hold_with_tf32_on_and_off(case, gpu):
     assert torch.maximum(exact, rounded).max() < -(rounded - exact).abs().max()
     has_tf32 = torch.cuda.get_device_capability(gpu) >= (8, 0)
     assert result.settings["shortcuts"] == ["tf32-conv"] * has_tf32
+    assert "no-smoothing" not in codes(result)
 
 
 def test_examples_from_a_cpu_verify_where_tf32_would_undo_them(tmp_path):
@@ -99,3 +100,23 @@ def test_the_switches_are_read_turned_off_and_put_back(switches, choose, expecte
             # A model may read them itself, as torch.backends.cudnn.flags does.
             assert readings().count(None) <= before.count(None)
     assert readings() == before
+
+
+def test_the_switches_stay_off_until_the_last_thread_is_done(switches):
+    before, first, second = readings(), without_tf32(), without_tf32()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert not {True, "tf32"} & set(readings())
+    second.__exit__(None, None, None)
+    assert readings() == before
+
+
+def test_the_smallest_perturbations_are_those_of_a_cpu(case, gpu):
+    model, x, y = case
+    on_cpu, on_gpu = (
+        jostle.evaluate(model.to(device), (x[:4], y[:4]), smallest=True, effort="quick")
+        for device in ("cpu", gpu)
+    )
+    assert on_gpu.settings["shortcuts"] == []
+    assert on_gpu.distances.tolist() == pytest.approx(on_cpu.distances.tolist(), rel=0.01)

@@ -3,6 +3,7 @@
 import copy
 import io
 import random
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import jostle
@@ -195,3 +197,25 @@ def test_a_model_on_a_gpu(data_device):
     assert result.survivors.equal(EXACT)
     assert result.adversarial.device.type == data_device
     assert torch.cuda.get_rng_state().equal(state)
+
+
+def test_a_model_that_smoothing_cannot_follow_is_named(digits):
+    model, x, y = digits
+
+    def threaded(x):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(model, x).result()
+
+    assert "no-smoothing" in codes(jostle.evaluate(threaded, (x, y), eps=0.05, effort="quick"))
+
+
+def test_a_checkpoint_for_large_batches_alone_changes_nothing(digits):
+    model, x, y = digits
+
+    def thrifty(x):
+        return checkpoint(model, x, use_reentrant=False) if len(x) > 8 else model(x)
+
+    plain, result = (
+        jostle.evaluate(one, (x, y), eps=0.1, effort="quick") for one in (model, thrifty)
+    )
+    assert result.verdicts == plain.verdicts

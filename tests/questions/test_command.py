@@ -93,3 +93,18 @@ def test_a_faulty_question_is_refused_before_anything_is_loaded(flags, message):
     outcome = run("evaluate", "--model", "absent.py:f", "--data", "absent.npz", *flags.split())
     assert outcome.exit_code == 2
     assert message in outcome.output
+
+
+def test_a_mask_and_bounds_for_each_sample_are_cut_with_the_data(tmp_path):
+    model, x, y = linear_case(shape=(6,), count=20)
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    allowed = torch.arange(20)[:, None] % 6 != torch.arange(6)
+    np.save(tmp_path / "mask.npy", allowed)
+    np.save(tmp_path / "bounds.npy", torch.stack([x, x + 1]))
+    files = ["--mask", tmp_path / "mask.npy", "--bounds", tmp_path / "bounds.npy"]
+    chosen = y == y[-1]
+    flags = ["--eps", 0.5, "--source-classes", int(y[-1]), *files]
+    for rows, examples in evaluated(tmp_path, model, "data.npz", flags).examples():
+        change = examples - x[chosen][rows]
+        assert (change >= 0).all()
+        assert not change[~allowed[chosen][rows]].any()

@@ -1,5 +1,7 @@
 """Further model inputs reach the model with their own rows, and never change."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -76,3 +78,38 @@ def test_a_folder_knows_them(case, tmp_path):
     assert not jostle.verify(tmp_path, model, ((x, mask), y)).failed
     with pytest.raises(jostle.InputError, match="other further inputs"):
         jostle.evaluate(model, ((x, 1 - mask), y), eps=EPS, effort="quick", out=tmp_path)
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, partial(torch.compile, backend="eager")])
+def test_a_wrapped_model_gets_its_further_inputs(case, wrap):
+    model, x, mask, y, survivors = case
+    data = {"pixel_values": x, "attention_mask": mask}, y
+    assert torch.equal(jostle.evaluate(wrap(model), data, eps=EPS).survivors, survivors)
+
+
+def test_a_further_input_of_another_type_keeps_its_precision(case):
+    model, x, _, y, _ = case
+    stamps, seen = torch.full((len(x),), 1e9 + 1, dtype=torch.float64), set()
+
+    def timed(x, stamps):
+        seen.update(stamps.tolist())
+        return model(x)
+
+    jostle.evaluate(timed, ((x, stamps), y), eps=EPS, effort="quick")
+    assert seen == {1e9 + 1}
+
+
+def test_a_jostle_attack_inside_a_function_gets_each_samples_own(case):
+    model, *columns = case
+    x, mask, y, _ = (column[:10] for column in columns)
+    attack, data = Attack(steps=5), ((x, mask), y)
+
+    def nested(model, x, y):
+        return attack(model, x, y, eps=EPS)
+
+    inside, direct = (
+        jostle.evaluate(model, data, eps=EPS, effort="none", batch_size=1, **given)
+        for given in ({"attacks": nested}, {"examples": attack(model, *data, eps=EPS)})
+    )
+    assert inside.verdicts == direct.verdicts
+    assert "broken" in direct.verdicts[1:]

@@ -142,3 +142,15 @@ def test_a_folder_keeps_its_question(case, tmp_path):
     for other in ({}, {"targets": (y + 2) % 5}, {"reject": 1}):
         with pytest.raises(jostle.InputError, match=r"different run.*targets"):
             jostle.evaluate(model, (x, y), **other, **ask)
+
+
+def test_a_sample_with_no_class_left_for_a_mistake_is_refused():
+    x, y = torch.rand(4, 2), torch.tensor([0, 1, 0, 1])
+    with pytest.raises(jostle.InputError, match="use targets"):
+        jostle.evaluate(lambda x: x, (x, y), eps=0.1, reject=1)
+
+
+@pytest.mark.parametrize("targets", [{0, 1}, {0: 1}, iter([0, 1])])
+def test_targets_without_an_order_are_refused(targets):
+    with pytest.raises(jostle.InputError, match="one for each sample"):
+        jostle.evaluate(lambda x: x, (torch.rand(2, 3), [2, 2]), eps=0.1, targets=targets)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import jostle
 from jostle.attacks import APGD, Attack, Square, pgd
 from jostle.threat import Threat
+from tests.checks import codes
 from tests.linear import exact_margins, linear_case
 
 IMAGE = (2, 5, 6)
@@ -229,3 +230,45 @@ def test_features_of_any_unit_reach_their_radius():
     result = jostle.evaluate(lambda z: model(z / unit), (x * unit, y), eps=0.05 * unit, **ask)
     assert result.survivors.equal(exact_margins(model, x, y, 0.05) > 0)
     assert not result.warnings
+
+
+@pytest.mark.parametrize(
+    "threat",
+    [
+        {"eps": 0.1, "mask": [0]},
+        {"eps": 0.5, "integer": True},
+        {"eps": 0.5 / 255, "eight_bit": True},
+        {"eps": {0: 0.1}, "mask": {0: False}},
+    ],
+)
+def test_a_threat_that_allows_no_change_is_unreliable(threat):
+    model, x, _ = linear_case(shape=(5,), count=10)
+    data = x.round(), model(x.round()).argmax(1)
+    result = jostle.evaluate(model, data, effort="quick", **threat)
+    assert "nothing-can-change" in codes(result)
+    assert not result.reliable
+    assert not codes(jostle.evaluate(model, data, eps=0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "threat", "message"),
+    [
+        ((9, 8, 8, 3), {"eps": 2, "norm": "L0"}, "channels last"),
+        ((9, 8, 8, 1), {"eps": None, "patch": 1}, "channels last"),
+        ((3, 3, 8, 8), {"eps": 0.1, "bounds": ([0, 0, 0], [1, 2, 3])}, "fits both"),
+        ((9, 4), {"eps": 0.1, "bounds": {0: 5}}, r"a pair such as \(0, 5\)"),
+    ],
+)
+def test_a_threat_that_could_be_misread_is_refused(shape, threat, message):
+    with pytest.raises(jostle.InputError, match=message):
+        Threat.build(shape, **threat)
+
+
+def test_none_leaves_an_end_of_the_bounds_open():
+    assert Threat.build((9, 4), 0.1, bounds=(0, None)).bounds == (0, torch.inf)
+
+
+def test_a_value_outside_its_bounds_is_named_by_its_column():
+    threat = Threat.build((2, 2), 0.1, bounds={"age": (18, 90)}, feature_names=["debt", "age"])
+    with pytest.raises(jostle.InputError, match="The column 'age' has the value 17"):
+        threat.check_inputs(torch.tensor([[0.0, 20.0], [0.0, 17.0]]))

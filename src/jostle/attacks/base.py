@@ -69,6 +69,8 @@ class CallableAttack(Method[State]):
             feature_names=data.feature_names,
         )
         require_support(self, threat)
+        for code, message in data.notices:
+            Notice(message, code).warn()
         size = len(data) if batch_size is None else batch_size
         require_count("batch_size", size)
         require_count("seed", seed, least=0)

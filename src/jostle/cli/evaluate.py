@@ -203,8 +203,7 @@ def _sources(flags: SimpleNamespace) -> dict[str, Any]:
         file, _, name = spec.rpartition(":")
         return f"{absolute(Path(file))}:{name}" if file.endswith(".py") else spec
 
-    names = ("limit", *options.PREPARATION, *options.COLUMNS)
-    reading = {name: getattr(flags, name) for name in names}
+    reading = options.data_options(flags)
     reading["classes"] = absolute(flags.classes)
     reading["source_classes"] = question.listed(flags.source_classes) or None
     brought = {

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from jostle.cli import groups
 from jostle.errors import InputError, require_choice, require_within
@@ -119,6 +119,12 @@ def read_numbers(flags: SimpleNamespace) -> None:
     require_within("radii", len(getattr(flags, "radii", None) or ()), "The number of --radii")
     for name in _LIMITED:
         require_within(name, getattr(flags, name, None), f"--{name.replace('_', '-')}")
+
+
+def data_options(flags: SimpleNamespace) -> dict[str, Any]:
+    """The flags that were given about how the data is read."""
+    names = ("limit", *PREPARATION, *COLUMNS)
+    return {name: value for name in names if (value := getattr(flags, name)) is not None}
 
 
 def share(flag: str, text: str) -> float:

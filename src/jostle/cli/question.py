@@ -9,6 +9,8 @@ from jostle.cli.options import number
 from jostle.errors import InputError
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from jostle.cli.sources import Loaded
     from jostle.threat import Threat
 
@@ -42,13 +44,19 @@ def threat_of(flags: SimpleNamespace, loaded: "Loaded") -> "Threat":
     from jostle.threat import Threat
 
     data, targets, bounds = loaded.data, flags.targets, flags.feature_bounds or flags.bounds
-    mask = flags.mask and read_array(flags.mask, "a mask of 0 and 1")
+
+    def of_chosen(array: "Tensor", axis: int = 0) -> "Tensor":
+        """A file may have a row for every sample, also for those that the flags left out."""
+        by_sample = array.shape[axis : axis + 1] == (loaded.total,)
+        if data.origin is None or not by_sample or array.shape[axis:] == data.shape[1:]:
+            return array
+        return array.index_select(axis, data.origin)
+
+    mask = flags.mask and of_chosen(read_array(flags.mask, "a mask of 0 and 1"))
     if isinstance(bounds, Path):
-        bounds = read_array(bounds, "the lower and the upper bounds, stacked")
+        bounds = of_chosen(read_array(bounds, "the lower and the upper bounds, stacked"), 1)
     if targets is not None and targets.lower().endswith(".npy"):
-        targets = read_array(Path(targets), "a target class for each sample")
-        if data.origin is not None and targets.shape[:1] == (loaded.total,):
-            targets = targets[data.origin]
+        targets = of_chosen(read_array(Path(targets), "a target class for each sample"))
     return Threat.build(
         data.shape,
         flags.eps_by_column or flags.eps,

@@ -76,9 +76,7 @@ def _run(flags: SimpleNamespace) -> None:
 
     attack = options.build_attack(flags.attack, flags.step, flags.steps)
     bounds = read_bounds(flags.bounds)
-    reading = {
-        name: getattr(flags, name) for name in ("limit", *options.PREPARATION, *options.COLUMNS)
-    }
+    reading = options.data_options(flags)
 
     def load_models() -> "Iterator[LoadedModel]":
         models = {spec: load_adapted(spec) for spec in flags.models}

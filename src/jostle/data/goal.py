@@ -1,6 +1,6 @@
 """Read the arguments that say what counts as success."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Set
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +19,11 @@ def read_goal(targets: Any, reject: Any, data: Samples) -> Goal:
     rejected = tuple(sorted({class_number("reject", one, data) for one in listed}))
     if targets is None:
         return goal_for(None, rejected)
+    if isinstance(targets, Set | Mapping | Iterator):
+        raise InputError(
+            "targets takes one class, or a list with one for each sample, not a "
+            f"{type(targets).__name__}. To ask about several classes, run once for each."
+        )
     if not _is_many(targets):
         targets = [class_number("targets", targets, data)] * len(data)
     elif any(isinstance(one, str) for one in targets[:1]):

@@ -7,6 +7,7 @@ import torch
 
 from jostle.evaluation import notices
 from jostle.evaluation.search import Search
+from jostle.models.gradients import Smoothed
 from jostle.models.notices import about_state
 from jostle.results.notice import HARMFUL_SHARE, Notice
 
@@ -14,6 +15,7 @@ Check = Callable[[Search], Iterator[Notice]]
 
 _LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be luck
 _MOST_REJECTED = 0.5
+_EITHER_WAY = {"batch-dependent"}  # faults that may also make a figure too low
 
 
 def reading(search: Search) -> Iterator[Notice]:
@@ -36,6 +38,12 @@ def model(search: Search) -> Iterator[Notice]:
         yield notices.log_probabilities()
     elif traits.squash:
         yield notices.squashed(traits.squash)
+
+
+def threat(search: Search) -> Iterator[Notice]:
+    asked_for_clean = search.threat.eps.numel() == 1 and not search.threat.eps.any()
+    if not (asked_for_clean or search.threat.allows_a_change):
+        yield notices.nothing_can_change()
 
 
 def clean_outputs(search: Search) -> Iterator[Notice]:
@@ -78,6 +86,11 @@ def useless_gradients(search: Search) -> Iterator[Notice]:
             yield notices.uncured_gradients(kind, *counts, searched, harmful)
 
 
+def smoothing(search: Search) -> Iterator[Notice]:
+    if isinstance(backward := search.gradients.backward, Smoothed) and backward.failures:
+        yield notices.no_smoothing()
+
+
 def examples(search: Search) -> Iterator[Notice]:
     count = int((search.ledger.unconfirmed & search.record.standing).sum())
     if count and not search.traits.random:
@@ -102,9 +115,11 @@ def options(search: Search) -> Iterator[Notice]:
 CHECKS: list[Check] = [
     reading,
     model,
+    threat,
     clean_outputs,
     rejections,
     useless_gradients,
+    smoothing,
     examples,
     options,
 ]
@@ -117,4 +132,7 @@ def all_warnings(search: Search) -> tuple[Notice, ...]:
         search.request.smallest
         or search.record.standing.sum() > HARMFUL_SHARE * search.record.judged
     )
-    return tuple(one if can_fall else Notice(one.message, one.code) for one in found)
+    return tuple(
+        one if can_fall or one.code in _EITHER_WAY else Notice(one.message, one.code)
+        for one in found
+    )

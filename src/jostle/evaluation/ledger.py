@@ -95,6 +95,10 @@ class Ledger:
         drops, median = self._own_drops()
         return drops.clamp_min(median)
 
+    def fallen(self) -> Tensor:
+        """For each rival, the share of the sample's drop by which its margin has fallen."""
+        return ((self.clean - self.least) / self.drops()[:, None]).nan_to_num(0).clamp(0, 1)
+
     def fall(self, samples: Tensor, margins: Tensor) -> float:
         """How far `margins` lie below the clean ones of `samples`, in sum. Never quite 0."""
         clean = self.clean[samples, 0]

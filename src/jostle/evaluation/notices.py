@@ -30,6 +30,25 @@ def plain_path(shortcut: str, reason: str) -> Notice:
     )
 
 
+def nothing_can_change() -> Notice:
+    return Notice(
+        "The threat lets no value change, so the figure is that of the clean inputs. A mask holds "
+        "a 1 for each feature that may change, and a whole number or an 8-bit level needs a radius "
+        "of at least one step.",
+        "nothing-can-change",
+        unreliable=True,
+    )
+
+
+def no_smoothing() -> Notice:
+    return Notice(
+        "Smoothing could not follow the model, as through threads, DataParallel or complex "
+        "numbers. The search used the model's own gradients, which find slightly fewer examples. "
+        f"Pass the bare module if it is wrapped. {_SEARCH_HARDER}",
+        "no-smoothing",
+    )
+
+
 def random_outputs(draws: int) -> Notice:
     return Notice(
         f"The model's output is random. Gradients were averaged over {draws} draws, and an input "

@@ -28,6 +28,7 @@ DECAY, SLOWEST_DECAY = 0.5, 0.8
 _BREAKS_TO_HALVE = 3  # so many breaks by restarts halve the speed of that decay
 _FLOOR_DECAY = 0.9
 _SCATTER = 3.0  # an attack may gain this many times what the one before it fell short by
+_FIRST_REACH = 4.4  # gains. A drop is the most that one step did, so a like step does little more
 _FIRST_ROUND, _GROWTH = 32, 3
 
 
@@ -56,7 +57,7 @@ class Offer:
         budget: The passes for each survivor at which it stops, with those of earlier attacks.
         account: The column of the ledger's charges that the budget is for.
         rivals: To how many of a sample's first rivals it keeps.
-        reach: For an attack that sets the scale of the scores: how many gains far it may go.
+        first: It is the first step aimed at each pair, and so sets the scale of the scores.
         trial: What it has done so far. To offer it again is to go on from there.
     """
 
@@ -67,7 +68,7 @@ class Offer:
     budget: float = torch.inf
     account: int = 0
     rivals: int | None = None
-    reach: float = torch.inf
+    first: bool = False
     trial: Trial = field(default_factory=Trial)
 
 
@@ -150,8 +151,13 @@ class Scheduler:
         """The n-th nearest target is due if its score is within reach of the n-th limit."""
         if self.worth * offer.cost >= 1:  # not even a certain break is worth so much
             return (torch.zeros(0, dtype=torch.int64),) * 2
-        limits = limits * min(offer.reach, SAFETY * (self.worth * offer.cost) ** (-1 / POWER))
-        scores = self.ledger.scores(offer.targeted).masked_fill(tried, torch.inf)[:, : offer.rivals]
+        reach = SAFETY * (self.worth * offer.cost) ** (-1 / POWER)
+        scores = self.ledger.scores(offer.targeted).masked_fill(tried, torch.inf)
+        # Unweighted, so that each attack meets a sentinel at the same rival as the one before did.
+        nearest_slots = scores[:, : offer.rivals].argmin(1)
+        if offer.first:  # it gains twice as much on a rival that the sweep has left unmoved
+            reach, scores = min(2 * reach, _FIRST_REACH), scores * (1 + self.ledger.fallen())
+        scores, limits = scores[:, : offer.rivals], reach * limits
         nearest, places = (column[: len(limits)] for column in scores.flatten().sort(stable=True))
         due = places[nearest < limits[: len(nearest)]]
         samples, slots = due // scores.shape[1], due % scores.shape[1]
@@ -159,7 +165,7 @@ class Scheduler:
             others = (offer.regardless & self.ledger.open & ~tried.any(1)).nonzero()[:, 0]
             others = others[~torch.isin(others, samples)]
             samples = torch.cat([samples, others])
-            slots = torch.cat([slots, scores[others].argmin(1)])
+            slots = torch.cat([slots, nearest_slots[others]])
         return samples[: self.affordable(offer)], slots[: self.affordable(offer)]
 
     def _run(self, offer: Offer, samples: Tensor, slots: Tensor) -> None:
@@ -169,7 +175,7 @@ class Scheduler:
         after = outcomes.margin
         if offer.targeted:
             after = outcomes.rival_margins.gather(1, slots[:, None])[:, 0]
-        if offer.reach == torch.inf:  # else a job that doubles a drop would hide half its gain
+        if not offer.first:  # else a job that doubles a drop would hide half its gain
             drops = ledger.drops()[samples]
         fall = (before - after).nan_to_num(0, 0, 0)
         gains = (fall - ledger.noise[samples]).clamp_min(0).maximum(before * outcomes.broken)

@@ -27,6 +27,7 @@ from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
 from jostle.models.normalized import with_normalization
 from jostle.models.surrogate import open_surrogate
+from jostle.models.tf32 import without_tf32
 from jostle.results.result import Result
 from jostle.runs.dispatcher import Dispatcher, Limits
 from jostle.runs.journal import Journal
@@ -41,6 +42,8 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
     limits = Limits(deadline, request.max_passes or math.inf)
     ranks = Ranks.of_default_group() if request.distributed else Ranks()
     with ExitStack() as stack:
+        if request.smallest:  # a margin that outlasts TF32's error would add to every distance
+            stack.enter_context(without_tf32())
         classifier, surrogate = _open_models(model, data, request, stack)
         store = open_store(request, data, ranks, stack)
         progress = stack.enter_context(Progress(request.progress, ranks.leads))

@@ -157,10 +157,12 @@ class Classifier:
             self.check_classes("targets", goal.aim)
         if goal.rejected:
             self.check_classes("classes in reject", torch.tensor(goal.rejected))
-        if goal.rival_count(labels, self.classes) < 1:
+        accepted = labels[~torch.isin(labels, torch.tensor(goal.rejected, dtype=labels.dtype))]
+        if goal.rival_count(accepted if len(accepted) else labels, self.classes) < 1:
             raise InputError(
                 f"With reject={list(goal.rejected)}, none of the model's {self.classes} classes is "
-                "left for a mistake. List only the classes that mean an abstention."
+                "left for a mistake. List only the classes that mean an abstention. To ask "
+                "whether one class can be reached, use targets."
             )
 
     def _before_squash(self, x: Tensor) -> Tensor:
@@ -170,12 +172,13 @@ class Classifier:
         return found.before if found else scores
 
     def _output(self, x: Tensor) -> Any:
+        clean_type = (x if self.padding is None else self.padding).dtype
         x = x.to(self.dtype or x.dtype)  # first, since the model's device may lack float64
 
         def call(layout: torch.memory_format) -> Any:
             # The copy protects the attack from models that change their input in place.
             given = x.to(self.device, copy=True, memory_format=layout)
-            positional, named = arguments_for(given, self.extras)
+            positional, named = arguments_for(given, self.extras, clean_type)
             return self.model(given, *positional, **named)
 
         try:

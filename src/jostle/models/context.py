@@ -56,7 +56,7 @@ def differentiable(modules: list[nn.Module]) -> Iterator[None]:
     cudnn = torch.backends.cudnn
     with ExitStack() as stack:
         # cuDNN has no backward pass for an RNN in evaluation mode.
-        if any(isinstance(part, nn.RNNBase) for module in modules for part in module.modules()):
+        if any(_is_recurrent(part) for module in modules for part in module.modules()):
             stack.callback(setattr, cudnn, "enabled", cudnn.enabled)
             cudnn.enabled = False
         # Pooling and resizing have no deterministic one. All that have one still use it.
@@ -72,3 +72,8 @@ def seed_model_noise(device: torch.device, seed: int) -> None:
     if device.type not in ("cpu", "meta"):
         state = torch.Generator(device).manual_seed(seed).get_state()
         torch.get_device_module(device).set_rng_state(state, device)
+
+
+def _is_recurrent(module: nn.Module) -> bool:
+    scripted_from = getattr(module, "original_name", None)
+    return isinstance(module, nn.RNNBase) or scripted_from in ("RNN", "LSTM", "GRU")

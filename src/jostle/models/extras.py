@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from jostle.models.state import in_training
 
@@ -20,6 +21,10 @@ _of_the_batch: ContextVar[Extras | None] = ContextVar("extras", default=None)
 
 def accepted_by(model: Any) -> list[str]:
     """The names of the model's parameters after its first."""
+    if isinstance(model, nn.DataParallel | DistributedDataParallel):
+        return accepted_by(model.module)
+    if (compiled := getattr(model, "_orig_mod", None)) is not None:
+        return accepted_by(compiled)
     try:
         parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
     except (TypeError, ValueError):  # built in, or TorchScript
@@ -54,8 +59,10 @@ def passing(extras: Extras | None) -> Iterator[None]:
         _of_the_batch.reset(token)
 
 
-def arguments_for(x: Tensor, stand_ins: Extras) -> tuple[list[Tensor], dict[str, Tensor]]:
-    """Copies with a row for each of `x`.
+def arguments_for(
+    x: Tensor, stand_ins: Extras, clean_type: torch.dtype
+) -> tuple[list[Tensor], dict[str, Tensor]]:
+    """Copies with a row for each of `x`. Those of the clean inputs' type are cast as `x` was.
 
     Trials, which compare the model with itself, get `stand_ins`. Padding repeats the real rows.
     """
@@ -63,7 +70,7 @@ def arguments_for(x: Tensor, stand_ins: Extras) -> tuple[list[Tensor], dict[str,
         return [], {}
     rows = {
         name: values[torch.arange(len(x), device=values.device) % len(values)].to(
-            x.device, x.dtype if values.is_floating_point() else None
+            x.device, x.dtype if values.dtype == clean_type else None
         )
         for name, values in (_of_the_batch.get() or stand_ins).items()
     }

@@ -6,6 +6,7 @@ it too. An older one cannot be read while the two disagree, so both are switched
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from threading import Lock
 from typing import Any
 
 import torch
@@ -18,8 +19,10 @@ _NEWER = {
     "conv": _BACKENDS.cudnn.conv,
     "matmul": _BACKENDS.cuda.matmul,
     "rnn": _BACKENDS.cudnn.rnn,
-    "matmul on a CPU": _BACKENDS.mkldnn.matmul,
+    **{f"{name} on a CPU": getattr(_BACKENDS.mkldnn, name) for name in ("conv", "matmul", "rnn")},
 }
+# The switches belong to the process, so the last thread to leave puts them back.
+_lock, _users, _undo = Lock(), list[None](), ExitStack()
 
 
 def tf32_on(device: torch.device) -> tuple[str, ...]:
@@ -32,21 +35,33 @@ def tf32_on(device: torch.device) -> tuple[str, ...]:
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Compute float32 in full, so that the outputs are those of any other device."""
-    with ExitStack() as stack:
-        for switch in _NEWER.values():
-            stack.callback(_set, switch, switch.fp32_precision)
-        with suppress(RuntimeError):
-            if _BACKENDS.cudnn.allow_tf32:
-                stack.callback(setattr, _BACKENDS.cudnn, "allow_tf32", True)
-                _BACKENDS.cudnn.allow_tf32 = False
-        with suppress(RuntimeError):
-            if (precision := torch.get_float32_matmul_precision()) != "highest":
-                stack.callback(torch.set_float32_matmul_precision, precision)
-                torch.set_float32_matmul_precision("highest")
-        for switch in _NEWER.values():
-            if switch.fp32_precision != "none":
-                _set(switch, "ieee")
+    try:
+        with _lock:
+            _users.append(None)
+            if len(_users) == 1:
+                _switch_off(_undo)
         yield
+    finally:
+        with _lock:
+            _users.pop()
+            if not _users:
+                _undo.close()
+
+
+def _switch_off(undo: ExitStack) -> None:
+    for switch in _NEWER.values():
+        undo.callback(_set, switch, switch.fp32_precision)
+    with suppress(RuntimeError):
+        if _BACKENDS.cudnn.allow_tf32:
+            undo.callback(setattr, _BACKENDS.cudnn, "allow_tf32", True)
+            _BACKENDS.cudnn.allow_tf32 = False
+    with suppress(RuntimeError):
+        if (precision := torch.get_float32_matmul_precision()) != "highest":
+            undo.callback(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")
+    for switch in _NEWER.values():
+        if switch.fp32_precision != "none":
+            _set(switch, "ieee")
 
 
 def _set(switch: Any, precision: str) -> None:

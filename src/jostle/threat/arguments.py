@@ -26,38 +26,47 @@ def read_bounds(bounds: Any) -> tuple[float, float]:
 
 def read_limits(bounds: Any, shape: tuple[int, ...], columns: Columns) -> tuple[Tensor, Tensor]:
     """The lower and the upper bounds, each as a table like that of `per_sample`."""
-    try:
-        if isinstance(bounds, Mapping):
-            (pairs,) = replace(columns, shape=shape[1:2]).spread("bounds", bounds, (None, None))
-            bounds = [[_end(pair, side) for pair in pairs] for side in (0, 1)]
-        ends = [
-            torch.as_tensor(
-                np.array(end, np.float64) if _is_foreign(end) else end, dtype=torch.float64
-            )
-            for end in bounds
-        ]
-    except InputError:
-        raise
-    except (TypeError, ValueError, RuntimeError):
-        ends = []
-    if len(ends) != 2 or all(end.numel() == 1 for end in ends):
+    by_channel = (1, -1, *[1] * (len(shape) - 2))
+    if isinstance(bounds, Mapping):
+        (pairs,) = replace(columns, shape=shape[1:2]).spread("bounds", bounds, (None, None))
+        table = torch.stack([_range_of_column(pair) for pair in pairs], 1)
+        ends = [end.view(by_channel) for end in table]
+    else:
+        ends = _ends(bounds)
         if len(ends) > 2 and all(end.shape == (2,) for end in ends):
             raise InputError("bounds must be the pair (all lower bounds, all upper bounds).")
-        ends = [torch.tensor(end, dtype=torch.float64) for end in read_bounds(bounds)]
-    by_channel = (1, -1, *[1] * (len(shape) - 2))
-    low, high = (
-        per_sample("bounds", end.view(by_channel) if end.shape == shape[1:2] else end, shape)
-        for end in ends
-    )
+        if len(ends) != 2 or all(end.numel() == 1 for end in ends):
+            ends = _ends(read_bounds([float(end) for end in ends] if len(ends) == 2 else bounds))
+        if 1 < shape[0] == shape[1] and any(end.shape == shape[:1] for end in ends):
+            raise InputError(
+                f"bounds has {shape[0]} values, which fits both the samples and the channels or "
+                "features. Give each end as many axes as the inputs, with 1 for the others."
+            )
+        ends = [end.view(by_channel) if end.shape == shape[1:2] else end for end in ends]
+    low, high = (per_sample("bounds", end, shape) for end in ends)
     if not (low <= high).all():
         raise InputError("bounds must be the pair (lower, upper), but some lie the other way.")
     return low, high
 
 
-def _end(pair: Any, side: int) -> float:
-    lower, upper = pair
-    end = (lower, upper)[side]
-    return (2 * side - 1) * math.inf if end is None else float(end)
+def _ends(pair: Any) -> list[Tensor]:
+    """None leaves an end open. There are none if `pair` holds other things than numbers."""
+    try:
+        ends = [(2 * side - 1) * math.inf if end is None else end for side, end in enumerate(pair)]
+        return [
+            torch.as_tensor(
+                np.array(end, np.float64) if _is_foreign(end) else end, dtype=torch.float64
+            )
+            for end in ends
+        ]
+    except (TypeError, ValueError, RuntimeError):
+        return []
+
+
+def _range_of_column(pair: Any) -> Tensor:
+    if [end.numel() for end in _ends(pair)] != [1, 1]:
+        raise InputError(f"bounds needs a pair such as (0, 5) for each column; got {pair!r}.")
+    return torch.stack([end.view(()) for end in _ends(pair)])
 
 
 def _is_foreign(values: Any) -> bool:

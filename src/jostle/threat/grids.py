@@ -114,4 +114,5 @@ class EightBit(Grid):
         return (values - self._low) * (self._STEPS / self._width)
 
     def _value(self, levels: Tensor) -> Tensor:
-        return levels * self._width / self._STEPS + self._low
+        # CUDA divides by a plain number through its reciprocal, which is not what a file holds.
+        return levels * self._width / levels.new_full((), self._STEPS) + self._low

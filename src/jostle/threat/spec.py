@@ -21,6 +21,10 @@ from jostle.threat.region import SLACK, Region
 _BOX_TOLERANCE = 1e-6  # of the box's size: resizing and colour conversion leave such crumbs
 _ROUNDING = 1e-4  # of the radius
 _NO_LIMIT = 1e15  # a radius whose square still fits in float32
+_BOUNDS_BY_COLUMN = (
+    "Give the range of each column, as in bounds={'age': (18, 90)} or --bounds age=18:90. "
+    "Columns that are not named then have no bounds."
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Threat:
     eight_bit: bool = False
     goal: Goal = MISCLASSIFICATION
     unlimited: bool = False
+    feature_names: Sequence[str] | None = None
 
     @classmethod
     def build(
@@ -81,6 +86,7 @@ class Threat:
             eight_bit,
             goal,
             unlimited=eps is None,
+            feature_names=feature_names,
         )
         threat._refuse_combinations()
         whole_box = threat.whole_box(math.prod(shape[1:]))
@@ -144,6 +150,17 @@ class Threat:
     def is_discrete(self) -> bool:
         return self.norm.is_count or self.integer is not None
 
+    @property
+    def allows_a_change(self) -> bool:
+        width = self.high.amax(0) - self.low.amin(0)
+        reach = width * self.eps.any() if self.norm.is_count else width.minimum(self.eps.amax(0))
+        free = reach > 0
+        if self.integer is not None:
+            free = free & (~self.integer[0] | (reach >= 1))
+        if self.eight_bit:
+            free = free & (EightBit((0, float(width))).round_toward(reach, -1) > 0)
+        return bool((free if self.mask is None else free & self.mask.any(0)).any())
+
     def whole_box(self, features: int) -> float:
         """The radius from which any input could become any other."""
         if self.norm.is_count:
@@ -171,17 +188,18 @@ class Threat:
         if not self.has_one_range:
             values = x.flatten(1).cpu().double()
             outside = (values - values.clamp(self.low, self.high)).abs()
-            _refuse_any(
+            self._refuse_any(
                 outside > rounding * values.abs().clamp_min(1), values, "outside its bounds"
             )
         elif least < low - tolerance or most > high + tolerance:
+            cure = _BOUNDS_BY_COLUMN if self.feature_names else _cure_for_range(least, most)
             raise InputError(
                 f"The inputs span [{least:.4g}, {most:.4g}], outside the bounds "
-                f"[{low:g}, {high:g}]. {_cure_for_range(least, most)}"
+                f"[{low:g}, {high:g}]. {cure}"
             )
         if self.integer is not None:
             values = x.flatten(1).cpu()
-            _refuse_any(self.integer & (values.frac() != 0), values, "no integer")
+            self._refuse_any(self.integer & (values.frac() != 0), values, "no integer")
         if self.eight_bit:
             x = x.to(with_float64(x.device))
             error = (self._grid(x).exact(x) - x).abs().max()
@@ -275,14 +293,17 @@ class Threat:
                 "combined with infinite ones. Give finite bounds for each feature that may change."
             )
 
-
-def _refuse_any(faulty: Tensor, values: Tensor, fault: str) -> None:
-    if faulty.any():
-        row, feature = faulty.nonzero()[0].tolist()
-        raise InputError(
-            f"Feature {feature} (counted from 0) has the value {float(values[row, feature]):g} in "
-            f"a clean input, which is {fault}. Correct the data or the description of the feature."
-        )
+    def _refuse_any(self, faulty: Tensor, values: Tensor, fault: str) -> None:
+        if faulty.any():
+            row, feature = faulty.nonzero()[0].tolist()
+            names = self.feature_names
+            name = (
+                f"The column {names[feature]!r}" if names else f"Feature {feature} (counted from 0)"
+            )
+            raise InputError(
+                f"{name} has the value {float(values[row, feature]):g} in a clean input, which is "
+                f"{fault}. Correct the data or the description of the feature."
+            )
 
 
 def _rows_of(table: Tensor, samples: Tensor, device: torch.device) -> Tensor:

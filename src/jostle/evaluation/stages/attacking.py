@@ -14,8 +14,6 @@ from jostle.evaluation.search import Search
 
 _UNAIMED = 0.3
 """What a pair may gain in its first job, whatever the pairs that the sweep aimed at do."""
-_FIRST_REACH = 2.7
-"""A drop is the most that one step has done, so a like step cannot do many times as much."""
 _CURVED = 0.1  # a short descent's gain
 _BEFORE_THE_PROBES = 3  # restarts
 _ROUGH = 0.1  # a restart's gain
@@ -42,7 +40,7 @@ def descend(search: Search) -> None:
     # Hidden margins cannot rank the pairs, so all are tried.
     blind = search.clean.hides_logits and not ledger.flat[ledger.open].all()
     scheduler.floor = math.inf if blind else _UNAIMED
-    scheduler.follow(replace(first, reach=_FIRST_REACH), like_the_last=False)
+    scheduler.follow(replace(first, first=True), like_the_last=False)
     scheduler.floor = math.inf if blind else 0.0
     gain = max([scheduler.follow(offer, like_the_last=False) for offer in others])
     if gain > _CURVED:

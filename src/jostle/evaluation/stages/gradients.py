@@ -60,18 +60,23 @@ def _ways(search: Search, samples: Tensor, batch_size: int) -> Iterator[Gradient
 def _smoothings(
     search: Search, way: Gradients, samples: Tensor, batch_size: int
 ) -> list[Gradients]:
-    """There are none for a model that smoothing cannot follow."""
+    """There are none for a linear model, or one that smoothing cannot follow."""
     least = way.classifier.traits.least_rows
     # Half batches, because each holds the activations of two passes.
     batches = [_one_step(search, way, rows) for rows in samples.split(max(least, batch_size // 2))]
     radius = float(torch.cat([radii for _, _, radii in batches]).mean())
     pairs = [(way.classifier.padded(x), way.classifier.padded(moved)) for x, moved, _ in batches]
-    if (shifts := _unless_it_fails(partial(measure_shifts, way.output, pairs, radius))) is None:
-        return []
-    found = [Smoothed(way, shifts, through) for through in {False, shifts.cuts_gradients}]
-    return [
-        one for one in found if _unless_it_fails(partial(_reaches_input, one, pairs[0][0][:least]))
-    ]
+    found: list[Gradients] = []
+    with Attempt():
+        if (shifts := measure_shifts(way.output, pairs, radius)) is None:
+            return []
+        for through_detach in {False, shifts.cuts_gradients}:
+            one = Smoothed(way, shifts, through_detach)
+            if _unless_it_fails(partial(_reaches_input, one, pairs[0][0][:least])):
+                found.append(one)
+    if not found and way == search.gradients.plain and way.classifier.traits.gradient == "own":
+        search.warn(notices.no_smoothing())
+    return found
 
 
 def _one_step(search: Search, way: Gradients, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -21,7 +21,7 @@ from jostle.evaluation.scheduler import Offer
 from jostle.evaluation.search import WORTH, Search
 from jostle.models.classifier import Classifier
 from jostle.models.context import seed_model_noise
-from jostle.models.extras import passing
+from jostle.models.extras import Extras, passing
 from jostle.results.result import Milestone
 from jostle.streams import Streams
 
@@ -137,10 +137,10 @@ def _call(
     classifier = runner.checker.classifier
     for jobs in chosen.split(batch_size):
         x, about = runner.fetch(samples[jobs])
-        model, aim = _CountedModel(classifier, len(x) if about.extras else None), about.goal.aim
+        model, aim = _CountedModel(classifier, about.extras), about.goal.aim
         named = {"targets": aim.clone()} if aim is not None and wants_targets(function) else {}
         seed_model_noise(classifier.device, int(Streams.of(seed, samples[jobs[:1]], name).keys))
-        with torch.enable_grad(), callers_default(), passing(about.extras):
+        with torch.enable_grad(), callers_default():
             found = function(model, x.clone(), about.labels.clone(), **named)
         if not isinstance(found, Tensor | np.ndarray):
             raise InputError(
@@ -155,22 +155,22 @@ def _call(
 class _CountedModel(nn.Module):
     """What a user's function gets for the model. Switching its mode or device harms nothing."""
 
-    def __init__(self, classifier: Classifier, rows: int | None) -> None:
-        """Only a batch of `rows` rows can be matched with further model inputs."""
+    def __init__(self, classifier: Classifier, extras: Extras | None) -> None:
         super().__init__()
-        self._rows = rows
+        self._extras = extras or {}
         self._classifier, self.calls, self.training = classifier, 0, False
         # Libraries look for a parameter to learn the device.
         self.anchor = nn.Parameter(torch.empty(0, device=classifier.device), requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
         self.calls += 1
-        if self._rows not in (None, len(x)):
+        if any(len(rows) != len(x) for rows in self._extras.values()):
             raise InputError(
                 "An attack that calls the model on a part of its batch cannot be combined with "
                 "further model inputs. Pass all rows in their order, or use a batch size of 1."
             )
-        scores = self._classifier(x)
+        with passing(self._extras):
+            scores = self._classifier(x)
         if scores.requires_grad:
             scores.register_hook(self._count_backward)
         return scores

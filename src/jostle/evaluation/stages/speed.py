@@ -15,7 +15,7 @@ from jostle.models.gradients.speed import fault_of
 from jostle.results.notice import Notice
 
 _TOLERANCE, _HALF_TOLERANCE = 0.005, 0.02
-_SLOWER = 1.1  # times as long. Less may be the clock's noise
+_SLOWER = 1.3  # times as long. Less may be the clock's noise
 _HOPELESS = 5.0  # on two rows, where overheads count most
 _TIMINGS = {"cuda": 4}  # the fastest counts. A CUDA graph takes three calls to settle
 

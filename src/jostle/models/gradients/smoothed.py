@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import disable_saved_tensors_hooks
 
 from jostle.models.gradients.base import Gradients, Softness, Trace, Wrapper
 from jostle.models.gradients.speed import fault_of
@@ -29,6 +30,8 @@ class Smoothed(Wrapper):
     through_detach: bool = False
     unsmoothed: Gradients | None = None
     """What to read through when no smoothing is asked for, if not `inner`."""
+    failures: list[str] = field(default_factory=list, repr=False, compare=False)
+    """Why some reads were not smoothed after all."""
     _own: _OwnGraph = field(default_factory=_OwnGraph, repr=False, compare=False)
 
     @property
@@ -43,7 +46,8 @@ class Smoothed(Wrapper):
             return (self.unsmoothed or self.inner).trace(x, None)
         else:
             width = torch.zeros(len(x), device=x.device)
-        with Attempt():  # a branch that its trial did not take. A fault of the model recurs below
+        # A branch that its trial did not take. A fault of the model's own recurs below.
+        with Attempt(self.failures):
             if trace := self._in_own_graph(x, width):
                 return trace
             return Trace(*smoothed(self.inner.output, x, self.shifts, width, self.through_detach))
@@ -55,11 +59,15 @@ class Smoothed(Wrapper):
             own.will_do, own.functions = self._trial(x[:1])
         if not own.will_do:
             return None
-        with SmoothedRelus(self.shifts.widths(width)) as relus:
+        relus = SmoothedRelus(self.shifts.widths(width))
+        # A checkpoint would compute its part again in the backward pass, with other units.
+        with Attempt(), disable_saved_tensors_hooks("a checkpoint"), relus:
             trace = self.inner.trace(x, None)
-        own.functions = own.functions or relus.functions
-        own.will_do = relus.functions <= own.functions  # another branch may have other units
-        return trace if own.will_do else None
+            own.functions = own.functions or relus.functions
+            if relus.functions <= own.functions:  # another branch may have other units
+                return trace
+        own.will_do = False
+        return None
 
     def _trial(self, x: Tensor) -> tuple[bool, set[object] | None]:
         """Nothing else reveals hooks, custom backward passes and scripted parts."""
@@ -68,4 +76,5 @@ class Smoothed(Wrapper):
             return False, None
         traced, direct = (replace(self, _own=_OwnGraph(will_do)) for will_do in (False, True))
         softness = Softness(ones * _TRIAL_SOFTNESS, ones * self.shifts.radius)
-        return not fault_of(traced, direct, x, softness, _TOLERANCE), direct._own.functions
+        fault = fault_of(traced, direct, x, softness, _TOLERANCE)
+        return bool(direct._own.will_do) and not fault, direct._own.functions

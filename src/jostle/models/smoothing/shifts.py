@@ -112,7 +112,10 @@ def _inputs(
             seen[layer] = z.to(wide(z.dtype), copy=True), axis
         return z.new_ones(()), z.new_ones(())
 
-    return seen, Tracer(widths, through_detach).trace(forward, x)[3]
+    _, output, _, past = Tracer(widths, through_detach).trace(forward, x)
+    if through_detach and not output.requires_grad:
+        raise LookupError("The output was computed out of sight, as in NumPy or another thread.")
+    return seen, past
 
 
 class _Layers:

@@ -5,10 +5,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from jostle.errors import InputError
 from jostle.streams import Streams
 from jostle.threat.norms.base import Norm
 
 _SPREAD = 8.0
+_MOST_CHANNELS = 4
 
 
 class L0Norm(Norm):
@@ -21,6 +23,7 @@ class L0Norm(Norm):
         self.channels = channels
 
     def for_inputs(self, shape: tuple[int, ...]) -> Self:
+        require_channels_first(shape)
         return type(self)(shape[0] if len(shape) >= 3 else 1)
 
     def size(self, rows: Tensor) -> Tensor:
@@ -51,6 +54,15 @@ class L0Norm(Norm):
 
     def by_value(self, pixels: Tensor) -> Tensor:
         return pixels.repeat(1, self.channels)
+
+
+def require_channels_first(shape: tuple[int, ...]) -> None:
+    """With the channels last, a whole column of the image would count as one pixel."""
+    if len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > _MOST_CHANNELS:
+        raise InputError(
+            f"Inputs of shape {shape} seem to have their channels last, but pixels are counted "
+            "with the channels first. Pass x.permute(0, 3, 1, 2), and permute back in the model."
+        )
 
 
 L0 = L0Norm()

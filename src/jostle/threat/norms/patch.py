@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from jostle.errors import InputError
-from jostle.threat.norms.l0 import L0Norm
+from jostle.threat.norms.l0 import L0Norm, require_channels_first
 
 
 class PatchNorm(L0Norm):
@@ -21,6 +21,7 @@ class PatchNorm(L0Norm):
         self.sides, self.image = sides, shape[-2:]
 
     def for_inputs(self, shape: tuple[int, ...]) -> Self:
+        require_channels_first(shape)
         if len(shape) < 2 or self.sides[0] > shape[-2] or self.sides[1] > shape[-1]:
             raise InputError(
                 f"A patch of {self.sides[0]} × {self.sides[1]} does not fit inputs of shape "
