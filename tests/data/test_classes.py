@@ -69,3 +69,27 @@ def test_accents_match_in_either_form(labels):
 def test_a_typed_class_finds_its_decomposed_folder(tmp_path):
     write_images(tmp_path, ["a/1.png", "cafe\u0301/1.png"])
     assert class_number("targets", "caf\u00e9", load_data(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [
+        ("owl,dog,cat", []),
+        ('["owl", "dog", "cat"]', []),
+        ("class\nowl\ndog\ncat", ["unread-rows"]),
+        ("id,name\n0,owl\n1,dog\n2,cat", ["unread-rows"]),
+        ("name\ndog\ncat", []),
+        ("owl\ndog\ncat\nbee", ["class-count"]),
+    ],
+)
+def test_a_class_file_shifts_no_label_in_silence(tmp_path, text, codes):
+    write_images(tmp_path / "set", ["cat/1.png", "dog/1.png"])
+    (file := tmp_path / "classes.txt").write_text(text)
+    samples = load_data(tmp_path / "set", classes=file, count_outputs=lambda _: 3)
+    assert (samples.labels.tolist(), [code for code, _ in samples.notices]) == ([2, 1], codes)
+
+
+def test_two_labels_for_one_output_are_mentioned(tmp_path):
+    write_images(tmp_path, ["cat/1.png", "dog/1.png"])
+    samples = load_data(tmp_path, class_names=["owl", "cat, dog"])
+    assert (samples.labels.tolist(), samples.notices[0][0]) == ([1, 1], "merged-classes")

@@ -1,6 +1,7 @@
 """Further model inputs, DataFrames, and what is said about data that was passed over."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -116,7 +117,6 @@ def test_bad_further_inputs(source, message):
 
 
 def test_a_data_frame_gives_names():
-    pd = pytest.importorskip("pandas")
     frame = pd.DataFrame({"age": [30, 41, 52], "rate": [0.5, 0.25, 1], "new": [True, False, True]})
     names = pd.Series(["ok", "fraud", "ok"])
     samples = as_samples((frame, names))
@@ -132,6 +132,36 @@ def test_a_data_frame_gives_names():
         ((frame.assign(rate=[1, None, 2]), names), "'rate' has no value in row 1"),
         ((frame[::-1], names), "different orders"),
         ((frame, pd.Series(["ok", None, "ok"])), "1 of the labels"),
+        ((frame, pd.Series(["ok", "n/a", "ok"])), "Position 1 .*'n/a'"),
+        ((frame, pd.Series(["ok", "OK", "bad"], dtype="category")), "one way"),
+        (((frame, frame.age[::-1]), names), "further input have the same rows"),
+        (frame, "frame.drop"),
+        ("loans.csv", "jostle evaluate --data"),
     ]:
         with pytest.raises(InputError, match=message):
             as_samples(source)
+
+
+def test_a_frame_keeps_its_columns_and_its_index_beside_a_further_input():
+    frame = pd.DataFrame({"a": [0.1, 0.9, 0.8], "b": 0.5}, index=[12, 3, 7])
+    result = jostle.evaluate(
+        lambda x, scale: x * scale,
+        ((frame, torch.ones(3, 1)), pd.Series(["1", "0", "1"], frame.index)),
+        eps={"a": 0.01},
+        effort="quick",
+    )
+    verdicts = frame.join(result.to_frame()).verdict.to_dict()
+    assert verdicts == {12: "survived", 3: "survived", 7: "misclassified"}
+
+
+def test_a_frame_that_lacks_a_class_is_refused_unless_that_is_the_rejection():
+    given = pd.DataFrame(np.eye(3)[:2]), ["cat", "owl"]
+    with pytest.raises(InputError, match=r"2 classes .* has 3.*Categorical"):
+        jostle.evaluate(torch.nn.Identity(), given, eps=0.1)
+    result = jostle.evaluate(torch.nn.Identity(), given, eps=0.1, reject=2, effort="quick")
+    assert result.robust_accuracy == 1
+
+
+def test_a_further_input_in_the_place_of_the_label_is_explained():
+    with pytest.raises(InputError, match=r"3 parts.*\(\(input, further inputs\), label\)"):
+        everything(as_samples(data.TensorDataset(X, MASK, Y)))

@@ -1,6 +1,7 @@
 """Tables of features, in CSV and Parquet files."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -44,17 +45,62 @@ def with_first_column(*cells):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("-", "−").replace("52000", "5.2E+04"),
-        CLEAN.replace(",1\n", ",yes\n").replace(",0\n", ",no\n"),
+        CLEAN.replace(",1\n", ",1.000\n").replace(",0\n", ",0.000\n"),
         "Loans, March\nTarget,production\nRows,2\n\n" + CLEAN,
         with_first_column("", "", ""),
         "label,age,income,rate\n1,34,52000,0.25\n0,41,1234.5,-1.5",
         COLUMNS,
-        COLUMNS | {"label": pa.array(["yes", "no"]).dictionary_encode()},
     ],
 )
 def test_tables_as_people_save_them(load, content):
     assert_clean(samples := load(content))
     assert not samples.notices
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace(",1\n", ",yes\n").replace(",0\n", ",no\n"),
+        CLEAN.replace(",1\n", ",y\n").replace(",0\n", ",n\n"),
+        CLEAN.replace("label", "y").replace(",1\n", ",y\n").replace(",0\n", ",n\n"),
+        COLUMNS | {"label": pa.array(["yes", "no"]).dictionary_encode()},
+    ],
+)
+def test_the_sorted_order_of_named_labels_is_mentioned(load, content):
+    assert_clean(samples := load(content))
+    assert [code for code, _ in samples.notices] == ["label-order"]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_categorical_in_parquet_keeps_its_order(tmp_path, ordered):
+    labels = pd.Categorical(["high", "low"], ["low", "mid", "high"], ordered)
+    pd.DataFrame(COLUMNS | {"label": labels}).to_parquet(tmp_path / "t.parquet")
+    samples = load_data(tmp_path / "t.parquet", count_outputs=lambda _: 3)
+    assert (samples.labels.tolist(), samples.notices) == ([2, 0], [])
+
+
+def test_the_index_of_pandas_is_no_feature(tmp_path):
+    frame = pd.DataFrame(COLUMNS, index=pd.Index([7, 3], name="customer"))
+    frame.to_parquet(tmp_path / "named.parquet")
+    frame.reset_index(drop=True).reset_index().reset_index().to_csv(tmp_path / "reset.csv")
+    pd.DataFrame(COLUMNS).to_csv(tmp_path / "again.csv")
+    for _ in range(2):
+        pd.read_csv(tmp_path / "again.csv").to_csv(tmp_path / "again.csv")
+    for name in ("named.parquet", "reset.csv", "again.csv"):
+        assert_clean(samples := load_data(tmp_path / name))
+        assert samples.notices[0][0] == "unread-columns"
+
+
+def test_the_row_numbers_of_r_have_no_cell_in_the_header(load):
+    assert_clean(load('"age" "income" "rate" "label"\n"1" 34 52000 0.25 1\n"2" 41 1234.5 -1.5 0'))
+    with pytest.raises(InputError, match=r"row\.names = FALSE"):
+        load("age,label\nAnn,34,1\nBob,41,0")
+
+
+def test_partitioned_parquet_says_how_to_join_it(tmp_path):
+    pd.DataFrame(COLUMNS).to_parquet(tmp_path / "set", partition_cols=["label"])
+    with pytest.raises(InputError, match=r"partitioned by 'label'.*read_parquet"):
+        load_data(tmp_path / "set")
 
 
 @pytest.mark.parametrize("delimiter", [" ", ","])
@@ -66,7 +112,7 @@ def test_what_numpy_writes(tmp_path, delimiter):
 
 @pytest.mark.parametrize("index", [None, [7, 3]])
 def test_what_pandas_writes(tmp_path, index):
-    frame = pytest.importorskip("pandas").DataFrame(COLUMNS, index=index)
+    frame = pd.DataFrame(COLUMNS, index=index)
     frame.to_csv(tmp_path / "t.csv")
     frame.to_parquet(tmp_path / "t.parquet")
     assert_clean(load_data(tmp_path / "t.csv"))
@@ -124,6 +170,8 @@ def test_a_doubtful_label_column_must_be_named(load):
         ("income;label\n52.000;1\n900;0", "Line 2 .*'52.000'.* decimals or thousands"),
         (CLEAN.replace("label\n", "label\nyears,€,%,\n"), "Line 2 .*'years'"),
         (CLEAN.replace("label", "fraud"), "'fraud'.*--label-column"),
+        ("x,y,fraud\n1,0,1\n2,1,0", "'y', 'fraud' could hold the labels"),
+        (CLEAN.replace("rate", "true_label"), "'label', 'true_label' could hold"),
         (CLEAN.replace("rate", "age"), "several columns 'age'"),
         (CLEAN.replace(",0\n", ",\n"), "Line 3 .* no label"),
         ("1,2,y\n3,4,n\n5,6,y", "Line 1 .* Add a header"),

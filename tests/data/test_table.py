@@ -31,6 +31,10 @@ def load(tmp_path, text, encoding="utf-8"):
         CLEAN.replace("file,label", "File Name,LABEL"),
         CLEAN.replace("10", "1.000000e+01").replace("2", "２"),
         CLEAN.removeprefix("file,label\n"),
+        CLEAN.replace("file", "photo"),
+        CLEAN.replace("10", "10.000").replace("2", "2.000"),
+        "id,scan,label\n7,im/b é.png,10\n8,im/a.png,2",
+        "10,im/b é.png\n2,im/a.png",
         "Validation set, March\n\n" + CLEAN.replace("\n", "\n,\n\n"),
         ',label,class,path\n0,10.0,"a, b",im/b é.png\n1,2.0,c,im/a.png',
     ],
@@ -59,6 +63,7 @@ def test_named_labels(tmp_path, pixels):
         ("im/a.png,Cat\nim/a.png,cat", "Line 2 .*'cat', and an earlier one 'Cat'"),
         ("im/a.png,cat.\nim/a.png,cat", r"'cat', and an earlier one 'cat\.'"),
         ("file,label,target\nim/a.png,1,2", "'label' and 'target'"),
+        ("left,right,label\nim/a.png,im/a.png,1", "'left', 'right' could hold the images"),
         ("file,label\n", "lists no images"),
         ("a,b\n1,2", "file,label"),
         (CLEAN + "im/a.png,#DIV/0!", "Line 4 .*'#DIV/0!'"),
@@ -104,7 +109,7 @@ def test_a_file_is_found_whichever_way_its_accent_is_stored(tmp_path, pixels):
     assert everything(load(tmp_path, CLEAN.replace("é", "e\u0301"))).equal(as_floats(pixels))
 
 
-@pytest.mark.parametrize("header", ["", "path\n"])
+@pytest.mark.parametrize("header", ["", "path\n", "photo\n"])
 def test_a_list_of_paths_is_labelled_by_their_folders(tmp_path, header):
     files = ["n03028079/a, b c.JPEG", "n01440764/ILSVRC2012_val_00000293.JPEG"]
     write_images(tmp_path, [*files, "n01440764/unlisted.JPEG"])
@@ -115,3 +120,17 @@ def test_a_list_of_paths_is_labelled_by_their_folders(tmp_path, header):
 def test_the_column_of_labels_can_be_named(tmp_path, pixels):
     (tmp_path / "t.csv").write_text("file,label,Coarse kind\nim/a.png,7,1")
     assert load_data(tmp_path / "t.csv", label_column="coarse kind").labels.tolist() == [1]
+
+
+def test_a_second_column_of_labels_is_mentioned(tmp_path, pixels):
+    samples = load(tmp_path, "file,label,true_label\nim/a.png,1,2")
+    ((code, message),) = samples.notices
+    assert (samples.labels.tolist(), code, "'true_label'" in message) == ([1], "label-column", True)
+
+
+@pytest.mark.parametrize("folder", ["", "images/", "train/"])
+def test_a_folder_of_images_points_to_its_list(tmp_path, folder):
+    write_images(tmp_path, [f"{folder}a.png", f"{folder}b.png"])
+    (tmp_path / "labels.csv").write_text(f"file,label\n{folder}a.png,0\n{folder}b.png,1")
+    with pytest.raises(InputError, match=r"labels\.csv lists the images.*--data"):
+        load_data(tmp_path)

@@ -98,10 +98,12 @@ def test_a_hub_model_gets_a_head_for_the_data(tmp_path, monkeypatch):
     np.savez(tmp_path / "ten.npz", x=x, y=np.arange(12) % 10)
     np.savez(tmp_path / "gaps.npz", x=x, y=np.arange(12) * 10)
 
-    def trained(data, out):
+    np.savez(tmp_path / "keys.npz", x=x, y=np.arange(12) % 10, coarse=np.arange(12) % 3)
+
+    def trained(data, out, *more):
         flags = ["--model", f"timm:{tmp_path / 'hub'}", "--data", tmp_path / data, "--eps=0.01"]
         flags += ["--attack=fast", "--epochs=1", "--batch-size=8", "--out", tmp_path / out]
-        done = run("train", *flags)
+        done = run("train", *flags, *more)
         assert done.exit_code == 0, done.stderr
         loaded = load_model(f"timm:{tmp_path / 'hub'}", tmp_path / out / "best.safetensors")
         return loaded.model.model.num_classes, done.stderr
@@ -109,6 +111,7 @@ def test_a_hub_model_gets_a_head_for_the_data(tmp_path, monkeypatch):
     classes, said = trained("ten.npz", "ten")
     assert classes == 10
     assert "new head for the data's 10 classes" in said
+    assert trained("keys.npz", "keys", "--label-column=coarse")[0] == 3
     classes, said = trained("gaps.npz", "gaps")
     assert classes == 1000
     assert "1000 outputs, but the labels end at 110" in said
@@ -128,6 +131,33 @@ def test_a_table_trains_and_its_command_prints_in_cp1252(tmp_path):
     done = CliRunner(charset="cp1252").invoke(app, ["train", *flags, "--out", f"{tmp_path}/run"])
     assert done.exit_code == 0, done.stderr
     assert "--label-column sick '--ignore-column=\\u03b4'" in done.stdout
+
+
+def test_a_guessed_column_of_labels_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,Class\n" + "0.1,0.9,1\n0.9,0.1,0\n" * 10)
+    (tmp_path / "net.py").write_text("import torch\nnet = torch.nn.Linear(2, 2)")
+    flags = ["--model", f"{tmp_path}/net.py:net", "--data", tmp_path / "t.csv", "--eps=0.1"]
+    training = ["train", "--epochs=1", "--batch-size=8", "--out", tmp_path / "run"]
+    for command in (["evaluate", "--effort=quick"], training):
+        assert "from the column 'Class'" in run(*command, *flags).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cure"),
+    [
+        ("--eps 8/255 --step 2/255", "--step 0.25."),
+        ("--eps 8/255 --step 10/255 --attack fast", "--step 1.25."),
+        ("--eps 0.3 --step 0.01 --steps 40", "--step 0.0333."),
+        ("--eps 0.3 --step 0.25", None),
+        ("--eps 8/255 --step 0.25 --steps 2", None),
+        ("--eps 8/255 --step 0.01 --attack rgd", None),
+    ],
+)
+def test_a_step_in_the_units_of_the_inputs_is_doubted(flags, cure, monkeypatch):
+    monkeypatch.setattr("jostle.cli.train._run", lambda _: None)
+    done = run("train", "--model=m", "--data=d", "--out=o", *flags.split())
+    assert done.exit_code == 0
+    assert cure in done.stderr if cure else not done.stderr
 
 
 def test_a_raw_rule_needs_its_step(arguments, tmp_path):

@@ -10,6 +10,7 @@ from jostle.errors import InputError, require_choice, require_within
 
 if TYPE_CHECKING:
     from jostle.attacks import Attack
+    from jostle.results.notice import Notice
 
 Eps = Annotated[str, groups.threat(help="The radius, in the inputs' units, such as 8/255.")]
 Norm = Annotated[str, groups.threat(help="The norm: Linf, L2 or L1.")]
@@ -60,7 +61,8 @@ Rule = Annotated[
 Step = Annotated[
     str | None,
     groups.attack(
-        help="The step size. By default 0.25 (of eps) for pgd, and 4 for scale-free-rgd."
+        help="The step size as a multiple of eps, so 0.25 for 2/255 at 8/255. By default 0.25 for "
+        "pgd, and 4 for scale-free-rgd. For raw-pgd and rgd it multiplies the gradient."
     ),
 ]
 Steps = Annotated[int, groups.attack(help="The attack's number of steps.")]
@@ -89,6 +91,24 @@ def read_step(rule: str, text: str | None) -> float:
             "scale-free-rgd needs no such search."
         )
     return step
+
+
+def doubt_step(flags: SimpleNamespace) -> "Notice | None":
+    """Papers give the step in the inputs' units. As a multiple of eps, that is next to nothing."""
+    from jostle.results.notice import Notice
+
+    if flags.step is None or flags.attack in ("raw-pgd", "rgd"):
+        return None
+    step = number("--step", flags.step)
+    reach = step * (1 if flags.attack == "fast" else flags.steps)
+    if reach >= 1 or not 0 < step <= 2 * flags.eps:
+        return None
+    return Notice(
+        f"--step is a multiple of eps, so these steps together cover only {reach:.0%} of the "
+        f"radius. For steps of {flags.step} in the inputs' units, give --step "
+        f"{step / flags.eps:.3g}.",
+        "absolute-step",
+    )
 
 
 def build_attack(rule: str, step: float, steps: int) -> "Attack":

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +74,8 @@ def load_sources(
         count_outputs=count_outputs,
         **options,
     )
+    if data.label_column and not options.get("label_column"):
+        print(f"The labels are read from the column {data.label_column!r}.", file=sys.stderr)
     chosen = of_classes(data, classes) if classes else data
     return Loaded(placed, chosen if count is None else limit(chosen, count), len(data), place)
 

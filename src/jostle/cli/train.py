@@ -98,6 +98,8 @@ def train(
     with explaining_errors("Repeat the command to go on."):
         options.read_numbers(flags)
         require_choice("--attack", attack, _ATTACKS)
+        if doubt := options.doubt_step(flags):
+            _warn(doubt)
         if attack != "fast":
             flags.step = options.read_step(attack, step)
         elif steps != 1 and getattr(context.get_parameter_source("steps"), "name", "") != "DEFAULT":
@@ -174,6 +176,7 @@ def _with_head_for_data(
     if given.rebuild is None or TrainingFolder(flags.out).resumes_version_1():
         return given
     preparation = {key: getattr(flags, key) for key in options.PREPARATION}
+    preparation |= {key: value for key in options.COLUMNS if (value := getattr(flags, key))}
     data = load_data(flags.data, prepare=given.prepare, synsets=given.synsets, **preparation)
     classes = len(data.class_names or data.labels.unique())
     if classes < 2 or data.labels.max() >= classes:  # numbers with gaps name the hub's own classes

@@ -30,6 +30,7 @@ FILE_NAMES: Names = (
     "image img image_name",
     "name id image_id",
 )
+_LABEL_WORD = re.compile(r"(?i:(?<![a-z])(label|target|truth)s?(?![a-z]))|(Label|Target)s?\b")
 
 
 def matching(columns: Iterable[str], names: Names) -> list[str]:
@@ -70,6 +71,12 @@ class Choice:
             return _like(self.label_column, columns)
         return matching(columns, [" ".join(LABEL_NAMES)])
 
+    def rivals(self, label: str, columns: Sequence[str]) -> list[str]:
+        """The other columns whose names suggest labels, if `label` is only a guess."""
+        usual = self.candidates(columns)
+        others = [] if self.label_column else [name for name in columns if name != label]
+        return [name for name in others if name in usual or _LABEL_WORD.search(name)]
+
     def label(self, columns: Sequence[str], where: object) -> str:
         if self.label_column:
             return _called(self.label_column, columns, where)
@@ -77,6 +84,16 @@ class Choice:
             return find_column(columns, LABEL_NAMES, "labels", where)
         except InputError as error:
             raise InputError(f"{error} Or name one with --label-column.") from None
+
+    def doubts(self, label: str, columns: Sequence[str]) -> Sequence[tuple[str, str]]:
+        """For images, whose lists often hold a class's number beside its name."""
+        if not (rivals := self.rivals(label, columns)):
+            return []
+        message = (
+            f"The labels were read from the column {label!r}, and not from {listed(rivals)}. "
+            "Choose one with --label-column."
+        )
+        return [("label-column", message)]
 
 
 def _like(name: str, columns: Sequence[str]) -> list[str]:

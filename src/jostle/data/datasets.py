@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils import data as torch_data
 
 from jostle.data.items import Item, split
-from jostle.data.samples import Samples, read_classes, read_extras, read_inputs
+from jostle.data.samples import Samples, read_extras, read_inputs
 from jostle.data.scratch import RowCache, RowFile
 from jostle.errors import InputError
 
@@ -73,7 +73,7 @@ class Indexed(Samples):
                 f"The DataLoader made {len(columns[_INPUT])} inputs from one item. Its collate_fn "
                 "must give one input for each item."
             )
-        self._labels[position] = read_classes("labels", item.y, 1)[0]
+        self._labels[position] = item.classes(1)[0]
         return item, columns
 
 
@@ -94,7 +94,7 @@ class Drained(Samples):
                         n: RowFile(tuple(v.shape[1:]), v.dtype) for n, v in columns.items()
                     }
                 _require_alike(columns, self._rows, len(labels))
-                labels.extend(read_classes("labels", item.y, len(columns[_INPUT])).tolist())
+                labels.extend(item.classes(len(columns[_INPUT])).tolist())
                 for name, batch in columns.items():
                     self._rows[name].append(batch)
         if not labels:

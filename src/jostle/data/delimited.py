@@ -47,7 +47,8 @@ class Sheet:
             elif len(cells) > width:
                 raise InputError(
                     f"{self.place(line)} has {len(cells)} cells where {width} are expected. Put "
-                    f"quotes around text that holds {self.separator!r}, and keep it out of numbers."
+                    f"quotes around text that holds {self.separator!r}, and keep it out of "
+                    "numbers. From R, write the table with row.names = FALSE."
                 )
             else:
                 yield line, padded

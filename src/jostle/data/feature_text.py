@@ -22,7 +22,7 @@ _PLAIN = "Write numbers with a decimal point, and without thousands separators o
 
 def read_features(sheet: Sheet, choice: Choice) -> ArraySource:
     def is_data(cells: Sequence[str]) -> bool:
-        numbers = sum(bool(cell) and _number(cell) is not None for cell in cells)
+        numbers = sum(bool(cell) and number(cell) is not None for cell in cells)
         filled = 2 * numbers >= len(cells) or (numbers > 0 and all(cells))
         return filled and not cells[0].startswith("# ")
 
@@ -47,7 +47,8 @@ def read_features(sheet: Sheet, choice: Choice) -> ArraySource:
         labels.append(cells[roles.label])
     if not labels:
         raise InputError(f"{sheet.path} has no rows below its header. Add one for each sample.")
-    if sheet.header[roles.label] in labels:
+    named = any(number(sheet.header[column]) is None for column in roles.features)
+    if not named and sheet.header[roles.label] in labels:
         raise InputError(
             f"{sheet.place(sheet.header_line)} holds a label where a header would name the column. "
             "Add a header such as age,income,label."
@@ -65,10 +66,10 @@ def _numbers(cells: Sequence[str]) -> Sequence[float | None]:
     if "_" not in "".join(cells):
         with suppress(ValueError):
             return list(map(float, cells))
-    return list(map(_number, cells))
+    return list(map(number, cells))
 
 
-def _number(cell: str) -> float | None:
+def number(cell: str) -> float | None:
     text = unicodedata.normalize("NFKC", cell).lower().replace("−", "-").replace(",", ".")
     try:
         return None if "_" in text else float(text)  # Python would read 2024_01 as 202401

@@ -3,19 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jostle.data.columns import Choice, listed
+from jostle.data.columns import Choice, listed, matching
 from jostle.data.source import ArraySource, Labels, Notices, left_out
 from jostle.errors import InputError
 
 IGNORE = "If the model does not take the column, leave it out with --ignore-column."
-_UNNAMED = re.compile(r"|#|Unnamed: \d+|__index_level_\d+__")
+_UNNAMED = re.compile(r"|#|Unnamed: \d+(\.\d+)*|__index_level_\d+__")
 _ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid)|index)|.*[a-z](Id|ID)")
+_SURE_LABELS = ("label labels target targets",)
 
 
 @dataclass(frozen=True)
@@ -35,22 +36,20 @@ class Roles:
         values: Callable[[int], Sequence[Any]],
         choice: Choice,
         where: object,
+        index: Sequence[str] = (),
     ) -> Self:
+        """`index` has the columns that the file itself declares to name the rows."""
         kept = choice.kept(columns, where)
         if twice := [name for name, count in Counter(kept).items() if name and count > 1]:
             raise InputError(f"{where} has several columns {twice[0]!r}. Give each its own name.")
-        # Among features, a `y` or a `category` is no surer to be the label than a `class`.
-        if len(candidates := choice.candidates(kept)) > 1:
-            raise InputError(
-                f"In {where}, any of {listed(candidates)} could hold the labels. Name one with "
-                "--label-column."
-            )
-        label, wanted = columns.index(choice.label(kept, where)), set(kept)
+        if "index" in columns:  # a second reset_index() writes level_0
+            index = [*index, "level_0"]
+        label, wanted = columns.index(_label(kept, index, choice, where)), set(kept)
         features, ids = [], {}
         for place, name in enumerate(columns):
             if place == label or name not in wanted:
                 continue
-            unnamed = _UNNAMED.fullmatch(name)
+            unnamed = name in index or _UNNAMED.fullmatch(name)
             cells = values(place) if unnamed or _ID.fullmatch(name) else None
             if cells is None or not (unnamed or len(set(map(str, cells))) == len(cells)):
                 features.append(place)
@@ -75,8 +74,29 @@ class Roles:
                 f"gaps as in training, or remove those rows. {IGNORE}"
             )
         ids = [repr(self.columns[c]) if self.columns[c] else f"column {c + 1}" for c in self.ids]
-        reason = "A column of ids or without a name is no feature. Rename it if it is one."
+        reason = (
+            "An index, a column of ids or one without a name is no feature. If it is one, save it "
+            "as an ordinary column with another name."
+        )
         names = [str(cell) for cell in self.ids[max(self.ids)]] if self.ids else None
+        labels = replace(labels, column=self.columns[self.label])
         return ArraySource(
             rows, labels, names, features, [*notices, *left_out("column", ids, reason)]
         )
+
+
+def _label(columns: Sequence[str], index: Sequence[str], choice: Choice, where: object) -> str:
+    """A `y`, a `class` or a `category` may just as well be a feature, unless it comes last."""
+    guess = next(iter(choice.candidates(columns)), None)
+    if guess is None or choice.label_column:
+        return choice.label(columns, where)
+    rivals = choice.rivals(guess, columns)
+    if not matching([guess], _SURE_LABELS):
+        after = columns[columns.index(guess) + 1 :]
+        rivals += [one for one in after if one not in index and not _UNNAMED.fullmatch(one)][-1:]
+    if rivals:
+        raise InputError(
+            f"In {where}, any of {listed([guess, *dict.fromkeys(rivals)])} could hold the labels. "
+            "Name one with --label-column."
+        )
+    return guess

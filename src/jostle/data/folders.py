@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from jostle.data.pictures import SUFFIXES
@@ -22,9 +23,12 @@ def read_folders(root: Path) -> ImageSource:
     classes = sorted(entry.name for entry in root.iterdir() if entry.is_dir())
     classes = [name for name in classes if not _is_hidden(name)]
     splits = [name for name in classes if name.lower() in _SPLITS]
+    lists = sorted(root.glob("[!.]*.[ct]sv"))
+    hint = f" If {lists[0]} lists the images and their labels, name it in --data." if lists else ""
     if splits and (len(splits) == len(classes) or {s.lower() for s in splits} != {"train"}):
         raise InputError(
             f"{root} holds the splits {', '.join(splits)}. Name one, such as {root / splits[-1]}."
+            f"{hint}"
         )
     found = [file for name in classes for file in _files_under(root, name)]
     files = [file for file in found if file.lower().endswith(SUFFIXES)]
@@ -33,9 +37,13 @@ def read_folders(root: Path) -> ImageSource:
         example = f", only files such as {unread[0]!r}" if unread else ""
         raise InputError(
             f"{root} has no folders of images{example}. {_RULE} Or give --data a CSV file with the "
-            "columns file and label."
+            f"columns file and label.{hint}"
         )
     labels = Labels.from_text([file.partition("/")[0] for file in files])
+    names = labels.names or ()
+    unsorted = [name for name in names if len(names) == 1 or name.lower() in ("images", "imgs")]
+    if hint and unsorted and not re.fullmatch(r"n?\d+", unsorted[0]):
+        labels = replace(labels, doubt=f"The folder {unsorted[0]!r} looks like no class.{hint}")
     return ImageSource.of_files(root, files, labels, left_out("file", [*map(repr, unread)], _RULE))
 
 

@@ -1,11 +1,14 @@
 """A pandas DataFrame of features, and labels that may be names. pandas is never imported."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jostle.data.classes import label
 from jostle.data.columns import listed
+from jostle.data.label_text import read_categories, read_labels
 from jostle.data.samples import Tensors
 from jostle.data.source import Labels
 from jostle.errors import InputError
@@ -15,24 +18,22 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "columns") and hasattr(value, "iloc")
 
 
-def from_frame(frame: Any, y: Any) -> Tensors:
+def from_frame(frame: Any, y: Any, extras: Mapping[str | int, Any]) -> Tensors:
     if is_frame(y) and y.shape[1] == 1:
         y = y.iloc[:, 0]
-    if hasattr(y, "iloc") and _same_rows_in_another_order(frame.index, y.index):
-        raise InputError(
-            "The features and the labels have the same rows in different orders. Pass "
-            "labels.loc[features.index], or labels.to_numpy() to pair them by position."
-        )
+    for name, part in [("labels", y), *(("further_input", part) for part in extras.values())]:
+        if hasattr(part, "iloc") and _same_rows_in_another_order(frame.index, part.index):
+            raise InputError(
+                f"The features and the {name.replace('_', ' ')} have the same rows in different "
+                f"orders. Pass {name}.loc[features.index], or {name}.to_numpy() to pair them by "
+                "position."
+            )
     labels = _labels(y)
-    samples = Tensors(_features(frame), labels.numbers)
+    samples = Tensors(_features(frame), labels.numbers, extras)
     samples.feature_names = [str(column) for column in frame.columns]
-    samples.class_names = labels.names
-    if labels.names and not labels.numbered:
-        message = (
-            f"The labels were numbered from 0 in sorted order: {listed(labels.names)}. If the "
-            "model's outputs differ, give a pandas Categorical with its classes in their order."
-        )
-        samples.notices = [("label-order", message)]
+    if list(frame.index) != list(range(len(frame))):
+        samples.frame_index, samples.names = frame.index, [str(row) for row in frame.index]
+    label(samples, labels)
     return samples
 
 
@@ -61,10 +62,11 @@ def _labels(y: Any) -> Labels:
         return Labels(y)
     if hasattr(y, "isna") and (gaps := int(np.sum(np.asarray(y.isna())))):
         raise InputError(f"{gaps} of the labels are missing. Fill them in, or drop those rows.")
-    categorical = getattr(y, "cat", y)
-    names = list(getattr(categorical, "categories", ()))
-    if names and all(isinstance(name, str) for name in names):
-        return Labels(np.asarray(categorical.codes), names)
-    values = np.asarray(y).tolist()
-    is_text = values and all(isinstance(value, str) for value in values)
-    return Labels.from_text(values) if is_text else Labels(values)
+    values, categorical = np.asarray(y).tolist(), getattr(y, "cat", y)
+    if not values or not all(isinstance(value, str) for value in values):
+        return Labels(values)
+    place = "Position {} of the labels".format
+    if hasattr(categorical, "categories"):
+        categories = [str(name) for name in categorical.categories]
+        return read_categories(values, categories, categorical.ordered, place)
+    return read_labels(values, place)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from jostle.data.columns import INPUT_NAMES, LABEL_NAMES, find_column, listed, matching
-from jostle.data.samples import Samples
+from jostle.data.samples import Samples, read_classes
 from jostle.errors import InputError
 
 _WHERE = "An item of the data"
@@ -27,6 +27,14 @@ class Item:
         """Let this item speak for all of `samples`."""
         samples.extra_names, samples.input_name = tuple(self.extras), self.input_name
         samples.notices = (*samples.notices, *self.notices)
+
+    def classes(self, count: int) -> Tensor:
+        try:
+            return read_classes("labels", self.y, count)
+        except InputError:
+            if guess := dict(self.notices).get("label-position"):
+                raise InputError(f"{guess} Here that second part is no class index.") from None
+            raise
 
 
 def split(item: Any, accepted: Sequence[str]) -> Item:

@@ -11,12 +11,15 @@ from jostle.errors import InputError, require_within
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]\d+)?")
 _GAPS = {"n/a", "#n/a", "na", "<na>", "nan", "null", "-", "?"}
 _SPREADSHEET_ERROR = re.compile(r"#[\w/ ¡¿]+[!?]|#{2,}|#NV|Err:\d+")
+_THREE_DECIMALS = re.compile(r"[.,]\d{3}$")
 _AS_INDEX = "Write a class's name, or its index as a whole number from 0."
 
 
 def read_labels(texts: Sequence[str], place: Callable[[int], str]) -> Labels:
     """`place` says where a row stands, as in "Line 3 of labels.csv"."""
-    names = {text: _normalized(text) for text in dict.fromkeys(texts)}
+    distinct = dict.fromkeys(texts)
+    fixed_point = all(_THREE_DECIMALS.search(text) for text in distinct)
+    names = {text: _normalized(text, fixed_point) for text in distinct}
     require_within("classes", len(names), "The number of different labels")
     for text, name in names.items():
         if not name:
@@ -31,13 +34,26 @@ def read_labels(texts: Sequence[str], place: Callable[[int], str]) -> Labels:
     return found
 
 
-def _normalized(text: str) -> str:
+def read_categories(
+    texts: Sequence[str], categories: Sequence[str], ordered: bool, place: Callable[[int], str]
+) -> Labels:
+    """A pandas Categorical. Sorted categories may be pandas's own doing, and state no order."""
+    if ordered or list(categories) != sorted(categories):
+        numbers = {name: number for number, name in enumerate(categories)}
+        return Labels([numbers[text] for text in texts], categories)
+    count = len(texts)
+    found = read_labels([*texts, *categories], lambda n: place(n) if n < count else "A category")
+    return replace(found, numbers=found.numbers[:count])
+
+
+def _normalized(text: str, fixed_point: bool) -> str:
     text = unicodedata.normalize("NFKC", text).strip()
     if text.isdecimal() or not _NUMBER.fullmatch(text):
         return text
-    # A column of floats is written as 3.0 or 3e+00, but 1.000 may be a thousand.
+    # A column of floats is written as 3.0 or 3e+00, but 1.000 among other forms may be a thousand.
     number = float(text.replace(",", "."))
-    is_index = number >= 0 and number.is_integer() and not re.search(r"[.,]\d{3}$", text)
+    is_clear = fixed_point or not _THREE_DECIMALS.search(text)
+    is_index = number >= 0 and number.is_integer() and is_clear
     return str(int(number)) if is_index else text
 
 

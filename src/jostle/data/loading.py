@@ -1,6 +1,7 @@
 """Turn a path, or whatever the Python API is given, into Samples."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from jostle.data.arrays import LAYOUTS, Arrays
-from jostle.data.classes import match_labels, read_class_file
+from jostle.data.classes import fit_class_file, label, read_class_file
 from jostle.data.columns import Choice, listed
 from jostle.data.datasets import Drained, from_dataset, from_loader
 from jostle.data.formats import read_source
@@ -47,8 +48,8 @@ def load_data(
 
     `prepare`, `class_names` and `synsets` are a hub model's. `size` with `resize` replaces the
     first, and the text file `classes` replaces the others. `count_outputs` gives the model's
-    number of classes from a batch of inputs, and is called only if named labels need it, or
-    to see that the model takes a table's columns.
+    number of classes from a batch of inputs, and is called only if named labels or
+    `classes` need it, or to see that the model takes a table's columns.
     """
     require_choice("layout", layout, LAYOUTS)
     bounds = read_bounds(bounds)
@@ -80,9 +81,11 @@ def load_data(
     outputs = cache(partial(_outputs, samples, count_outputs))
     if samples.feature_names:
         outputs()
-    samples.labels, samples.class_names = match_labels(
-        source.labels, len(samples), class_names, synsets, outputs
-    )
+    if classes is not None and class_names:
+        with suppress(InputError):  # a fault of the model's is reported when it is opened in full
+            class_names, remarks = fit_class_file(class_names, outputs(), classes)
+            samples.notices = [*samples.notices, *remarks]
+    label(samples, source.labels, class_names, synsets, outputs)
     return samples
 
 
@@ -99,15 +102,18 @@ def as_samples(data: Any, accepted: Sequence[str] | None = None) -> Samples:
         return from_loader(data, accepted)
     if isinstance(data, Mapping) or _is_pair(data):
         whole = split(data, accepted)
-        if is_frame(whole.x) and not whole.extras:
-            samples = from_frame(whole.x, whole.y)
-        else:
-            samples = Tensors(whole.x, whole.y, whole.extras)
+        samples = (from_frame if is_frame(whole.x) else Tensors)(whole.x, whole.y, whole.extras)
         whole.describe(samples)
         return samples
     if isinstance(data, tuple | list):
         return Drained(data, None, accepted)
-    if not isinstance(data, Tensor | np.ndarray | str | bytes) and not is_frame(data):
+    if isinstance(data, str | Path) or is_frame(data):
+        raise InputError(
+            "The data must be a pair (inputs, labels), such as (frame.drop(columns='label'), "
+            "frame['label']) for a pandas table. To have a file or a folder read for you, use the "
+            "command: jostle evaluate --data PATH."
+        )
+    if not isinstance(data, Tensor | np.ndarray | bytes):
         indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
         if indexed or isinstance(data, IterableDataset):
             return from_dataset(data, accepted)

@@ -6,6 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import IO, Any
@@ -16,7 +17,7 @@ import pyarrow.parquet as pq
 
 from jostle.data.columns import INPUT_NAMES, Choice, find_column, listed
 from jostle.data.features import IGNORE, Roles
-from jostle.data.label_text import read_labels
+from jostle.data.label_text import read_categories, read_labels
 from jostle.data.source import ArraySource, ImageSource, Labels
 from jostle.data.stamps import Stamp
 from jostle.errors import InputError
@@ -27,6 +28,13 @@ _SPLIT = re.compile(r"(?:^|[-_])(train|test|validation|valid|val)(?=[-_.])")
 def read_parquet(paths: Sequence[Path], choice: Choice) -> ArraySource | ImageSource:
     splits = sorted({m[1] for path in paths if (m := _SPLIT.search(path.name))})
     folders = {path.parent for path in paths}
+    key, partitioned, _ = paths[0].parent.name.partition("=")
+    if len(folders) > 1 and partitioned and key.lower() != "split":
+        raise InputError(
+            f"These Parquet files are partitioned by {key!r}, which only their folders' names "
+            f"hold. Join them with pandas.read_parquet({str(paths[0].parents[1])!r})"
+            ".to_parquet('all.parquet')."
+        )
     if len(splits) > 1 or len(folders) > 1:
         example = paths[0].parent / (f"{splits[0]}*.parquet" if len(splits) > 1 else "*.parquet")
         raise InputError(
@@ -55,7 +63,10 @@ def read_parquet(paths: Sequence[Path], choice: Choice) -> ArraySource | ImageSo
     for path, stamp, rows in zip(paths, stamps, sizes, strict=True):
         groups += [(stamp, image, group, count) for group, count in enumerate(rows)]
         names += [f"{path.name}#{row}" for row in range(sum(rows))]
-    return ImageSource(_Cursor(groups), names, _labels(stamps, schemas[0], label, place))
+    # Images keep their sorted order, on which the first release has trained models.
+    labels = _labels(stamps, schemas[0], label, place, categories=())
+    labels = replace(labels, disputed=bool(_categories(stamps, schemas[0], label)))
+    return ImageSource(_Cursor(groups), names, labels, choice.doubts(label, columns))
 
 
 @contextmanager
@@ -84,21 +95,40 @@ def _values(stamps: Sequence[Stamp], column: str) -> list[Any]:
 
 
 def _labels(
-    stamps: Sequence[Stamp], schema: Any, column: str, place: Callable[[int], str]
+    stamps: Sequence[Stamp],
+    schema: Any,
+    column: str,
+    place: Callable[[int], str],
+    categories: Sequence[str],
 ) -> Labels:
     values = _values(stamps, column)
     if None in values:
         raise InputError(f"{place(values.index(None))} has no label. Give one in every row.")
-    if isinstance(values[0], str):
-        return read_labels(values, place)
-    return Labels(values, _class_names(schema, column))
+    if not isinstance(values[0], str):
+        return Labels(values, _class_names(schema, column), column=column)
+    if categories:
+        labels = read_categories(values, categories, schema.field(column).type.ordered, place)
+    else:
+        labels = read_labels(values, place)
+    return replace(labels, column=column)
+
+
+def _categories(stamps: Sequence[Stamp], schema: Any, column: str) -> Sequence[str]:
+    """Those of a pandas Categorical. Other dictionaries are in the order of first appearance."""
+    kind, described = schema.field(column).type, (schema.pandas_metadata or {}).get("columns", ())
+    by_pandas = any(one["name"] == column for one in described)
+    if not pa.types.is_dictionary(kind) or not (kind.ordered or by_pandas):
+        return ()
+    found = {tuple(chunk.dictionary.to_pylist()) for chunk in _chunks(stamps, column)}
+    return found.pop() if len(found) == 1 else ()
 
 
 def _features(
     stamps: Sequence[Stamp], schema: Any, choice: Choice, place: Callable[[int], str]
 ) -> ArraySource:
     names, where = schema.names, stamps[0].path
-    roles = Roles.of(names, lambda column: _values(stamps, names[column]), choice, where)
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
+    roles = Roles.of(names, lambda column: _values(stamps, names[column]), choice, where, index)
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
     fields = [schema.field(column) for column in roles.features]
     if other := [one.name for one in fields if not any(kind(one.type) for kind in kinds)]:
@@ -106,7 +136,8 @@ def _features(
             f"In {where}, these columns hold neither numbers nor encoded images: {listed(other)}. "
             f"Encode them as the model expects, with one number to a cell. {IGNORE}"
         )
-    labels = _labels(stamps, schema, names[roles.label], place)
+    label = names[roles.label]
+    labels = _labels(stamps, schema, label, place, _categories(stamps, schema, label))
     rows = np.empty((len(labels.numbers), len(fields)))
     for column, field in enumerate(fields):
         chunks = (chunk.cast(pa.float64(), safe=False) for chunk in _chunks(stamps, field.name))

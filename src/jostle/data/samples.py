@@ -22,6 +22,12 @@ class Samples(ABC):
     names: Sequence[str] | None = None
     """What to call each sample in a report, such as its file."""
     class_names: Sequence[str] | None = None
+    ranked: bool = False
+    """Whether the labels only rank `class_names`, so that a missing class would shift them."""
+    label_column: str | None = None
+    """Of a file with named columns: the one that gave the labels."""
+    frame_index: Any = None
+    """Of a data frame: its index, unless that only counts the rows."""
     feature_names: Sequence[str] | None = None
     """Of a table: its columns."""
     input_name: str | None = None

@@ -31,6 +31,10 @@ class Labels:
     """Whether the data states these numbers. If not, they only rank its names."""
     doubt: str | None = None
     """What looks like a slip. It is an error, unless the model has classes of these names."""
+    column: str | None = None
+    """The column of a table that they stand in."""
+    disputed: bool = False
+    """Whether the file has an order of its own, beside the sorted one of `names`."""
 
     @classmethod
     def from_text(cls, labels: Sequence[str]) -> "Labels":

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from jostle.data.columns import FILE_NAMES, Choice, listed, matching
 from jostle.data.delimited import ROWS_SEARCHED, Row, Sheet, first_rows
-from jostle.data.feature_text import read_features
-from jostle.data.image_list import could_be_image, read_image_list, read_paths
-from jostle.data.pictures import SUFFIXES
+from jostle.data.feature_text import number, read_features
+from jostle.data.image_list import file_column, is_file, is_image, read_image_list, read_paths
 from jostle.data.source import ArraySource, ImageSource
 from jostle.data.stamps import Stamp
 from jostle.errors import InputError
@@ -22,23 +22,28 @@ def read_table(path: Path, choice: Choice) -> ArraySource | ImageSource:
                 return source
             sheet = _with_header(path, tops, choice)
             below = [cells for line, cells in tops[sheet.separator] if line > sheet.header_line]
-            read = read_image_list if _lists_images(sheet, below, choice) else read_features
-            return read(sheet, choice)
+            if _numbers_its_rows(sheet, below):
+                sheet = replace(sheet, header=["", *sheet.header])
+            if (file := file_column(sheet, below, choice)) is None:
+                return read_features(sheet, choice)
+            return read_image_list(sheet, file, choice)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
 
 
 def _without_header(path: Path, tops: Mapping[str, Sequence[Row]]) -> ImageSource | None:
-    """A file and a label on each line, or a path alone."""
+    """A file and a label on each line, in either order, or a path alone."""
     every_row = (cells for top in tops.values() for _, cells in top)
     if any(matching(cells, FILE_NAMES) and Choice().candidates(cells) for cells in every_row):
         return None
     for separator, top in tops.items():
-        first = next((c for _, c in top if _is_image(c[0]) or not c[0].startswith("#")), [])
-        if len(first) == 2 and _is_image(first[0]):
-            return read_image_list(Sheet(path, separator, ("file", "label")), Choice())
+        first = next((c for _, c in top if is_image(c[0]) or not c[0].startswith("#")), [])
+        if len(first) == 2 and is_image(first[0]):
+            return read_image_list(Sheet(path, separator, ("file", "label")), "file", Choice())
+        if len(first) == 2 and is_image(first[1]) and is_file(path.parent, first[1]):
+            return read_image_list(Sheet(path, separator, ("label", "file")), "file", Choice())
     lines = tops["\t"]
-    if lines and all(len(cells) == 1 for _, cells in lines) and _is_image(lines[-1][1][0]):
+    if lines and all(len(cells) == 1 for _, cells in lines) and is_image(lines[-1][1][0]):
         return read_paths(path, lines[0])
     return None
 
@@ -46,7 +51,8 @@ def _without_header(path: Path, tops: Mapping[str, Sequence[Row]]) -> ImageSourc
 def _with_header(path: Path, tops: Mapping[str, Sequence[Row]], choice: Choice) -> Sheet:
     for separator, top in tops.items():
         named = [(line, _uncommented(cells, separator)) for line, cells in top]
-        if found := [row for row in named if len(row[1]) > 1 and choice.candidates(row[1])]:
+        found = [row for row in named if len(row[1]) > 1 and choice.candidates(row[1])]
+        if found := [row for row in found if choice.label_column or not _is_record(row, named)]:
             # A line of details above the table may hold a word such as "target" too.
             line, header = max(found, key=lambda r: (bool(matching(r[1], FILE_NAMES)), len(r[1])))
             return Sheet(path, separator, header, line)
@@ -68,15 +74,20 @@ def _uncommented(cells: list[str], separator: str) -> list[str]:
     return [re.sub(r"^# +", "", cells[0]), *cells[1:]]
 
 
-def _lists_images(sheet: Sheet, below: Sequence[Sequence[str]], choice: Choice) -> bool:
-    """A column such as `id` or `name` may just as well stand beside features."""
-    columns = choice.kept(sheet.header, sheet.path)
-    files = [sheet.header.index(name) for name in matching(columns, FILE_NAMES)]
-    cells = (row[column] for row in below for column in files if column < len(row))
-    return bool(files) and (
-        len(columns) == 2 or any(could_be_image(sheet.path.parent, cell) for cell in cells)
-    )
+def _is_record(row: Row, top: Sequence[Row]) -> bool:
+    """Values below a row of names. Their `y` or `target` is a label, and not a column's name."""
+
+    def has_values(cells: Sequence[str]) -> bool:
+        return any(is_image(cell) or number(cell) is not None for cell in cells if cell)
+
+    line, cells = row
+    above = (other for at, other in top if at < line and len(other) == len(cells))
+    is_header = matching(cells, FILE_NAMES) or not has_values(cells)
+    return not is_header and not all(map(has_values, above))
 
 
-def _is_image(cell: str) -> bool:
-    return cell.lower().endswith(SUFFIXES)
+def _numbers_its_rows(sheet: Sheet, below: Sequence[Sequence[str]]) -> bool:
+    """R's write.table gives the column of row numbers no cell in the header."""
+    wider = [cells[0] for cells in below if len(cells) == len(sheet.header) + 1]
+    counts = ([str(n + start) for n in range(len(below))] for start in (0, 1))
+    return len(wider) > 1 and wider in counts

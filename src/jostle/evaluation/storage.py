@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jostle.data.classes import require_every_class
 from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import Subset
 from jostle.errors import InputError
@@ -137,6 +138,7 @@ def admit(
 ) -> Admission:
     """Check every input, and that the run folder, if there is one, belongs to this run."""
     threat = request.threat
+    require_every_class(data, classifier.classes, threat.goal.settings().get("reject", ()))
 
     def identify(samples: Samples, threat: Threat) -> dict[str, Any]:
         """Also without a folder: by the time a result is saved, training may have gone on."""

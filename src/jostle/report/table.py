@@ -31,7 +31,10 @@ def samples_frame(result: Result) -> "DataFrame":
         raise ModuleNotFoundError(
             "to_frame() needs pandas. Install it with: pip install 'jostle[pandas]'", name="pandas"
         ) from error
-    frame = pandas.DataFrame(_columns(result, result._origin.data)).set_index("index")
+    data = result._origin.data
+    frame = pandas.DataFrame(_columns(result, data)).set_index("index")
+    if data is not None and data.frame_index is not None:  # so that a join pairs the right rows
+        frame.index = data.frame_index
     frame.attrs = {"question": result.question, "methods": result.methods}
     return frame
 
