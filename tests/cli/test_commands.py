@@ -118,3 +118,9 @@ def test_a_hub_model_by_name_on_class_folders():
     summary = json.loads(done.stdout)
     assert summary["clean_accuracy"] >= 0.5
     assert summary["robust_accuracy"] == 0
+
+
+@pytest.mark.parametrize("command", [[], ["evaluate"], ["train"], ["compare"]])
+def test_help_shows_no_value_after_a_switch(command):
+    done = CliRunner().invoke(app, [*command, "--help"])
+    assert (done.exit_code, "<bool>" in done.output) == (0, False)

@@ -171,3 +171,16 @@ def test_a_random_model_is_refused(case):
     adversary = finished(lambda z: model(z + 0.01 * torch.randn_like(z)), x, y)
     with pytest.raises(InputError, match="deterministic"):
         leaderboard_entry(adversary, dataset="cifar10")
+
+
+def test_an_external_figure_must_be_of_the_same_model(case):
+    model, x, y, _ = case
+    adversary = finished(model, x, y)
+
+    def entry(other):
+        result = jostle.evaluate(other, (x, y), eps=EPS, effort="quick")
+        return leaderboard_entry(adversary, dataset="cifar10", external=result)
+
+    assert entry(lambda z: model(z))["clean_acc"] == "93.75"
+    with pytest.raises(InputError, match="same model"):
+        entry(lambda z: 2 * model(z))  # with the same predictions

@@ -31,6 +31,7 @@ from tests.report.runs import (
 OPEN = {"bounds": (-math.inf, math.inf)}
 THREATS = {"Linf 4/255": ("Linf", 4 / 255, 1), "L2 0.18": ("L2", 0.18, 2)}
 NAMES = [*HOSTILE, "a|b *c* `d`", r"50% R&D_#1 {x}^~\input{y}", "[1]", "(v2) --α", "_hidden"]
+GREEK = "".join(chr(code) for code in (*range(0x391, 0x3AA), *range(0x3B1, 0x3CA)) if code != 0x3A2)
 
 
 def models():
@@ -123,12 +124,19 @@ def test_names_stay_text(results):
     assert r"\input" not in comparison.to_latex()
 
 
+def test_the_latex_has_a_label_and_spells_out_greek(results):
+    latex = jostle.compare(dict.fromkeys(["ρ=1 Ω", GREEK], results["first"][0])).to_latex()
+    assert latex.isascii()
+    assert r"$\rho$=1 $\Omega$ &" in latex
+    assert latex.index(r"\caption") < latex.index(r"\label{tab:robustness}")
+
+
 def test_the_latex_compiles(results, tmp_path):
     find = ["kpsewhich", "booktabs.sty"]
     if not shutil.which("pdflatex") or subprocess.run(find, capture_output=True).returncode:
         pytest.skip("needs pdflatex and booktabs")
     doubted = replace(results["first"][1], complete=False, warnings=(Notice("", "ties", True),))
-    jostle.compare(dict.fromkeys(NAMES[::-1], (results["first"][0], doubted))).save(
+    jostle.compare(dict.fromkeys([GREEK, *NAMES[::-1]], (results["first"][0], doubted))).save(
         tmp_path / "table.tex"
     )
     document = r"\documentclass{article}\usepackage{lmodern,booktabs}"
@@ -186,3 +194,12 @@ def test_the_command_writes_tables_and_figures(results, tmp_path):
 def test_other_things_are_refused(runs):
     with pytest.raises(jostle.InputError, match="takes results"):
         jostle.compare(runs)
+
+
+def test_a_summary_a_nested_dict_and_a_single_run_get_their_cure(results):
+    one, other = results["first"]
+    for runs in ({"a": one.to_dict(), "b": other.to_dict()}, {"a": {"linf": one, "l2": other}}):
+        with pytest.raises(jostle.InputError, match=r"type dict\. Give a list"):
+            jostle.compare(runs)
+    with pytest.raises(jostle.InputError, match="at least two runs"):
+        jostle.compare(one)

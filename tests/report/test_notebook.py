@@ -16,7 +16,7 @@ from jostle.cli import app
 from jostle.data.subset import Subset
 from jostle.report.table import samples_csv
 from jostle.results.notice import Notice
-from tests.report.runs import HOSTILE, SHOWN, evaluate, parse, rows, samples, text, usual
+from tests.report.runs import HOSTILE, SHOWN, evaluate, linear, parse, rows, samples, text, usual
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,11 +54,34 @@ def test_plots_draw_the_result_and_show_themselves():
         assert bar.get_width() == pytest.approx(result.survivors[members].double().mean())
 
 
+@pytest.mark.parametrize("kind", ["radius", "work"])
+def test_results_share_axes_under_their_labels(kind):
+    worse = evaluate(samples(), linear(seed=5), eps=1 / 255)
+    axes = usual().plot(kind, label="ours").axes[0]
+    limits = axes.get_xlim(), axes.get_ylim()
+    replace(worse, complete=False).plot(kind, ax=axes, label="$theirs")
+    assert (axes.get_xlim(), axes.get_ylim()) == limits
+    assert [one.get_text() for one in axes.get_legend().get_texts()] == [
+        "ours",
+        "$theirs (partial)",
+    ]
+    axes.clear()
+    assert worse.plot(kind, ax=axes).axes[0].get_ylim()[1] < limits[1][1]
+
+
+def test_saving_to_a_file_points_to_the_folder(tmp_path):
+    with pytest.raises(jostle.InputError, match=r"writes a folder.*report\.html"):
+        usual().save(tmp_path / "x.html")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_plot_that_cannot_be_drawn_says_why():
     with pytest.raises(jostle.InputError, match="give no curve"):
         evaluate(samples(5), eps=torch.linspace(0, 0.2, 5)).plot()
     with pytest.raises(jostle.InputError, match="radius, work, classes"):
         usual().plot("pie")
+    with pytest.raises(jostle.InputError, match="its own axes"):
+        usual().plot("classes", ax=usual().plot("classes").axes[0])
 
 
 def test_the_view_gives_the_figure_its_doubts_and_the_methods():

@@ -13,6 +13,8 @@ import torch
 import jostle
 from jostle.report.page import render_page
 from jostle.report.table import samples_csv
+from jostle.threat import Threat
+from jostle.threat.by_column import column_settings
 from tests.report.runs import (
     by_id,
     evaluate,
@@ -189,3 +191,42 @@ def test_a_tables_examples_name_their_columns():
     assert (name, clean) == ("income", "52000")
     assert float(adversarial) == pytest.approx(float(result.adversarial[0, 0]), abs=0.5)
     assert "L0, 1 feature, bounds per feature" in text(shown.find(".//header"))
+
+
+def test_runs_with_other_reject_classes_get_other_headings():
+    header = jostle.compare([run("reject"), evaluate(samples(), reject=2, **OPEN)]).to_csv()
+    for number in (2, 3):
+        assert f"Correct or rejected (reject class {number}): Linf 4/255" in header
+
+
+def test_a_patch_gets_a_times_sign_in_latex():
+    assert r"2$\times$1 patch" in jostle.compare([run("patch"), run("L0")]).to_latex()
+
+
+def test_a_smallest_perturbation_names_its_target():
+    result = replace(run("smallest"), settings=run("smallest").settings | {"targets": 1})
+    assert "target 1" in repr(result)
+
+
+def test_a_tables_threat_is_spelled_out_by_column():
+    frame = pandas.DataFrame({"age": [30, 41], "loans": [1, 2], "debt": [0.5, 9]})
+
+    def evaluated(fixed):
+        asked = {"eps": {"age": 2, "loans": 1, "debt": 0.5}, "bounds": {"loans": (0, None)}}
+        asked |= {"mask": {fixed: False}, "integer": ["loans"]}
+        result = jostle.evaluate(lambda x: x[:, :2], (frame, [0, 0]), effort="quick", **asked)
+        threat = Threat.build(frame.shape, feature_names=list(frame), **asked)
+        more = column_settings(threat, frame.shape, list(frame))
+        return replace(result, settings=result.settings | more)
+
+    one, other = evaluated("age"), evaluated("debt")
+    assert (
+        "(loans within 1, debt within 0.5, bounds per feature, loans in [0, inf], age fixed, "
+        "integer loans)"
+    ) in one.methods
+    (row,) = csv.DictReader(io.StringIO(jostle.compare([one, other]).to_csv()))
+    assert [heading.split(", ", 1)[1] for heading in row if "Linf" in heading] == [
+        "debt within 0.5, age fixed",
+        "age within 2, debt fixed",
+    ]
+    assert "loans: 0, none" in render_page(one, one._origin.data)

@@ -154,7 +154,7 @@ def test_a_guessed_column_of_labels_is_named(tmp_path):
     ],
 )
 def test_a_step_in_the_units_of_the_inputs_is_doubted(flags, cure, monkeypatch):
-    monkeypatch.setattr("jostle.cli.train._run", lambda _: None)
+    monkeypatch.setattr(sys.modules["jostle.cli.train"], "_run", lambda _: None)
     done = run("train", "--model=m", "--data=d", "--out=o", *flags.split())
     assert done.exit_code == 0
     assert cure in done.stderr if cure else not done.stderr

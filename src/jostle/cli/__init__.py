@@ -2,9 +2,10 @@
 
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import jostle
 from jostle.cli.compare import compare
@@ -15,7 +16,27 @@ from jostle.cli.train import train
 from jostle.cli.transfer import transfer
 from jostle.cli.verify import verify
 
+
+def _bare_switches(parameters: list[Any]) -> list[Any]:
+    """Typer would show <bool> after them, as if they took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _bare_switches(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _bare_switches(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Measure how robust a PyTorch classifier is against adversarial examples.",
     no_args_is_help=True,
     add_completion=False,
@@ -40,13 +61,8 @@ def _options(
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-app.command()(evaluate)
-app.command()(verify)
-app.command()(compare)
-app.command()(train)
-app.command()(transfer)
-app.command()(study)
-app.command()(demo)
+for _command in (evaluate, verify, compare, train, transfer, study, demo):
+    app.command(cls=_Command)(_command)
 
 
 def main() -> None:

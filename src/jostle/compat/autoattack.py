@@ -29,7 +29,7 @@ from jostle.models.classifier import Classifier, Model
 from jostle.models.door import open_model
 from jostle.models.tf32 import without_tf32
 from jostle.results.notice import Notice
-from jostle.runs.fingerprints import fingerprint
+from jostle.runs.fingerprints import fingerprint, witness
 from jostle.threat import L1, L2, LINF, Threat, parse_norm
 
 _BATCH_SIZE = 250
@@ -279,7 +279,7 @@ class AutoAttack(Configuration):
             identity = self._identity(call, stages, seed) if state else {}
             log.say(f"using {self.version} version including {', '.join(names)}.")
             unsteady = check_model(classifier, x[: min(2, size)], self.version, log)
-            progress = Standing.fresh(x, y, call.logits(classifier))
+            progress = Standing.fresh(x, y, logits := call.logits(classifier))
             if state and state.claim(identity, progress, same_logits=not unsteady):
                 log.say(f"restored state from {state.path}")
             Ensemble(classifier, Tensors(x, y), seed, classifier.fitting(size), unsteady, log).run(
@@ -293,6 +293,7 @@ class AutoAttack(Configuration):
             clean_accuracy=progress.accuracy_after(WRONG_ALREADY),
             robust_accuracy=progress.accuracy_after(len(stages)),
             warnings=tuple(log.notices),
+            outputs=witness(logits[:1]),
         )
         return _Found(progress.examples, progress.predictions, figures)
 

@@ -19,9 +19,12 @@ class Figures:
     clean_accuracy: float
     robust_accuracy: float
     warnings: Sequence[Notice]
+    outputs: list[float] | None
+    """The model's for the first sample. Unlike weights, they stay the same inside a wrapper."""
 
     @classmethod
     def of(cls, result: Result) -> Self:
+        model = result._origin.manifest["model"]
         return cls(
             result.settings["norm"],
             result.settings["eps"],
@@ -30,4 +33,5 @@ class Figures:
             result.clean_accuracy,
             result.robust_accuracy,
             result.warnings,
+            model and model["outputs"],
         )

@@ -12,6 +12,7 @@ from jostle.errors import InputError, require_choice
 from jostle.files import write_json
 from jostle.report.wording import radius
 from jostle.results.result import Result
+from jostle.runs.identity import nearly_equal
 
 _BOARDS = {  # classes, test images, and the radius under each norm
     "cifar10": (10, 10_000, {"Linf": 8 / 255, "L2": 0.5}),
@@ -27,6 +28,7 @@ _OTHER_THREATS = (
     "extra_inputs",
 )
 _NOT_ONE_FUNCTION = ("random-model", "random-outputs", "training-mode")
+_TOLERANCE = 0.01  # of an output: devices and batch sizes round differently
 
 
 def leaderboard_entry(
@@ -72,8 +74,8 @@ def leaderboard_entry(
         _check_threat(run, dataset)
     if any(not _same_case(first, other) for other in others):
         raise InputError(
-            "The two runs differ in their norm, labels or clean accuracy. Run both on the same "
-            "model and the same samples."
+            "The two runs differ in their norm, their labels, their clean accuracy or the model's "
+            "outputs. Run both on the same model and the same samples."
         )
     _, count, radii = _BOARDS[dataset]
     if len(first.labels) != count:
@@ -149,6 +151,8 @@ def _check_threat(run: Figures, dataset: str) -> None:
 def _same_case(one: Figures, other: Figures) -> bool:
     # On another device or batch size, a few inputs near a boundary may change sides.
     alike = abs(one.clean_accuracy - other.clean_accuracy) <= 1e-3
+    if one.outputs and other.outputs:
+        alike &= nearly_equal(one.outputs, other.outputs, _TOLERANCE)
     return alike and one.norm == other.norm and one.labels.equal(other.labels)
 
 

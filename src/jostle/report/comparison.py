@@ -58,7 +58,10 @@ class Comparison:
 
     def __post_init__(self) -> None:
         if len(self._runs) < 2:
-            raise InputError(f"A comparison needs at least two runs; got {len(self._runs)}.")
+            raise InputError(
+                f"A comparison needs at least two runs; got {len(self._runs)}. List another, "
+                "or read this run's own report."
+            )
 
     def to_markdown(self) -> str:
         """The table in Markdown, with its caption below it."""
@@ -170,7 +173,8 @@ def check_destination(path: Path, suffixes: Sequence[str]) -> None:
 
 
 def _listed(sources: Any) -> Iterable[Any]:
-    return sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
+    several = isinstance(sources, Iterable) and not isinstance(sources, str | Mapping)
+    return sources if several else [sources]
 
 
 def _loaded(source: object) -> Result:
@@ -179,7 +183,9 @@ def _loaded(source: object) -> Result:
     if isinstance(source, str | os.PathLike):
         return load_result(Path(source))
     raise InputError(
-        f"compare takes results of jostle.evaluate or their folders, not a {type(source).__name__}."
+        "compare takes results of jostle.evaluate or their folders, not an object of the type "
+        f"{type(source).__name__}. Give a list of them, or a dict such as "
+        "{'ours': [linf, l2]}. What to_dict() gives is too little."
     )
 
 

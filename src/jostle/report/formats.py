@@ -57,6 +57,7 @@ def latex(grid: Grid) -> str:
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{' '.join([*map(latex_text, grid.notes), *legend])}}}",
+        r"\label{tab:robustness}",
         r"\smallskip",
         rf"\begin{{tabular}}{{l{'r' * len(grid.columns)}}}",
         r"\toprule",
@@ -85,7 +86,7 @@ def _latex_name(name: str) -> str:
 
 
 def _latex_heading(heading: str) -> str:
-    text = latex_text(heading).replace(" x ", r"$\times$")
+    text = re.sub(r"(?<=\d) x (?=\d)", r"$\\times$", latex_text(heading))
     return re.sub(rf"\b({'|'.join(_LATEX_NORMS)})\b", lambda found: _LATEX_NORMS[found[0]], text)
 
 

@@ -60,10 +60,9 @@ class Grid:
 def arrange(runs: Sequence[Run]) -> Grid:
     names, rows = zip(*by_model(runs), strict=True)
     goals = grouped(runs, lambda a, b: a.goal == b.goal)
-    questions = numbered([_question(goal[0].result) for goal in goals])
+    questions = numbered(list(_questions([goal[0].result for goal in goals])))
     special = not all(wording.has_plain_goal(run.result.settings) for run in runs)
-    qualifiers = [wording.qualifiers(run.result.settings) for run in runs]
-    shared = [words for words in qualifiers[0] if all(words in others for others in qualifiers)]
+    shared = wording.shared_qualifiers([run.result.settings for run in runs])
     columns = [
         replace(column, question=wording.capital(question) if special else "")
         for question, goal in zip(questions, goals, strict=True)
@@ -77,9 +76,14 @@ def arrange(runs: Sequence[Run]) -> Grid:
     return Grid(names, columns, notes)
 
 
-def _question(result: Result) -> str:
-    """It also stands above distances, which are no robust accuracy."""
-    return "any wrong class" if wording.has_plain_goal(result.settings) else result.question
+def _questions(results: Sequence[Result]) -> Iterator[str]:
+    """They also stand above distances, which are no robust accuracy."""
+    asked = [result.question for result in results]
+    for result, question in zip(results, asked, strict=True):
+        if wording.has_plain_goal(result.settings):
+            yield "any wrong class"
+        else:
+            yield question if asked.count(question) == 1 else wording.full_question(result)
 
 
 def _columns(goal: list[Run], rows: Sequence[list[Run]], shared: list[str]) -> Iterator[Column]:

@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -25,6 +26,7 @@ _PANELS_IN_A_ROW = 3
 _MOST_CLASSES = 20
 _MARKERS, _DASHES = "osD^vPX", ("-", "--", "-.", ":")  # for print in black and white
 _NO_CURVE = "A patch, a radius of 0, and a radius for each sample or feature give no curve."
+_DRAWN = WeakKeyDictionary[Line2D, Result]()  # so that a later plot on the same axes keeps room
 
 
 class _Figure(Figure):
@@ -36,16 +38,19 @@ class _Figure(Figure):
         return file.getvalue()
 
 
-def plot_result(result: Result, kind: str, axes: Axes | None) -> Figure:
-    kinds = {"radius": _against_radius, "work": _against_work, "classes": _by_class}
-    require_choice("kind", kind, kinds)
+def plot_result(result: Result, kind: str, axes: Axes | None, label: str | None) -> Figure:
+    require_choice("kind", kind, ("radius", "work", "classes"))
     if kind != "radius" and wording.only_distances(result.settings):
         raise InputError(f"The plot of {kind} needs a run with a radius. Give evaluate an eps.")
     if kind == "radius" and not _has_curve(result):
         raise InputError(f"{_NO_CURVE} Plot 'work' or 'classes' instead.")
     axes = axes or _Figure(_PANEL_INCHES, layout="constrained").subplots()
-    kinds[kind](axes, result)
-    if alarms := wording.alarms(result):
+    if kind == "classes":
+        _by_class(axes, result, label)
+        shown = [result]
+    else:
+        shown = _add_line(axes, result, kind, label)
+    if alarms := _alarms(shown):
         axes.set_title(", ".join(alarms), loc="right", color="firebrick", size="small")
     figure = axes.figure.figure  # the whole one, also from a subfigure
     assert isinstance(figure, Figure)
@@ -65,9 +70,7 @@ def plot_runs(runs: Sequence[Run]) -> Figure:
         axes, lines = figure.add_subplot(down, across, number), {}
         for place, (name, own) in enumerate(models):
             if results := [run.result for run in own if run in panel]:
-                flags = {flag.lower(): 1 for result in results for flag in wording.alarms(result)}
-                label = f"{name} ({', '.join(flags)})" if flags else name
-                lines[label] = _curve(axes, results, **_style(place))
+                lines[_flagged(name, results)] = _curve(axes, results, **_style(place))
         _frame(axes, [run.result for run in panel])
         _legend(axes, lines)
     return figure
@@ -82,6 +85,15 @@ def file_of(figure: Figure, kind: str) -> bytes:
 
 def _has_curve(result: Result) -> bool:
     return len(curves.known_points(result)) > 1
+
+
+def _alarms(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(flag for result in results for flag in wording.alarms(result)))
+
+
+def _flagged(name: str, results: Sequence[Result]) -> str:
+    flags = ", ".join(_alarms(results)).lower()
+    return f"{name} ({flags})" if flags else name
 
 
 def _style(place: int) -> dict[str, Any]:
@@ -113,23 +125,36 @@ def _frame(axes: Axes, results: Sequence[Result]) -> None:
     searched = not any(result.settings.get("smallest") for result in results)
     drawing.mark_radii(axes, sorted({point.eps for point in points}), settings, searched)
     drawing.mark_shares(axes, max(point.interval[1] for point in points))
-    limits = ", ".join(wording.qualifiers(settings))
-    axes.set_xlabel("\n".join([wording.radius_label(settings), *textwrap.wrap(limits, 44)]))
-    axes.set_ylabel(_share_label(results[0]))
+    norms = ", ".join(dict.fromkeys(wording.radius_label(one.settings) for one in results))
+    limits = ", ".join(wording.shared_qualifiers([one.settings for one in results]))
+    axes.set_xlabel("\n".join([norms, *textwrap.wrap(limits, 44, max_lines=3)]))
+    axes.set_ylabel(_share_label(*results))
+    _keep_as_text([axes.xaxis.label])
 
 
-def _against_radius(axes: Axes, result: Result) -> None:
-    _curve(axes, [result])
-    _frame(axes, [result])
+def _add_line(axes: Axes, result: Result, kind: str, label: str | None) -> list[Result]:
+    """Fit the axes to all results that they now show, and give those."""
+    if kind == "radius":
+        line = _curve(axes, [result])
+    else:
+        line = drawing.work_line(axes, result, clip_on=False)
+    _DRAWN[line] = result
+    shown = [_DRAWN[one] for one in axes.lines if one in _DRAWN]
+    if kind == "radius":
+        _frame(axes, shown)
+    else:
+        drawing.mark_shares(axes, max(max(curves.unattacked(r), r.interval[1]) for r in shown))
+        axes.set(xlabel="forward and backward passes", ylabel=_share_label(*shown))
+    if label is not None:
+        line.set_label(_flagged(str(label), [result]))
+        handles, names = axes.get_legend_handles_labels()
+        _legend(axes, dict(zip(names, handles, strict=True)))
+    return shown
 
 
-def _against_work(axes: Axes, result: Result) -> None:
-    drawing.work_line(axes, result, clip_on=False)
-    drawing.mark_shares(axes, max(curves.unattacked(result), result.interval[1]))
-    axes.set(xlabel="forward and backward passes", ylabel=_share_label(result))
-
-
-def _by_class(axes: Axes, result: Result) -> None:
+def _by_class(axes: Axes, result: Result, label: str | None) -> None:
+    if axes.containers:
+        raise InputError("These axes already hold bars. Give each plot of classes its own axes.")
     every, data = per_class.weakest_first(result), result._origin.data
     rows, known = every[:_MOST_CLASSES], None if data is None else data.class_names
     places = range(len(rows))
@@ -145,11 +170,11 @@ def _by_class(axes: Axes, result: Result) -> None:
     if len(rows) < len(every):
         axes.set_ylabel(f"the weakest {len(rows)} of {len(every):,} classes")
     above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2, "borderaxespad": 0}
-    _legend(axes, {"attacked": attacked[0], "clean": clean[0]}, **above)
+    _legend(axes, {str(label or "attacked"): attacked[0], "clean": clean[0]}, **above)
 
 
-def _share_label(result: Result) -> str:
-    return textwrap.fill(result.question, 32)
+def _share_label(*results: Result) -> str:
+    return textwrap.fill(", ".join(dict.fromkeys(result.question for result in results)), 32)
 
 
 def _shortened(name: str, most: int = 24) -> str:

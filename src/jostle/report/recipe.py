@@ -78,6 +78,8 @@ def _exact(radius: float) -> str:
 def _in_words(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name}: {_in_words(part)}" for name, part in value.items())
     if isinstance(value, list | tuple):
         return ", ".join(map(_in_words, value)) or "none"
     if isinstance(value, float):

@@ -11,9 +11,17 @@ from jostle.results.store import Table
 from jostle.runs.folder import RunFolder
 from jostle.runs.journal import SampleKeys
 
+_FILE_SUFFIXES = (".html", ".htm", ".csv", ".json", ".md", ".tex", ".pdf", ".svg", ".png")
+
 
 def save_run(result: Result, path: str | Path) -> None:
     folder, origin, store = RunFolder(path), result._origin, result._examples.store
+    if folder.path.suffix.lower() in _FILE_SUFFIXES and not folder.path.is_dir():
+        raise InputError(
+            f"save writes a folder, and not a file such as {folder.path.name}. Call "
+            f"save({str(folder.path.with_suffix(''))!r}), and find report.html, samples.csv and "
+            "result.json in it. For a picture, use plot().savefig()."
+        )
     if isinstance(origin.place, Path):
         if origin.place.resolve() == folder.path.resolve():
             return

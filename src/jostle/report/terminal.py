@@ -84,7 +84,7 @@ def _figures(runs: Sequence[tuple[int, Run]]) -> Table:
     figure = ["median distance"] if median else [wording.short_label(settings), "95 % interval"]
     table = _table(["run", "clean", *figure, "passes", "time", ""], rows, words=("run", ""))
     if not wording.has_plain_goal(settings):
-        table.title = Text(wording.capital(runs[0][1].result.question))
+        table.title = Text(wording.capital(wording.full_question(runs[0][1].result)))
     return table
 
 

@@ -122,13 +122,33 @@ def region(settings: Mapping[str, Any]) -> str:
 
 def qualifiers(settings: Mapping[str, Any], usual_box: bool = False) -> list[str]:
     """What confines the attacker beside the norm and the radius."""
-    parts, box = [], bounds(settings)
+    radii, box = settings.get("column_radii", {}), bounds(settings)
+    parts = [f"{name} within {eps:g}" for name, eps in radii.items()]
     if settings.get("feature_bounds"):
         parts.append("bounds per feature")
+        for name, ends in settings.get("column_bounds", {}).items():
+            parts.append("{} in [{:g}, {:g}]".format(name, *bounds({"bounds": ends})))
     elif usual_box or box != (0, 1):
         parts.append(f"inputs in [{box[0]:g}, {box[1]:g}]")
-    words = {"mask": "masked", "integer": "integer features", "eight_bit": "8-bit examples"}
-    return parts + [word for name, word in words.items() if settings.get(name)]
+    if settings.get("mask"):
+        parts += [f"{name} fixed" for name in settings.get("fixed_columns", ())] or ["masked"]
+    if settings.get("integer"):
+        whole = settings.get("integer_columns", ())
+        parts += [f"integer {name}" for name in whole] or ["integer features"]
+    if settings.get("eight_bit"):
+        parts.append("8-bit examples")
+    return list(map(printable, parts))
+
+
+def shared_qualifiers(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    first, *others = map(qualifiers, runs)
+    return [words for words in first if all(words in own for own in others)]
+
+
+def full_question(result: Result) -> str:
+    """For runs side by side, which may differ only in their reject classes."""
+    rejecting = " or ".join(map(str, result.settings.get("reject", ())))
+    return f"{result.question} (reject class {rejecting})" if rejecting else result.question
 
 
 def only_distances(settings: Mapping[str, Any]) -> bool:

@@ -241,17 +241,23 @@ class Result:
 
     @host_by_default()
     def plot(
-        self, kind: Literal["radius", "work", "classes"] = "radius", ax: "Axes | None" = None
+        self,
+        kind: Literal["radius", "work", "classes"] = "radius",
+        ax: "Axes | None" = None,
+        *,
+        label: str | None = None,
     ) -> "Figure":
         """Plot the figure against the radius, against the passes spent, or for each class.
 
         Args:
             kind: Which of the three to draw.
-            ax: The matplotlib axes to draw on. By default those of a new figure.
+            ax: The matplotlib axes to draw on. By default those of a new figure. The curves of
+                several results may share them.
+            label: What to call this result in a legend.
         """
         from jostle.report.plots import plot_result
 
-        return plot_result(self, kind, ax)
+        return plot_result(self, kind, ax, label)
 
     @host_by_default()
     def _repr_html_(self) -> str:
@@ -298,7 +304,10 @@ class Result:
             f"sampling alone {low:.2%} to {high:.2%})"
         )
         if self.settings["eps"] is None:
-            figure = f"median smallest perturbation {self.median_distance:.4g} (an upper bound)"
+            goal = "" if self.question == "robust accuracy" else f"{self.question}; "
+            figure = (
+                f"median smallest perturbation {self.median_distance:.4g} ({goal}an upper bound)"
+            )
         rejected = "" if self.clean_rejected is None else f", {self.clean_rejected:.2%} rejected"
         return (
             f"<Result of {self.judged} samples: clean accuracy {self.clean_accuracy:.2%}"

@@ -86,12 +86,12 @@ def model_identity(classifier: Classifier, x: Tensor) -> dict[str, Any]:
     tolerance = max(5e-3, 8 * torch.finfo(logits.dtype).eps)  # devices round differently
 
     def steady(draw: Tensor) -> bool:
-        return nearly_equal(_witness(logits), _witness(draw), tolerance / 10)
+        return nearly_equal(witness(logits), witness(draw), tolerance / 10)
 
     noise = "unseeded" if not steady(again) else None if steady(other) else classifier.device.type
     return {
         "weights": weights,
-        "outputs": _witness(logits),
+        "outputs": witness(logits),
         "tolerance": tolerance,
         "noise": noise,
     }
@@ -116,5 +116,5 @@ def _seeded(classifier: Classifier, x: Tensor, seed: int) -> Tensor:
         return classifier(x.to(classifier.attack_device))
 
 
-def _witness(logits: Tensor) -> list[float]:
+def witness(logits: Tensor) -> list[float]:
     return widen(logits)[:, :_WITNESSED_CLASSES].nan_to_num(0).flatten().tolist()

@@ -1,0 +1,41 @@
+"""What a threat allows in each column of a table, as plain data for a result's settings."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from jostle.threat.spec import Threat
+
+_MOST_LISTED = 8
+
+
+def column_settings(
+    threat: Threat, shape: tuple[int, ...], names: Sequence[str] | None
+) -> dict[str, Any]:
+    """`shape` is the data's. What differs by sample, or is too long to read, is left out."""
+    if len(shape) != 2:
+        return {}
+    columns = names or [f"feature {place}" for place in range(shape[1])]
+
+    def row(table: Tensor | None) -> dict[str, Any]:
+        if table is None or len(table) > 1:
+            return {}
+        return dict(zip(columns, table[0].expand(shape[1]).tolist(), strict=True))
+
+    fixed = [name for name, free in row(threat.mask).items() if not free]
+    radii = row(threat.eps) if threat.eps.numel() > 1 else {}
+    low, high = ({}, {}) if threat.has_one_range else (row(threat.low), row(threat.high))
+    ranges = {
+        name: [end if math.isfinite(end) else None for end in (low[name], high[name])]
+        for name in low
+        if name in high and name not in fixed
+    }
+    found = {
+        "fixed_columns": fixed,
+        "integer_columns": [name for name, whole in row(threat.integer).items() if whole],
+        "column_radii": {name: eps for name, eps in radii.items() if eps and name not in fixed},
+        "column_bounds": {name: ends for name, ends in ranges.items() if ends != [None, None]},
+    }
+    return {key: value for key, value in found.items() if 0 < len(value) <= _MOST_LISTED}
