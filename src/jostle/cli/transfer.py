@@ -60,6 +60,8 @@ def transfer(
     flags = SimpleNamespace(**locals())
     with explaining_errors():
         options.read_numbers(flags)
+        if doubt := options.doubt_step(flags):
+            print(f"Warning ({doubt.code}): {doubt}", file=sys.stderr)
         flags.step = options.read_step(attack, step)
         flags.source = list(dict.fromkeys(source))
         flags.models = list(dict.fromkeys([*source, *(target or ())]))

@@ -28,7 +28,7 @@ DECAY, SLOWEST_DECAY = 0.5, 0.8
 _BREAKS_TO_HALVE = 3  # so many breaks by restarts halve the speed of that decay
 _FLOOR_DECAY = 0.9
 _SCATTER = 3.0  # an attack may gain this many times what the one before it fell short by
-_FIRST_REACH = 4.4  # gains. A drop is the most that one step did, so a like step does little more
+_FIRST_REACH = 4.2  # gains. A drop is the most that one step did, so a like step does little more
 _FIRST_ROUND, _GROWTH = 32, 3
 
 

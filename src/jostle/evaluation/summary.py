@@ -16,6 +16,7 @@ from jostle.results.examples import Examples
 from jostle.results.result import VERDICTS, CurvePoint, Result
 from jostle.results.statistics import wilson_interval
 from jostle.runs.journal import Journal
+from jostle.threat.by_column import column_settings
 
 _MOST_POINTS = 200  # of the whole curve. Result.accuracy_at is exact between them
 
@@ -89,6 +90,7 @@ def _settings(search: Search, earlier_attacks: Sequence[str]) -> dict[str, Any]:
         "input_shape": list(search.data.shape[1:]),
         "classes": search.traits.classes,
         **({"extra_inputs": list(names)} if (names := search.data.extra_names) else {}),
+        **column_settings(request.threat, search.data.shape, search.data.feature_names),
         "selection": search.data.selection,
         "draws": search.gradients.draws,
         "votes": search.checker.votes,
