@@ -40,3 +40,18 @@ def test_a_class_outside_the_tracked_rivals_is_followed():
     result = evaluate(model, x)
     assert result.robust_accuracy == 0
     assert not result.warnings
+
+
+def test_a_rare_optimum_among_few_features_is_found():
+    """All samples have a second optimum, against the gradient. Only the last one's is a break."""
+    x = torch.full((100, 7), 0.5)
+    x[:, 5] = torch.linspace(0.2, 0.7, 100)
+    x[-1, 6] = 1.0
+
+    def model(x):
+        move, rare = (x[:, :5].mean(1) - 0.5) / EPS, x[:, 6].detach() > 0.8
+        plain = move - 1.05 - 0.5 * x[:, 5]
+        other = -1.5 * move - 1.45 - 0.5 * ~rare
+        return torch.stack([0 * plain, torch.stack([plain, other]).amax(0)], 1)
+
+    assert evaluate(model, x).verdicts == ("survived",) * 99 + ("broken",)

@@ -50,7 +50,7 @@ def test_at_most_one_survivor_more_than_autoattack_for_far_less_work(name):
 def test_the_headline():
     more, ratios = zip(*map(beside_autoattack, CIFAR), strict=True)
     assert sum(more) < 0
-    assert geometric_mean(ratios) >= 380  # it is 400 or more, but processors round differently
+    assert geometric_mean(ratios) >= 380  # it is about 400, but processors round differently
 
 
 @pytest.mark.parametrize("name", ["softmax", "rounding", "no_grad step", "ReLU and a fast sine"])

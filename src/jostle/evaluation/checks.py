@@ -42,7 +42,7 @@ def model(search: Search) -> Iterator[Notice]:
 
 def threat(search: Search) -> Iterator[Notice]:
     asked_for_clean = search.threat.eps.numel() == 1 and not search.threat.eps.any()
-    if not (asked_for_clean or search.threat.allows_a_change):
+    if not (asked_for_clean or search.free_features):
         yield notices.nothing_can_change()
 
 

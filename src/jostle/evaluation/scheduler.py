@@ -81,8 +81,9 @@ class Scheduler:
         alike: Whether one attack's results speak for the next one's.
         expected: The gain to assume of the next attack, until its own is measured.
         floor: What a job may gain whatever has been measured, where gradients mislead.
-        luck: What random changes gained on the gradient attacks' best points, if it is noticeable.
+        luck: What random changes gained on the gradient attacks' best points, if it counts.
         jobs: How many the last attack ran.
+        spread: How far its jobs ended from their targets' best points, for better or worse.
         left_by_descents: The survivors before the first restart.
     """
 
@@ -93,6 +94,7 @@ class Scheduler:
     floor: float = 0.0
     luck: float = 0.0
     jobs: int = 0
+    spread: float = 0.0
     left_by_descents: int = 0
 
     def follow(self, offer: Offer, like_the_last: bool) -> float:
@@ -122,7 +124,7 @@ class Scheduler:
             limits = _limits(len(trial.gains), expected, evidence, max(trial.gain, self.floor))
             samples, slots = self._due(offer, trial.tried, limits)
             if not len(samples):
-                self.jobs = len(trial.gains)
+                self.jobs, self.spread = len(trial.gains), max(trial.gain, trial.scatter)
                 return trial.gain
             trial.tried[samples, slots] = True
             self._run(offer, samples, slots)

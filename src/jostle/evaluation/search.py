@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -73,6 +74,10 @@ class Search:
     @property
     def traits(self) -> Traits:
         return self.checker.classifier.traits
+
+    @property
+    def free_features(self) -> int:
+        return self.threat.free_features(math.prod(self.data.shape[1:]))
 
     @property
     def runner(self) -> Runner:

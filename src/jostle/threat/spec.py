@@ -150,8 +150,8 @@ class Threat:
     def is_discrete(self) -> bool:
         return self.norm.is_count or self.integer is not None
 
-    @property
-    def allows_a_change(self) -> bool:
+    def free_features(self, features: int) -> int:
+        """How many of an input's `features` may change in some sample."""
         width = self.high.amax(0) - self.low.amin(0)
         reach = width * self.eps.any() if self.norm.is_count else width.minimum(self.eps.amax(0))
         free = reach > 0
@@ -159,7 +159,7 @@ class Threat:
             free = free & (~self.integer[0] | (reach >= 1))
         if self.eight_bit:
             free = free & (EightBit((0, float(width))).round_toward(reach, -1) > 0)
-        return bool((free if self.mask is None else free & self.mask.any(0)).any())
+        return int((free if self.mask is None else free & self.mask.any(0)).expand(features).sum())
 
     def whole_box(self, features: int) -> float:
         """The radius from which any input could become any other."""

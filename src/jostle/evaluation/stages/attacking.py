@@ -17,6 +17,8 @@ _UNAIMED = 0.3
 _CURVED = 0.1  # a short descent's gain
 _BEFORE_THE_PROBES = 3  # restarts
 _ROUGH = 0.1  # a restart's gain
+_ONE_OPTIMUM = 0.01  # the spread of the restarts
+_FEW_FEATURES = 32
 # Of AutoAttack's cost for each survivor: for jostle's gradient attacks, and for all of its own.
 _BUDGET_WITH_GRADIENTS, _BUDGET = 0.3, 0.5
 
@@ -55,17 +57,23 @@ def descend(search: Search) -> None:
 
 
 def restart(search: Search) -> None:
-    search.scheduler.left_by_descents = int(search.ledger.open.sum())
+    scheduler = search.scheduler
+    scheduler.left_by_descents = int(search.ledger.open.sum())
     # A random start may well have a gradient where the clean input had none.
     regardless = search.sentinels() | search.ledger.flat
     attacks = repertoire.restarts(search.threat.norm)[:_BEFORE_THE_PROBES]
+    rare_gain = _gain_of_one_feature(search)
+    scheduler.floor = max(scheduler.floor, rare_gain)
     chain = _running_ahead(search, attacks, regardless)
     gain = _follow(search, next(chain), regardless)
-    search.scheduler.floor = 0.0
+    scheduler.floor, spread = rare_gain, scheduler.spread
     if gain > _ROUGH and not (search.traits.random or search.threat.is_discrete):
         search.warn(notices.rough_model(), now=True)
     for attack in chain:
         _follow(search, attack)
+        spread = max(spread, scheduler.spread)
+    if spread < _ONE_OPTIMUM:
+        scheduler.floor = 0.0
 
 
 def restart_further(search: Search) -> None:
@@ -94,6 +102,14 @@ def do_without_gradients(search: Search) -> None:
         expected = 2 * search.scheduler.spend(offer, expected)
     if search.matters(late := survivors[-2] - int(ledger.open.sum())):
         search.warn(notices.gradient_free_wins(late))
+
+
+def _gain_of_one_feature(search: Search) -> float:
+    """Among few features, moving one the other way may gain its whole share.
+
+    Few samples have such a feature, so what the others gained does not speak for them.
+    """
+    return 1 / free if 0 < (free := search.free_features) <= _FEW_FEATURES else 0.0
 
 
 def _running_ahead(

@@ -22,8 +22,12 @@ def without_gradients(search: Search) -> None:
     offer = search.offer(repertoire.PROBE, search.sentinels())
     gain = search.scheduler.spend(offer, _EXPECTED)
     # On a random model, small gains are the luck of the draws.
-    if gain > (_DECISIVE if search.traits.random else _NOTICEABLE) and search.ledger.open.any():
-        search.scheduler.luck, search.scheduler.floor = gain, 2 * gain
+    noticeable = gain > (_DECISIVE if search.traits.random else _NOTICEABLE)
+    # Fine ripples give a short search little, but on many samples, and a longer one gets more.
+    common = not search.traits.random and int(offer.trial.gains.count_nonzero()) > 1
+    if noticeable or common:
+        search.scheduler.luck, search.scheduler.floor = gain, max(search.scheduler.floor, 2 * gain)
+    if noticeable and search.ledger.open.any():
         search.ledger.unranked[:] |= gain > _DECISIVE
         in_reach = int((search.ledger.scores(False) < 2 * gain).sum())
         unpursued = search.request.effort == "quick" and search.matters(in_reach)
