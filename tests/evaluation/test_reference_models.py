@@ -47,6 +47,12 @@ def test_at_most_one_survivor_more_than_autoattack_for_far_less_work(name):
     assert ratio >= (120 if name in CIFAR else 10)
 
 
+def test_under_l1_the_late_attacks_get_their_turn():
+    model, data, threat = case("cifar10_cnn_adv_l1", 200)
+    result = jostle.evaluate(model, data, seed=1, **threat)
+    assert result.survivors.sum() <= sum(autoattack_survivors("cifar10_cnn_adv_l1"))
+
+
 def test_the_headline():
     more, ratios = zip(*map(beside_autoattack, CIFAR), strict=True)
     assert sum(more) < 0

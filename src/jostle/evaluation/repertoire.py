@@ -90,8 +90,9 @@ def restarts(norm: Norm) -> list[NamedAttack]:
         for number, style in enumerate(islice(cycle(_STYLES), _RESTARTS))
     ]
     *apgd_ce, apgd_t, fab, _ = autoattack(norm)
-    place = 0 if norm is L1 else 4  # APGD's sparse form suits L1 better than any other attack
-    return [*own[:place], apgd_t, *own[place:7], *apgd_ce, fab, *own[7:]]
+    # APGD's sparse form suits L1 better than any other attack, but it stops short of the optimum.
+    first = [apgd_t, _POLISH, *own[:4]] if norm is L1 else [*own[:4], apgd_t]
+    return [*first, *own[4:7], *apgd_ce, fab, *own[7:]]
 
 
 def gradient_free(norm: Norm) -> list[NamedAttack]:
@@ -132,4 +133,5 @@ def _annealed(name: str, attack: Annealed, rivals: int = 20) -> NamedAttack:
 
 
 SWEEP = untargeted("sweep", 1, softness=0.8)
+_POLISH = replace(targeted(32, 0.0, step=1.0), name="polishing", rivals=0, warm=True)
 PROBE = _warm_square("gradient-free probe", 24)

@@ -22,7 +22,7 @@ SAFETY = 1.5
 HALF_LIFE = 8
 """The gain that was expected of an attack counts half after this many of its jobs, or more."""
 
-DECAY, SLOWEST_DECAY = 0.5, 0.8
+DECAY, SLOW_DECAY, SLOWEST_DECAY = 0.5, 0.7, 0.8
 """An attack is expected to gain this much of what the one before it did, or was expected to."""
 
 _BREAKS_TO_HALVE = 3  # so many breaks by restarts halve the speed of that decay
@@ -79,6 +79,7 @@ class Scheduler:
     Attributes:
         worth: The least chance of a break that is worth one pass.
         alike: Whether one attack's results speak for the next one's.
+        decay: The share of an attack's gain to expect of the next, until restarts break samples.
         expected: The gain to assume of the next attack, until its own is measured.
         floor: What a job may gain whatever has been measured, where gradients mislead.
         luck: What random changes gained on the gradient attacks' best points, if it counts.
@@ -90,6 +91,7 @@ class Scheduler:
     ledger: Ledger
     worth: float
     alike: bool = True
+    decay: float = DECAY
     expected: float = 0.4
     floor: float = 0.0
     luck: float = 0.0
@@ -101,7 +103,7 @@ class Scheduler:
         """Spend on the next of a chain of attacks, each of which leaves less for the one after."""
         gain = self.spend(offer, self.expected, self.jobs if like_the_last else 0)
         late = max(0, self.left_by_descents - int(self.ledger.open.sum()))
-        decay = min(SLOWEST_DECAY, DECAY ** (1 / (1 + late / _BREAKS_TO_HALVE)))
+        decay = min(SLOWEST_DECAY, self.decay ** (1 / (1 + late / _BREAKS_TO_HALVE)))
         # Jobs that all end where others did refute more than those that merely gain nothing.
         unrefuted = max(
             _SCATTER * offer.trial.scatter, self.expected * 0.5 ** (self.jobs / HALF_LIFE)
@@ -141,7 +143,7 @@ class Scheduler:
             if not 0 < len(samples) <= room:
                 return
             yield samples, slots
-            expected, floor, room = DECAY * expected, 0.0, room - len(samples)
+            expected, floor, room = self.decay * expected, 0.0, room - len(samples)
 
     def affordable(self, offer: Offer) -> int:
         """How many more jobs fit in the offer's budget."""

@@ -20,7 +20,7 @@ from jostle.evaluation.ledger import Ledger
 from jostle.evaluation.record import Record
 from jostle.evaluation.repertoire import NamedAttack, autoattack_cost
 from jostle.evaluation.request import Request
-from jostle.evaluation.scheduler import Offer, Scheduler
+from jostle.evaluation.scheduler import DECAY, SLOW_DECAY, Offer, Scheduler
 from jostle.models.classifier import Traits
 from jostle.models.gradients import Gradients
 from jostle.results.examples import Examples
@@ -28,7 +28,7 @@ from jostle.results.notice import HARMFUL_SHARE, Notice
 from jostle.rows import concat
 from jostle.runs.dispatcher import Dispatcher, Round
 from jostle.streams import Streams
-from jostle.threat import Threat
+from jostle.threat import L1, Threat
 
 SEARCH_VERSION = 4
 """Raise it when an attack changes, so that no search takes another's outcomes for its own."""
@@ -68,7 +68,10 @@ class Search:
 
     def __post_init__(self) -> None:
         worth = WORTH.get(self.request.effort, WORTH["default"])
-        self.scheduler = Scheduler(self.ledger, worth, alike=not self.threat.norm.is_sparse)
+        norm = self.threat.norm
+        # Under L1, each kind of attack ends at other vertices, so the late ones still find more.
+        decay = SLOW_DECAY if norm is L1 else DECAY
+        self.scheduler = Scheduler(self.ledger, worth, alike=not norm.is_sparse, decay=decay)
         self._sentinels = self.ledger.survivors()[:0]
 
     @property
