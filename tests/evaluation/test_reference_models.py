@@ -48,8 +48,8 @@ def test_at_most_one_survivor_more_than_autoattack_for_far_less_work(name):
 
 
 def test_under_l1_the_late_attacks_get_their_turn():
-    model, data, threat = case("cifar10_cnn_adv_l1", 200)
-    result = jostle.evaluate(model, data, seed=1, **threat)
+    model, data, _ = case("cifar10_cnn_adv", 200)
+    result = jostle.evaluate(model, data, norm="L1", eps=6, seed=1)
     assert result.survivors.sum() <= sum(autoattack_survivors("cifar10_cnn_adv_l1"))
 
 

@@ -98,6 +98,7 @@ class Scheduler:
     jobs: int = 0
     spread: float = 0.0
     left_by_descents: int = 0
+    _first: Offer | None = None
 
     def follow(self, offer: Offer, like_the_last: bool) -> float:
         """Spend on the next of a chain of attacks, each of which leaves less for the one after."""
@@ -120,6 +121,8 @@ class Scheduler:
         `evidence` is the number of like jobs behind `expected`, which then fades more slowly.
         """
         trial = offer.trial
+        if offer.first:
+            self._first = offer
         if trial.tried is None:
             trial.tried = torch.zeros_like(self.ledger.margins(offer.targeted), dtype=torch.bool)
         while True:
@@ -128,8 +131,8 @@ class Scheduler:
             if not len(samples):
                 self.jobs, self.spread = len(trial.gains), max(trial.gain, trial.scatter)
                 return trial.gain
-            trial.tried[samples, slots] = True
-            self._run(offer, samples, slots)
+            if not (offer.targeted and self._catch_up(offer, samples, slots)):
+                self._run(offer, samples, slots)
 
     def foresee(self, offers: Sequence[Offer]) -> Iterator[tuple[Tensor, Tensor]]:
         """The samples and slots that `follow` will ask for if each attack gains what is expected.
@@ -172,8 +175,18 @@ class Scheduler:
             slots = torch.cat([slots, nearest_slots[others]])
         return samples[: self.affordable(offer)], slots[: self.affordable(offer)]
 
+    def _catch_up(self, offer: Offer, samples: Tensor, slots: Tensor) -> bool:
+        """Take the first step where it is missing, or `offer` would be credited with its gain."""
+        if self._first is None or offer.first or self._first.trial.tried is None:
+            return False
+        if (missing := ~self._first.trial.tried[samples, slots]).any():
+            self._run(self._first, samples[missing], slots[missing])
+        return bool(missing.any())
+
     def _run(self, offer: Offer, samples: Tensor, slots: Tensor) -> None:
         ledger, trial = self.ledger, offer.trial
+        assert trial.tried is not None
+        trial.tried[samples, slots] = True
         before, drops = ledger.margins(offer.targeted)[samples, slots], ledger.drops()[samples]
         outcomes = offer.run(samples, slots if offer.targeted else None)
         after = outcomes.margin
