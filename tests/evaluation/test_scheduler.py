@@ -1,6 +1,7 @@
 """The rule, on made-up attacks whose gains are known."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -14,12 +15,17 @@ from jostle.evaluation.scheduler import Offer, Scheduler
 SCORES = torch.linspace(0.001, 2, 2000, dtype=torch.float64)
 
 
-def spend(gain_of, cost=10, worth=1e-5, expected=0.01, **options):
-    """Every margin has fallen by 1, so a margin is its own score. Returns who got a job."""
+def swept():
+    """Every margin has fallen by 1, so a margin is its own score."""
     zeros = torch.zeros_like(SCORES)
     ledger = Ledger._fresh(zeros[:, None].int(), SCORES[:, None] + 1, zeros, zeros == 0, zeros)
     ledger.least[:, 0] = ledger.margin[:] = SCORES
-    attacked = torch.zeros(len(SCORES), dtype=torch.int64)
+    return ledger
+
+
+def spend(gain_of, cost=10, worth=1e-5, expected=0.01, **options):
+    """Returns who got a job."""
+    ledger, attacked = swept(), torch.zeros(len(SCORES), dtype=torch.int64)
 
     def run(samples, slots):
         attacked[samples] += 1
@@ -56,6 +62,26 @@ def test_an_attack_that_costs_more_than_a_break_is_worth_never_runs():
 
 def test_the_budget_goes_to_the_nearest():
     assert spend(lambda _: 1.0, cost=10, budget=1).equal(torch.arange(len(SCORES)) < 200)
+
+
+def test_an_attack_is_not_credited_with_what_a_single_step_would_gain():
+    ledger = swept()
+
+    def offer(gain, cost, **options):
+        def run(samples, slots):
+            margins = (SCORES[samples] - gain).clamp_min(1e-6)
+            ledger.least[samples, 0] = ledger.least[samples, 0].minimum(margins)
+            blank = Outcomes.blank(samples, samples, margin=margins)
+            return replace(blank, rival_margins=margins[:, None])
+
+        return Offer(run, cost, True, **options)
+
+    rule, far = Scheduler(ledger, 1e-5), torch.arange(len(SCORES)) == 1500
+    rule.spend(step := offer(0.1, 3, first=True), 0.01)
+    assert not step.trial.tried[far].any()
+    rule.spend(descent := offer(0.11, 11, regardless=far), 0.01)
+    assert descent.trial.tried[far].all()
+    assert descent.trial.gains.max() < 0.011
 
 
 def test_restarts_in_one_batch_find_what_they_find_in_turn_in_fewer_calls(digits, monkeypatch):
