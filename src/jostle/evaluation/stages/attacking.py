@@ -10,6 +10,7 @@ from torch import Tensor
 
 from jostle.evaluation import notices, repertoire
 from jostle.evaluation.repertoire import NamedAttack
+from jostle.evaluation.scheduler import SLOW_DECAY
 from jostle.evaluation.search import Search
 
 _UNAIMED = 0.3
@@ -52,8 +53,10 @@ def descend(search: Search) -> None:
     scheduler.floor = math.inf if blind else 0.0
     for attack in long:
         _follow(search, attack, search.sentinels())
-    # The more the model bends, the more another start may find, also for pairs that seem far.
-    scheduler.floor = gain**2 if gain > _CURVED else 0.0
+    scheduler.floor = 0.0
+    # The more the model bends, the more another start may find, also late and for far pairs.
+    if gain > _CURVED:
+        scheduler.floor, scheduler.decay = gain**2, SLOW_DECAY
 
 
 def restart(search: Search) -> None:
