@@ -58,6 +58,7 @@ def measure(case: Recorded, seed: int, max_passes: int | None) -> dict:
     size = "each its own" if torch.is_tensor(eps) else radius(round(eps, 2) if eps > 1 else eps)
     figure = f"{'≤ ' * (not result.complete)}{int(ours.sum())}"
     cost = {"passes": result.forward_passes + result.backward_passes, "cpu_seconds": seconds}
+    their_time = record.get("cpu_seconds")
     their_cost = record | {"passes": record.get("forward", 0) + record.get("backward", 0)}
     return {
         "threat": f"{case.threat['norm']} {size}",
@@ -66,6 +67,7 @@ def measure(case: Recorded, seed: int, max_passes: int | None) -> dict:
         "jostle": figure if result.reliable else f"{figure} (unreliable)",
         "missed": int((ours & ~theirs).sum()),
         "passes": cost["passes"],
+        **({"seconds": f"{seconds:.1f}", "record's": f"{their_time:.0f}"} if their_time else {}),
         **{
             name: their_cost[key] / cost[key]
             for key, name in RATIOS.items()
