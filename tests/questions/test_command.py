@@ -41,7 +41,7 @@ def test_a_table_with_named_columns_a_target_and_source_classes(tmp_path):
     model, x, y = linear_case(shape=(4,))
     x[:, 1] = x[:, 1].round()
     frame = pd.DataFrame(x.double().numpy(), columns=["age", "cards", "income", "debt"])
-    frame.assign(label=y).to_csv(tmp_path / "table.csv", index=False)
+    frame.assign(label=y.numpy()).to_csv(tmp_path / "table.csv", index=False)
     flags = (
         "--eps age=0.3,cards=1,income=0.3,debt=0.3 --fixed age --integer cards "
         "--bounds cards=0:1,debt=0: --target 2 --source-classes 0,1,2"

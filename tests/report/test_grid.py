@@ -132,9 +132,9 @@ def test_the_latex_has_a_label_and_spells_out_greek(results):
 
 
 def test_the_latex_compiles(results, tmp_path):
-    find = ["kpsewhich", "booktabs.sty"]
+    find = ["kpsewhich", "booktabs.sty", "lmodern.sty"]
     if not shutil.which("pdflatex") or subprocess.run(find, capture_output=True).returncode:
-        pytest.skip("needs pdflatex and booktabs")
+        pytest.skip("needs pdflatex, booktabs and lmodern")
     doubted = replace(results["first"][1], complete=False, warnings=(Notice("", "ties", True),))
     jostle.compare(dict.fromkeys([GREEK, *NAMES[::-1]], (results["first"][0], doubted))).save(
         tmp_path / "table.tex"
