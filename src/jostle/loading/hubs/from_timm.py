@@ -28,7 +28,7 @@ def load(name: str, weights: Checkpoint | None) -> LoadedModel:
         model = weights.fill(partial(timm.create_model, name))
     if model.num_classes == 0:
         raise InputError(f"{name} gives features, not classes. Name a model with a classifier.")
-    config = resolve_model_data_config(model)  # type: ignore[no-untyped-call]
+    config = resolve_model_data_config(model)
     # Without normalisation, the last step only turns the image into a tensor.
     steps = create_transform(**config, normalize=False).transforms[:-1]
     if config["input_size"][0] == 1:
