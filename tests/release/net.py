@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from safetensors.torch import load_file
 from torch import nn
 
@@ -28,6 +29,12 @@ def load(interrupt_if=None, weights="net"):
 
 def other():
     return load(weights="other")
+
+
+def noisy():
+    net = load()
+    net.register_forward_hook(lambda _, __, logits: logits + 0.05 * torch.randn_like(logits))
+    return net
 
 
 def interrupted():

@@ -82,6 +82,20 @@ def write_search_3():
             (out / file).unlink(missing_ok=True)
 
 
+def write_search_4():
+    """Run with the release whose search had version 4."""
+    for name, (model, arguments) in user.SEARCH_4.items():
+        out = STORED / f"search4-{name}"
+        limit = {"max_passes": 400} if name == "limited" else {}
+        if name == "grown":
+            jostle.evaluate(model(), [part[10:30] for part in user.data()], **arguments, out=out)
+        with suppress(KeyboardInterrupt):
+            given = net.load(lambda calls: calls > 40) if name == "interrupted" else model()
+            jostle.evaluate(given, user.data(), **arguments, **limit, out=out)
+        for file in ("report.html", ".lock", "samples.csv"):
+            (out / file).unlink(missing_ok=True)
+
+
 def write_surface():
     folder = Path(tempfile.mkdtemp())
     entries = {part: describe(folder) for part, describe in surface.PARTS.items()}

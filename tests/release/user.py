@@ -15,6 +15,7 @@ import torch
 from matplotlib.figure import Figure
 
 import jostle
+from tests.release import net
 from tests.release.net import STORED
 
 EPS = 0.08
@@ -24,6 +25,20 @@ CALLS = {
     "interrupted": {"eps": EPS},
 }
 """By run folder, the arguments of `jostle.evaluate`, less the limit that stopped it."""
+
+SEARCH_4 = {
+    "finished": (
+        net.load,
+        {"eps": EPS, "radii": (0.05,), "audit": 1, "attacks": [jostle.Attack()]},
+    ),
+    "limited": (net.load, {"eps": EPS}),
+    "interrupted": (net.load, {"eps": EPS}),
+    "grown": (net.load, {"eps": EPS, "effort": "quick"}),
+    "smallest": (net.load, {"norm": "L2", "smallest": True, "effort": "quick"}),
+    "targeted": (net.load, {"eps": 0.15, "targets": 1, "effort": "quick"}),
+    "random": (net.noisy, {"eps": EPS, "effort": "quick", "draws": 2}),
+}
+"""Likewise with the model, for the release whose search had version 4."""
 
 ON_DATA = f"--data stored/test.npz --eps {EPS} --device cpu --quiet"
 MODEL = "--model net.py:load"
