@@ -59,3 +59,22 @@ class Case:
         with torch.no_grad():
             predictions = torch.cat([self.model(part).argmax(1) for part in x.split(100)])
         return (predictions == self.y).cpu()
+
+
+class Metered(nn.Module):
+    """Counts passes in the same way for every tool."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.forwards, self.backwards = model, 0, 0
+        self.eval()
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits = self.model(x)
+        self.forwards += len(x)
+        if logits.requires_grad:
+            logits.register_hook(self._count_backward)
+        return logits
+
+    def _count_backward(self, gradient: Tensor) -> None:
+        self.backwards += len(gradient)

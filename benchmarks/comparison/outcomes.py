@@ -6,9 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
 
-from benchmarks.case import Case
+from benchmarks.case import Case, Metered
 from benchmarks.comparison.methods import Method
 from jostle.files import write_json
 from jostle.report.wording import radius
@@ -45,25 +44,6 @@ class Outcome:
         return (
             f"{self.method}, seed {self.seed}: {left}, {self.passes:,} passes, {self.seconds:.1f} s"
         )
-
-
-class Metered(nn.Module):
-    """Counts passes in the same way for every tool."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model, self.forwards, self.backwards = model, 0, 0
-        self.eval()
-
-    def forward(self, x: Tensor) -> Tensor:
-        logits = self.model(x)
-        self.forwards += len(x)
-        if logits.requires_grad:
-            logits.register_hook(self._count_backward)
-        return logits
-
-    def _count_backward(self, gradient: Tensor) -> None:
-        self.backwards += len(gradient)
 
 
 def measure(name: str, method: Method, case: Case, seed: int) -> Outcome:
