@@ -1,6 +1,6 @@
-"""Set jostle's default beside recorded verdicts, as a Markdown table.
+"""Set jostle's verdicts beside recorded ones, as a Markdown table.
 
-    python -m benchmarks.verdicts --suite suite --group reserve --seeds 0 1 2
+    python -m benchmarks.verdicts --reference folder mnist_fc6 mnist_fc6_proven --seeds 0 1 2
     python -m benchmarks.verdicts --reference folder cifar10_resnet4b mnist_cnn_adv+traced
 
 Missed samples are those that only the record has broken. With `--out`, finished runs are kept and
@@ -20,10 +20,9 @@ import torch
 
 import jostle
 from benchmarks.recorded import Recorded
-from benchmarks.suite import folder
-from benchmarks.suite.kinds import GROUPS, draw
 from jostle.report.wording import radius
 
+EFFORTS = ["quick", "default", "thorough"]
 RATIOS = {"passes": "fewer passes", "cpu_seconds": "less time"}
 
 
@@ -31,13 +30,11 @@ def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", help="by default the whole group of the suite")
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--suite", type=Path, help="a folder that benchmarks.suite.build wrote")
-    source.add_argument(
-        "--reference", type=Path, help="a folder as benchmarks/recorded.py reads it"
+    parser.add_argument("names", nargs="+", help="of records or of proven sets")
+    parser.add_argument(
+        "--reference", required=True, type=Path, help="a folder as benchmarks/recorded.py reads it"
     )
-    parser.add_argument("--group", default="tuning", choices=GROUPS)
+    parser.add_argument("--effort", default="default", choices=EFFORTS)
     parser.add_argument("--seeds", default=[0], nargs="+", type=int, help="a run for each")
     parser.add_argument("--max-passes", type=int, help="end each run there")
     parser.add_argument("--mean", action="store_true", help="add the geometric means")
@@ -45,10 +42,10 @@ def read_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure(case: Recorded, seed: int, max_passes: int | None) -> dict:
+def measure(case: Recorded, seed: int, max_passes: int | None, effort: str = "default") -> dict:
     began = time.process_time()
     result = jostle.evaluate(
-        case.model, (case.x, case.y), seed=seed, max_passes=max_passes, **case.threat
+        case.model, (case.x, case.y), effort=effort, seed=seed, max_passes=max_passes, **case.threat
     )
     seconds = time.process_time() - began
     with torch.no_grad():  # recounted, so that jostle is not taken at its word
@@ -97,18 +94,13 @@ def cell(values: Iterable) -> str:
 def main() -> None:
     args = read_arguments()
     logging.disable()
-    load = (
-        partial(Recorded.in_suite, args.suite)
-        if args.suite
-        else partial(Recorded.in_reference, args.reference)
-    )
     rows = {}
-    for name in args.names or draw(args.group, folder.read_settings(args.suite)["seed"]):
-        case = cache(partial(load, name))
+    for name in args.names:
+        case = cache(partial(Recorded.in_reference, args.reference, name))
         rows[name] = [
             kept(
-                args.out and args.out / f"{name}-{seed}-{args.max_passes}.json",
-                lambda case=case, seed=seed: measure(case(), seed, args.max_passes),
+                args.out and args.out / f"{name}-{args.effort}-{seed}-{args.max_passes}.json",
+                lambda case=case, seed=seed: measure(case(), seed, args.max_passes, args.effort),
             )
             for seed in args.seeds
         ]
