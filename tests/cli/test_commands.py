@@ -84,6 +84,21 @@ def test_fail_under_fails_an_unreliable_run(project, tmp_path):
     assert "unreliable" in done.stderr
 
 
+def test_fail_under_fails_a_detector_that_rejects_nearly_everything(tmp_path):
+    (tmp_path / "wary.py").write_text(
+        "import torch\ndef load(): return lambda x: torch.cat([x[:, :2], 4 * x[:, 2:]], 1)"
+    )
+    x = np.tile(np.float32([0.9, 0.1, 0.9]), (100, 1))
+    x[0, 2] = 0
+    np.savez(tmp_path / "rows.npz", x=x, y=np.zeros(100, np.int64))
+    flags = ["--data", tmp_path / "rows.npz", "--eps", "0.01", "--reject", "2", "--json"]
+    done = run("evaluate", "--model", f"{tmp_path}/wary.py:load", *flags, "--fail-under", "50%")
+    summary = json.loads(done.stdout)
+    assert (done.exit_code, summary["robust_accuracy"]) == (1, 1)
+    assert [w["code"] for w in summary["warnings"] if w["unreliable"]] == ["mostly-rejected"]
+    assert "unreliable" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

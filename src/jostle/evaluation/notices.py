@@ -126,6 +126,7 @@ def mostly_rejected(share: float) -> Notice:
         f"The model rejects {share:.1%} of the clean inputs that it should classify. A rejection "
         "counts as safe, so the figure flatters it. Report the two shares together.",
         "mostly-rejected",
+        unreliable=True,
     )
 
 
