@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -91,6 +92,12 @@ def uncompiled() -> Iterator[None]:
 def recording() -> torch.inference_mode:
     """Switches autograd back on inside `handle`, which `enable_grad` alone does not."""
     return torch.inference_mode(False)
+
+
+def in_reentrant_checkpoint() -> bool:
+    """It turns gradients off without cutting them, and only the call stack tells it apart."""
+    names = (frame.f_code.co_qualname for frame, _ in walk_stack(sys._getframe()))
+    return "CheckpointFunction.forward" in names
 
 
 def values(tensor: Tensor) -> Tensor:

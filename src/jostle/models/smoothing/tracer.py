@@ -77,7 +77,8 @@ class Tracer(aten.Interceptor):
         for tensor in tensors:
             if (shadow := self._shadows.find(tensor)) is None:
                 continue
-            if shadow.differentiable and not (grad_enabled and tensor.requires_grad):
+            recorded = tensor.requires_grad if grad_enabled else aten.in_reentrant_checkpoint()
+            if shadow.differentiable and not recorded:
                 if not self._through_detach:
                     continue
                 past |= Past.CUT
