@@ -74,6 +74,27 @@ def starts_with(*shape):
     return lambda model: Around(model, lambda own, x: own.model(x) * own.t.float(), t=scale)
 
 
+def starts_with_a_matrix(dtype):
+    def forward(own, x):
+        return own.model(x) + own.zeros.float().sum()
+
+    zeros = nn.Parameter(torch.zeros(2, 2, dtype=dtype))
+    return lambda model: Around(model, forward, zeros=zeros)
+
+
+def checkpoints_above(rows):
+    def forward(own, x):
+        return checkpoint(own.model, x, use_reentrant=True) if len(x) > rows else own.model(x)
+
+    return lambda model: Around(model, forward)
+
+
+def holds_an_inference_tensor(model):
+    with torch.inference_mode():
+        cache = {"scale": torch.ones(10)}
+    return Around(model, lambda own, x: own.model(x) * own.cache["scale"], cache=cache)
+
+
 AWKWARD = {  # name: (wrapper, batch size, the warnings that it deserves)
     "plain": (deepcopy, 16, set()),
     "keeps its output": (keeps_its_output, 16, set()),
@@ -83,11 +104,15 @@ AWKWARD = {  # name: (wrapper, batch size, the warnings that it deserves)
         16,
         set(),
     ),
+    "reentrant checkpoint above 8 rows": (checkpoints_above(8), 16, set()),
+    "built in inference mode": (torch.inference_mode()(deepcopy), 16, set()),
+    "holds an inference tensor": (holds_an_inference_tensor, 16, set()),
     "batches of 1": (takes_batches_of(1), 1, set()),
     "batches of 8": (takes_batches_of(8), 8, set()),
     "batches of 2 or more": (needs_two_rows, 19, set()),
     "float64 scalar": (starts_with(), 16, set()),
     "float64 vector": (starts_with(10), 16, set()),
+    "float64 matrix": (starts_with_a_matrix(torch.float64), 16, set()),
     "builds a layer": (
         lambda model: Around(model, lambda own, x: nn.Identity()(own.model(x))),
         16,

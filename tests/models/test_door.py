@@ -236,6 +236,21 @@ def test_a_model_that_needs_the_callers_autocast_keeps_it(case):
     assert result.settings["autocast"] == "torch.bfloat16"
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
+def test_a_weight_of_another_type_does_not_round_the_inputs(case, dtype):
+    plain, x, y = case
+    unused = nn.Parameter(torch.zeros(2, 2, dtype=dtype))
+    model = Around(plain, lambda own, x: own.model(x.float()), unused=unused)
+    assert ATTACK(model, x, y, eps=EPS).equal(ATTACK(plain, x, y, eps=EPS))
+
+
+def test_inputs_take_the_type_of_the_layer_that_they_meet(case):
+    plain, x, y = case
+    double = deepcopy(plain).double()
+    model = Around(double, lambda own, x: own.model(x), unused=nn.Parameter(torch.zeros(2, 2)))
+    assert ATTACK(model, x, y, eps=EPS).equal(ATTACK(double, x, y, eps=EPS))
+
+
 def test_a_graph_that_the_caller_holds_stays_valid(case):
     plain, x, y = case
     model = deepcopy(plain)

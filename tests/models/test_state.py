@@ -75,13 +75,3 @@ def test_a_flag_stays_true_to_the_weights(wrap):
     assert ATTACK(model, x, y, eps=0.05).equal(ATTACK(plain, x, y, eps=0.05))
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert model(x).equal(plain(x))
-
-
-def test_weights_made_in_inference_mode_are_handed_back():
-    with torch.inference_mode():
-        model = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 2))
-    x = torch.rand(8, 3, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad():
-        y = model(x).argmax(1)
-    assert "missing-gradients" in codes(evaluated(model, x, y))
-    assert model[0].weight.requires_grad

@@ -13,6 +13,7 @@ from jostle.errors import InputError
 from jostle.models.extras import Extras, arguments_for
 from jostle.models.memory import too_large
 from jostle.models.outputs import scores_in
+from jostle.models.refusals import OrdinaryTensors, Refusals
 from jostle.models.squash import FinalSquash
 from jostle.threat import Goal
 
@@ -41,6 +42,8 @@ class Traits:
     least_rows: int = 1
     most_rows: int | None = None
     """The sizes of batch that the model takes."""
+    input_type: torch.dtype | None = None
+    """What inputs are cast to, if anything."""
     autocast: torch.dtype | None = None
     tf32: tuple[str, ...] = ()
     """The operations that may round to TF32 in an attack's reads."""
@@ -55,7 +58,7 @@ class Traits:
     random: bool = False
     batch_dependent: bool = False
     gradient: Literal["own", "reentrant", "zero", "nan", "missing"] = "own"
-    """A "reentrant" checkpoint allows only a backward pass that runs to all leaves."""
+    """It is "reentrant" if it is the model's own, and passes through such a checkpoint."""
     backward_error: str | None = None
 
     @property
@@ -83,6 +86,7 @@ class Classifier:
     around: Sequence[Callable[[], AbstractContextManager[Any]]] = ()
     """Entered for each call of the model."""
     layout: torch.memory_format = torch.preserve_format
+    refusals: Refusals = field(default_factory=Refusals, compare=False)
 
     @property
     def classes(self) -> int:
@@ -112,10 +116,16 @@ class Classifier:
     def scores(self, x: Tensor) -> Tensor:
         """One call of the model."""
         self.passes.before_each()
-        with self.as_given():
-            output = self._output(x)
-        self.passes.forward += len(x)
-        return scores_in(output, len(x))
+        try:
+            with self.as_given():
+                output = self._output(x)
+        except RuntimeError as error:
+            if not self.refusals.learn(error):
+                raise
+        else:
+            self.passes.forward += len(x)
+            return scores_in(output, len(x))
+        return self.scores(x)
 
     def as_given(self) -> ExitStack:
         """Put the model in the state and the context in which it is to be called."""
@@ -123,6 +133,8 @@ class Classifier:
         stack.enter_context(callers_default())
         for context in self.around:
             stack.enter_context(context())
+        if self.refusals.inference_tensors:
+            stack.enter_context(OrdinaryTensors())
         if kind := self.traits.autocast:
             # A weight cached under no_grad would get no gradient in the caller's own pass.
             stack.enter_context(torch.autocast(self.device.type, kind, cache_enabled=False))

@@ -21,6 +21,7 @@ from jostle.models.context import (
     usable_device,
 )
 from jostle.models.inspection import find_batch_sizes, inspect_model
+from jostle.models.refusals import Refusals
 from jostle.models.state import FoundState
 from jostle.models.tf32 import without_tf32
 
@@ -56,8 +57,8 @@ def open_model(
         )
     with torch.inference_mode(False), host_by_default(), ExitStack() as stack:
         rows = min(_INSPECTED, len(data), batch_size or _INSPECTED)
-        x, weight = data.inputs(torch.arange(rows) * len(data) // rows), _typical_weight(model)
-        place = usable_device(device or (x if weight is None else weight).device)
+        x, weights = data.inputs(torch.arange(rows) * len(data) // rows), _weights(model)
+        place = usable_device(device or (weights[0] if weights else x).device)
         x, autocast = x.detach().to(with_float64(place)), callers_autocast(place)
         stack.enter_context(isolated(place))
         seed_model_noise(place, seed)
@@ -65,29 +66,42 @@ def open_model(
         stack.callback(found.restore)
         if isinstance(model, nn.Module):
             found.adopt(model)
-        dtype = None if weight is None else weight.dtype
         extras, passes = data.extras(torch.arange(1)), passes or Passes()
-        classifier = Classifier(model, place, dtype, passes=passes, padding=x, extras=extras)
+        classifier = Classifier(
+            model, place, passes=passes, padding=x, extras=extras, refusals=Refusals(found.freeze)
+        )
         traits = known and replace(known, autocast=autocast)
         if traits is None:
             options = [autocast] if keep_autocast else list(dict.fromkeys([None, autocast]))
-            traits = find_batch_sizes(classifier, x, batch_size, options, found)
+            types = _input_types(weights, x)
+            ways = [Traits(input_type=kind, autocast=cast) for cast in options for kind in types]
+            traits = find_batch_sizes(classifier, x, batch_size, ways, found)
         stack.enter_context(differentiable(found.modules))
         around: list[Any] = [found.own_modes] if keep_mode and found.was_training else []
-        classifier = replace(classifier, traits=traits, modules=found.modules, around=around)
+        classifier = replace(
+            classifier, dtype=traits.input_type, traits=traits, modules=found.modules, around=around
+        )
         # Every pass meets a model that changes itself in the state that it was given in.
         resetting = replace(classifier, around=[*around, lambda: nullcontext(found.reset())])
         if known is None:
             with without_tf32():  # which would blow a kernel's jitter up to a random model's noise
                 traits = inspect_model(resetting if traits.stateful else classifier, x, found)
-        # Weights that were made in inference mode fail in any pass that builds a graph.
-        if traits.gradient == "reentrant" or (weight is not None and weight.is_inference()):
-            found.freeze()
+        elif known.gradient == "reentrant":  # spares each step of training a refused pass
+            classifier.refusals.expect_reentrant()
         yield replace(resetting if traits.stateful else classifier, traits=traits)
 
 
-def _typical_weight(model: Model) -> Tensor | None:
-    """The first matrix or kernel. A scalar such as a temperature may have any type and place."""
+def _weights(model: Model) -> list[Tensor]:
+    """Matrices and kernels first. A scalar such as a temperature may have any type and place."""
     tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
     weights = (t for t in tensors if t.is_floating_point() and not nn.parameter.is_lazy(t))
-    return max((w for w in weights if w.numel() > 1), key=lambda w: w.ndim > 1, default=None)
+    return sorted((w for w in weights if w.numel() > 1), key=lambda w: w.ndim < 2)
+
+
+def _input_types(weights: list[Tensor], x: Tensor) -> list[torch.dtype | None]:
+    """In the order to try them. Nothing tells which of the weights meets the input."""
+    if not weights:
+        return [None]
+    # The inputs' own type loses nothing, so it comes first if any weight has it.
+    types = sorted((weight.dtype for weight in weights), key=lambda kind: kind != x.dtype)
+    return list(dict.fromkeys([*types, x.dtype]))

@@ -27,13 +27,13 @@ def find_batch_sizes(
     classifier: Classifier,
     x: Tensor,
     batch_size: int | None,
-    autocasts: Sequence[torch.dtype | None],
+    ways: Sequence[Traits],
     found: FoundState,
 ) -> Traits:
-    """The first calls of the model, which tell how it has to be called."""
+    """The first calls of the model, which tell in which of the `ways` it has to be called."""
     first_error: Exception | None = None
-    for autocast in autocasts:
-        trial, taken = replace(classifier, traits=Traits(autocast=autocast)), list[int]()
+    for way in ways:
+        trial, taken = replace(classifier, dtype=way.input_type, traits=way), list[int]()
         for rows in dict.fromkeys([min(2, batch_size or 2), 1, 2, batch_size or 2]):
             if taken and rows > 1:
                 break
@@ -153,19 +153,16 @@ def _batch_effect(classifier: Classifier, x: Tensor, scores: Tensor) -> float:
 
 
 def _gradient(classifier: Classifier, x: Tensor) -> dict[str, Any]:
-    first_error = None
-    for kind in ("own", "reentrant"):
-        trial = replace(classifier, traits=replace(classifier.traits, gradient=kind))
-        try:
-            reading = trial_read(Backprop(trial, trial.logits), x)
-        except RuntimeError as error:  # through NumPy, or an operation without a derivative
-            if too_large(error):
-                raise
-            first_error = first_error or str(error).partition("\n")[0]
-            continue
-        if not reading.reached_input:
-            return {"gradient": "missing"}
-        if kind == "own" and not reading.gradient.isfinite().all():
-            return {"gradient": "nan"}
-        return {"gradient": "zero" if kind == "own" and not reading.gradient.any() else kind}
-    return {"gradient": "missing", "backward_error": first_error}
+    try:
+        reading = trial_read(Backprop(classifier, classifier.logits), x)
+    except RuntimeError as error:  # through NumPy, or an operation without a derivative
+        if too_large(error):
+            raise
+        return {"gradient": "missing", "backward_error": str(error).partition("\n")[0]}
+    if not reading.reached_input:
+        return {"gradient": "missing"}
+    if classifier.refusals.reentrant:
+        return {"gradient": "reentrant"}
+    if not reading.gradient.isfinite().all():
+        return {"gradient": "nan"}
+    return {"gradient": "own" if reading.gradient.any() else "zero"}

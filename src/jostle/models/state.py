@@ -32,6 +32,8 @@ class FoundState:
         self._empty_buffers: list[tuple[nn.Module, str]] = []
         self._gradients: dict[Tensor, tuple[Tensor | None, bool]] = {}
         self._optimizers: dict[torch.optim.Optimizer, dict[str, Any]] = {}
+        self._stand_ins: dict[Tensor, Tensor] = {}
+        self._replaced: list[tuple[nn.Module, str, Tensor]] = []
 
     @property
     def modules(self) -> list[nn.Module]:
@@ -49,6 +51,8 @@ class FoundState:
         self._outermost.append(ref(module))
         new = {part: in_training(part) for part in module.modules() if part not in self._modes}
         self._modes.update(new)
+        for part in new:
+            self._replace_inference_tensors(part)
         if self._to_eval and any(map(in_training, module.modules())):
             with suppress(NotImplementedError):
                 module.eval()
@@ -124,6 +128,23 @@ class FoundState:
         for root, training in self._switched.items():
             root.train(training)
         _set_modes(dict(self._modes))
+        for module, name, tensor in self._replaced:
+            if getattr(module, name, None) is self._stand_ins[tensor]:  # else it was only lent
+                setattr(module, name, tensor)
+
+    def _replace_inference_tensors(self, module: nn.Module) -> None:
+        """Outside inference mode they can neither be saved for a backward pass nor be changed."""
+        for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
+            if tensor is None or nn.parameter.is_lazy(tensor) or not tensor.is_inference():
+                continue
+            if tensor not in self._stand_ins:  # tied weights stay tied
+                with torch.inference_mode(False):
+                    copy = tensor.detach().clone()
+                    if isinstance(tensor, nn.Parameter):
+                        copy = nn.Parameter(copy, tensor.requires_grad)
+                self._stand_ins[tensor] = copy
+            self._replaced.append((module, name, tensor))
+            setattr(module, name, self._stand_ins[tensor])
 
     def _reset_attributes(self) -> None:
         """A flag or a counter may say that the change was made, as for a cache."""

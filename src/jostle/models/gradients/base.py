@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from jostle.models.classifier import Classifier
+from jostle.models.refusals import Refusals
 from jostle.parts.logits import widen
 from jostle.rows import take
 
@@ -30,7 +31,8 @@ class Trace:
     logits: Tensor
     output: Tensor
     source: Tensor
-    reentrant: bool = False
+    refusals: Refusals | None = None
+    """Of the model whose own graph this is."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,9 @@ class Gradients(ABC):
     ) -> Iterator[Reading]:
         """One forward pass, then a backward pass for each objective. No gradient reads as zero."""
         rows, padded = len(x), self.classifier.padded(x.detach())
-        if len(padded) > rows:
-            softness = take(softness, torch.arange(len(padded)) % rows)
+        soft = take(softness, torch.arange(len(padded)) % rows) if len(padded) > rows else softness
         with torch.enable_grad():
-            trace = self.trace(padded, softness)
+            trace = self.trace(padded, soft)
         # The loss sees the model's own logits, also where another output is differentiated.
         scores = trace.logits.detach().clone().requires_grad_()
         for remaining, objective in zip(range(len(objectives), 0, -1), objectives, strict=True):
@@ -82,9 +83,18 @@ class Gradients(ABC):
                 value = objective(scores[:rows])
                 # Summing, not averaging, keeps each row independent of the batch's size.
                 (weights,) = torch.autograd.grad(value.sum(), scores)
-            found = self._pull_back(weights, trace, keep_graph=remaining > 1)
+            try:
+                found = self._pull_back(weights, trace, keep_graph=remaining > 1)
+            except RuntimeError as error:
+                if not (trace.refusals and trace.refusals.learn(error)):
+                    raise
+                break
             gradient = torch.zeros_like(x) if found is None else found[:rows].to(x).reshape(x.shape)
             yield Reading(scores.detach()[:rows], value.detach(), gradient, found is not None)
+        else:
+            return
+        del trace  # the refused pass has freed a part of its graph, and still holds the rest
+        yield from self.read(x, objectives[-remaining:], softness)
 
     def _pull_back(self, weights: Tensor, trace: Trace, keep_graph: bool) -> Tensor | None:
         output, source = trace.output, trace.source
@@ -93,7 +103,7 @@ class Gradients(ABC):
         self.classifier.passes.backward += len(output)
         with torch.enable_grad():  # weights handed to autograd make it import SymPy, for seconds
             total = output.flatten().dot(weights.to(output).flatten())
-        if trace.reentrant:
+        if trace.refusals and trace.refusals.reentrant:
             source.grad = None
             total.backward(retain_graph=keep_graph)
             return source.grad
@@ -116,9 +126,9 @@ class Backprop(Gradients):
             return self.forward(x)
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
-        kind = self.classifier.traits.gradient
-        logits = self.forward(x if kind == "missing" else x.requires_grad_())
-        return Trace(logits, logits, x, reentrant=kind == "reentrant")
+        missing = self.classifier.traits.gradient == "missing"
+        logits = self.forward(x if missing else x.requires_grad_())
+        return Trace(logits, logits, x, self.classifier.refusals)
 
 
 @dataclass(frozen=True)
