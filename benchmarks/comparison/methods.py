@@ -6,6 +6,8 @@ from functools import partial
 from unittest.mock import patch
 
 import pyautoattack
+from jostle.evaluation.scheduler import Scheduler
+from jostle.evaluation.search import Search
 from torch import Tensor, nn
 
 import jostle
@@ -13,8 +15,6 @@ from benchmarks.case import Case
 from jostle import parts
 from jostle.attacks import tmifpe_multi_targeted
 from jostle.attacks.annealed import Annealed
-from jostle.evaluation.scheduler import Scheduler
-from jostle.evaluation.search import Search
 
 Found = tuple[Tensor, list[tuple[int, float]]]
 Method = Callable[[nn.Module, Case, int], Found]

@@ -1,5 +1,6 @@
 """Select and join tables: dataclasses, tuples or dicts whose tensors have one row per job."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -31,6 +32,11 @@ def put(table: Rows, index: Tensor, rows: Rows) -> None:
     map_leaves(lambda whole, part: whole.index_put_((index,), part.to(whole)), table, rows)
 
 
+def spread(samples: Tensor, most: int) -> Tensor:
+    """At even intervals, since data often comes sorted by class."""
+    return samples[:: max(1, math.ceil(len(samples) / most))]
+
+
 def choose(rows: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     """`torch.where` for finite values: lerp is exact at 0 and 1, and far faster on a CPU."""
     return other.lerp(chosen, rows.to(other.dtype))
@@ -54,13 +60,6 @@ class Pool(Generic[Rows]):
     def rest(self) -> Iterator[Rows]:
         if self._waiting:
             yield concat(self._waiting)
-
-
-def in_batches(tables: Iterator[Rows], size: int) -> Iterator[Rows]:
-    pool = Pool[Rows](size)
-    for table in tables:
-        yield from pool.add(table)
-    yield from pool.rest()
 
 
 def map_leaves(

@@ -3,12 +3,12 @@ from itertools import pairwise
 
 import pytest
 import torch
+from jostle.evaluation.scheduler import Scheduler
+from jostle.evaluation.stages import attacking, probes
 from torch import nn
 
 import jostle
 from benchmarks.masking import CURABLE, HARD, after, before
-from jostle.evaluation.scheduler import Scheduler
-from jostle.evaluation.stages import attacking, probes
 from tests.checks import assert_backed, codes
 
 EPS = 32 / 255

@@ -1,9 +1,9 @@
 import torch
+from jostle.evaluation.stages import attacking
 
 import jostle
 from jostle.attacks import pgd
 from jostle.evaluation import plan, repertoire
-from jostle.evaluation.stages import attacking
 from jostle.results.statistics import most_unseen
 from tests.checks import assert_backed
 

@@ -1,11 +1,11 @@
 import pytest
 import torch
 import torchattacks
+from jostle.evaluation.stages import ensemble
 
 import jostle
 from jostle import parts
 from jostle.attacks import FAB, pgd
-from jostle.evaluation.stages import ensemble
 from tests.checks import Counting, assert_backed, codes
 from tests.linear import exact_margins, linear_case
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from jostle.evaluation.ledger import Ledger
+from jostle.evaluation.scheduler import Offer, Scheduler
 
 import jostle
 from jostle.engine import Outcomes
 from jostle.evaluation import scheduler
-from jostle.evaluation.ledger import Ledger
-from jostle.evaluation.scheduler import Offer, Scheduler
 
 SCORES = torch.linspace(0.001, 2, 2000, dtype=torch.float64)
 

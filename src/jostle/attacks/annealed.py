@@ -7,7 +7,7 @@ from torch import Tensor
 
 from jostle.attacks.composed import Attack
 from jostle.devices import surely
-from jostle.engine import Probe, Task
+from jostle.engine import Asking, Probe, Task
 from jostle.models.gradients import Reading, Softness
 from jostle.rows import choose
 
@@ -28,7 +28,7 @@ class Annealed(Attack):
     softness: float = 0.0
     noise: float = 0.0
 
-    def _read(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Reading:
+    def _read(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Asking[Reading]:
         region, shake = task.region, None
         heat = (1 - step / (_SMOOTHED_SHARE * self.steps)).clamp_min(0)
         if self.noise and not surely(heat, torch.logical_not):
@@ -37,9 +37,9 @@ class Annealed(Attack):
             shake = shake if region.norm.is_box else region.norm.unit(shake)
             shaken = point.addcmul(shake, self.noise * heat[:, None] * region.stride)
             point = choose(heat[:, None] > 0, region.project(shaken), point)
-        amount = self.softness * (heat if task.style is None else heat * task.style[:, 0])
+        amount = self.softness * (heat if task.factors is None else heat * task.factors[:, 0])
         softness = Softness(amount, region.radius.mean(1)) if self.softness else None
-        reading = probe.gradient(point, self._objective(task), softness=softness)
+        reading = yield from probe.gradient(point, self._objective(task), softness=softness)
         if shake is None or not region.norm.is_count:
             return reading
         return replace(

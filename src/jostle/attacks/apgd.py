@@ -9,7 +9,7 @@ from jostle.attacks.apgd_control import Halving, Sparsity, Timetable, phases
 from jostle.attacks.base import CallableAttack
 from jostle.attacks.common import random_direction
 from jostle.attacks.own_parts import asks_for, objective_of
-from jostle.engine import Probe, Task
+from jostle.engine import Asking, Probe, Task
 from jostle.errors import InputError, require_count, require_positive
 from jostle.parts.losses import CrossEntropy, Loss
 from jostle.parts.step import Step
@@ -116,10 +116,10 @@ class APGD(CallableAttack[_Ascent]):
         reach, _ = phases(self.steps, self.large_radii)[0]
         return _widened(region, reach).project(region.center + streams.normal(region.width))
 
-    def _step(self, task: Task, state: _Ascent, step: Tensor, probe: Probe) -> _Ascent:
+    def _step(self, task: Task, state: _Ascent, step: Tensor, probe: Probe) -> Asking[_Ascent]:
         region = task.region
         clock = Timetable.at(step, self.steps, self._paced_for(), region.norm, self.large_radii)
-        seen = self._read(task, state.now.point, clock.reach[:, 0] == 1, probe)
+        seen = yield from self._read(task, state.now.point, clock.reach[:, 0] == 1, probe)
         best = state.best.replaced(clock.first | (seen.loss > state.best.loss), seen)
         control: Halving | Sparsity
         if isinstance(state.control, Halving):
@@ -131,14 +131,14 @@ class APGD(CallableAttack[_Ascent]):
         now = _Iterate(hidden, hidden, state.now.previous)
         return _Ascent(self._move(now, gradient, control, clock, step, region), best, control)
 
-    def _read(self, task: Task, point: Tensor, inside: Tensor, probe: Probe) -> _Sighting:
+    def _read(self, task: Task, point: Tensor, inside: Tensor, probe: Probe) -> Asking[_Sighting]:
         objective = objective_of(self.loss, task, strict=True)
         # Only the last draw may count as a success, or more draws would mean more luck.
-        earlier = sum(
-            probe.gradient(point, objective, torch.zeros_like(inside)).gradient
-            for _ in range(self.draws - 1)
-        )
-        last = probe.gradient(point, objective, inside if self.large_radii else None)
+        earlier: Tensor | int = 0
+        for _ in range(self.draws - 1):
+            draw = yield from probe.gradient(point, objective, torch.zeros_like(inside))
+            earlier = earlier + draw.gradient
+        last = yield from probe.gradient(point, objective, inside if self.large_radii else None)
         gradient = last.gradient if self.draws == 1 else (last.gradient + earlier) / self.draws
         return _Sighting(point, gradient, last.value[:, None].to(point).nan_to_num(-torch.inf))
 

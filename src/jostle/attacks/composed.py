@@ -8,7 +8,7 @@ from torch import Tensor
 
 from jostle.attacks import own_parts
 from jostle.attacks.base import CallableAttack
-from jostle.engine import Probe, Task
+from jostle.engine import Asking, Probe, Task
 from jostle.engine.jobs import Keep
 from jostle.errors import InputError, require_choice, require_count
 from jostle.models.gradients import Objective, Reading
@@ -97,18 +97,19 @@ class Attack(CallableAttack[_State]):
             point = task.start.where(task.start.isfinite(), point)
         return point, own_parts.checked_state(self.update.init(point.clone()), len(point))
 
-    def _step(self, task: Task, state: _State, step: Tensor, probe: Probe) -> _State:
-        return self._move(task, state, self._read(task, state[0], step, probe).gradient, step)
+    def _step(self, task: Task, state: _State, step: Tensor, probe: Probe) -> Asking[_State]:
+        reading = yield from self._read(task, state[0], step, probe)
+        return self._move(task, state, reading.gradient, step)
 
-    def _read(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Reading:
+    def _read(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Asking[Reading]:
         return probe.gradient(point, self._objective(task))
 
     def _move(self, task: Task, state: _State, gradient: Tensor, step: Tensor) -> _State:
         assert self.schedule is not None
         point, memory = state
         factor = self.schedule(step[:, None].to(point.dtype) / self.steps)
-        if task.style is not None:
-            factor = factor * task.style[:, 1:]
+        if task.factors is not None:
+            factor = factor * task.factors[:, 1:]
         now = Step(point, step[:, None], factor, task.region)
         if isinstance(self.update, Rule | Momentum):  # these project, and write into nothing
             return self.update.update(gradient, memory, now)

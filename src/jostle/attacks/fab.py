@@ -9,7 +9,7 @@ from torch import Tensor
 from jostle.attacks.base import CallableAttack
 from jostle.attacks.common import random_direction, shortfall
 from jostle.attacks.fab_planes import Planes
-from jostle.engine import Probe, Task
+from jostle.engine import Asking, Probe, Task
 from jostle.errors import require_count
 from jostle.threat import L1, L2, LINF, Norm, Region
 
@@ -66,16 +66,16 @@ class FAB(CallableAttack[_Walk]):
             point = point + region.radius / 2 * random_direction(region, task.streams.fork(0))
         return _arrive(point, *_box(region), region)
 
-    def _step(self, task: Task, state: _Walk, step: Tensor, probe: Probe) -> _Walk:
+    def _step(self, task: Task, state: _Walk, step: Tensor, probe: Probe) -> Asking[_Walk]:
         region, center = task.region, task.region.center
-        logits = probe.logits(state.point, state.inside)
+        logits = yield from probe.logits(state.point, state.inside)
         goal = task if task.must_reach_target else replace(task, targets=None)
         across = (shortfall(logits, goal) < 0) & (step > 0)
         point = center.lerp(state.point, _RETREAT).where(across[:, None], state.point)
         point = point.clamp(state.low, state.high)
 
         units = _units(region)
-        height, normal = _linearise(task, point, logits.shape[1], units, probe)
+        height, normal = yield from _linearise(task, point, logits.shape[1], units, probe)
         planes = Planes(normal, state.low, state.high, region.norm, units)
         onward = planes.move(point, height)
         direct = planes.move(center, height + (normal * (center - point)).sum(1, keepdim=True))
@@ -114,12 +114,12 @@ def _units(region: Region) -> Tensor:
 
 def _linearise(
     task: Task, point: Tensor, classes: int, units: Tensor, probe: Probe
-) -> tuple[Tensor, Tensor]:
+) -> Asking[tuple[Tensor, Tensor]]:
     """The value and gradient of the logit difference with the target, or with the nearest class."""
     region = task.region
     inside = region.holds(point)
     if task.targets is not None:
-        reading = probe.gradient(point, partial(shortfall, task=task), inside)
+        reading = yield from probe.gradient(point, partial(shortfall, task=task), inside)
         return reading.value[:, None].to(point), reading.gradient
     objectives = [
         partial(shortfall, task=replace(task, targets=wrong, must_reach_target=False))
@@ -127,7 +127,7 @@ def _linearise(
     ]
     height, normal = torch.zeros_like(point[:, :1]), torch.zeros_like(point)
     least = torch.full_like(height, torch.inf)
-    for reading in probe.gradients(point, objectives, inside):
+    for reading in (yield from probe.gradients(point, objectives, inside)):
         value = reading.value[:, None].to(point)
         distance = value.abs() / _DUALS[region.norm].size(reading.gradient * units)
         nearer = distance < least

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from jostle.attacks.annealed import Annealed
-from jostle.engine import Method, Probe, Task
+from jostle.engine import Asking, Method, Probe, Task
 from jostle.threat import Norm, Region
 
 _FIRST_CHANGE = 16.0  # the most that the linear estimate scales the first radius by
@@ -43,10 +43,10 @@ class Minimal(Method[_Walk]):
         point, _ = self.attack._begin(replace(task, region=task.region.within(radius)))
         return _Walk(point, point, radius)
 
-    def _step(self, task: Task, state: _Walk, step: Tensor, probe: Probe) -> _Walk:
+    def _step(self, task: Task, state: _Walk, step: Tensor, probe: Probe) -> Asking[_Walk]:
         region, step = task.region.within(state.radius), step.clamp_max(self.attack.steps)
         point = region.snap(state.point) if region.grid.coarse else state.point
-        reading = self.attack._read(replace(task, region=region), point, step, probe)
+        reading = yield from self.attack._read(replace(task, region=region), point, step, probe)
         margin, left = -reading.value[:, None].to(point), 1 - step[:, None] / self.attack.steps
         radius = _next_radius(task, region, state.radius, point, margin, reading.gradient, left)
         # A count changes which features move, and not how far they do.

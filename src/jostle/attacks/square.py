@@ -9,7 +9,7 @@ from jostle.attacks.base import CallableAttack
 from jostle.attacks.common import shortfall
 from jostle.attacks.square_sparse import propose_pixels
 from jostle.attacks.square_windows import Canvas, Windows, windows_for
-from jostle.engine import Probe, Task
+from jostle.engine import Asking, Probe, Task
 from jostle.errors import InputError, require_count, require_positive
 from jostle.parts import Corner
 from jostle.rows import choose
@@ -75,9 +75,9 @@ class Square(CallableAttack[_Search]):
             start = task.start.where(task.start.isfinite(), start)
         return _Search(start, torch.full_like(start[:, 0], torch.inf), start)
 
-    def _step(self, task: Task, state: _Search, step: Tensor, probe: Probe) -> _Search:
+    def _step(self, task: Task, state: _Search, step: Tensor, probe: Probe) -> Asking[_Search]:
         region = task.region
-        value = shortfall(probe.logits(state.proposal), task).to(state.shortfall)
+        value = shortfall((yield from probe.logits(state.proposal)), task).to(state.shortfall)
         better = value < state.shortfall
         point = choose(better[:, None], state.proposal, state.point)
         least = value.where(better, state.shortfall)

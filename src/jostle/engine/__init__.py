@@ -6,6 +6,18 @@ from jostle.engine.jobs import Findings, Jobs, Task
 from jostle.engine.loop import Method
 from jostle.engine.outcomes import Outcomes
 from jostle.engine.probe import Probe
+from jostle.engine.queries import Asking
 from jostle.engine.runner import Runner
 
-__all__ = ["About", "Checker", "Findings", "Jobs", "Method", "Outcomes", "Probe", "Runner", "Task"]
+__all__ = [
+    "About",
+    "Asking",
+    "Checker",
+    "Findings",
+    "Jobs",
+    "Method",
+    "Outcomes",
+    "Probe",
+    "Runner",
+    "Task",
+]

@@ -35,7 +35,7 @@ class Jobs:
     radius: Tensor | None = None
     clean_margin: Tensor | None = None
     """For a job that seeks the nearest point: where to look first, and the margin to its target."""
-    style: Tensor | None = None
+    factors: Tensor | None = None
     """Two columns of factors, on the attack's softness and on its step."""
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """The one loop that every attack runs in: finished jobs leave the batch, waiting jobs enter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from jostle.engine.early_stopping import EarlyStopping
 from jostle.engine.jobs import Findings, Task
 from jostle.engine.probe import Probe
-from jostle.models.extras import passing
+from jostle.engine.queries import Asking, answer_together
 from jostle.models.gradients import Gradients, Objective
 from jostle.rows import Pool, Rows, concat, take
 from jostle.threat import Norm
@@ -30,7 +30,7 @@ class Method(ABC, Generic[State]):
     def _begin(self, task: Task) -> State: ...
 
     @abstractmethod
-    def _step(self, task: Task, state: State, step: Tensor, probe: Probe) -> State:
+    def _step(self, task: Task, state: State, step: Tensor, probe: Probe) -> Asking[State]:
         """Read the model and move. `step` counts from 0, and rows differ in it."""
 
     def _unread(self, state: State) -> Tensor | None:
@@ -63,87 +63,83 @@ class _Batch:
         return len(self.age)
 
 
-def run_jobs(
-    method: Method[Any],
-    count: int,
-    load: Callable[[Tensor], Task],
-    gradients: Gradients,
-    batch_size: int,
-) -> Iterator[Findings]:
-    """Run jobs 0 to `count` − 1, which `load` builds on demand and in order.
+class Queue:
+    """The jobs of one attack, by their `numbers` on the host. `load` builds them in that order."""
 
-    Findings come in any order. The host never waits for the device.
-    """
-    stopping, unread = EarlyStopping(count), Pool[_Batch](batch_size)
+    def __init__(
+        self,
+        method: Method[Any],
+        numbers: Tensor,
+        load: Callable[[Tensor], Task],
+        gradients: Gradients,
+    ) -> None:
+        self._method, self._load, self._gradients = method, load, gradients
+        self._stopping = EarlyStopping(int(numbers.max()) + 1 if len(numbers) else 0)
+        self.waiting = numbers
+        self.running: _Batch | None = None
 
-    def read_last(batch: _Batch) -> Findings:
-        with passing(batch.task.extras):
-            _probe(method, batch, gradients).logits(batch.state)
-        return batch.findings
+    def admit(self, room: int) -> int:
+        """Start as many waiting jobs as there is `room` for. Returns the room that is left."""
+        jobs, self.waiting = self.waiting[:room], self.waiting[room:]
+        if len(jobs):
+            task = self._load(jobs)
+            step, age = torch.zeros_like(task.labels), torch.zeros_like(jobs)
+            fresh = _Batch(task, Findings.blank(jobs, task), step, age, self._method._begin(task))
+            self.running = concat([self.running, fresh]) if self.running else fresh
+        return room - len(jobs)
 
-    for finished in _step_all(method, count, load, gradients, batch_size, stopping):
-        due = ~stopping.has_seen(finished.findings.job) & (finished.state is not None)
-        if finished.task.keep == "last":
-            yield replace(finished.findings, point=finished.state)
-            continue
-        if not due.all():
-            yield _rows(finished.findings, ~due)
-        if due.any():
-            yield from map(read_last, unread.add(_rows(finished, due)))
-    yield from map(read_last, unread.rest())
-
-
-def _step_all(
-    method: Method[Any],
-    count: int,
-    load: Callable[[Tensor], Task],
-    gradients: Gradients,
-    size: int,
-    stopping: EarlyStopping,
-) -> Iterator[_Batch]:
-    """The jobs that end."""
-    batch: _Batch | None = None
-    started = 0
-    while batch or started < count:
-        room = min(size - len(batch or ()), count - started)
-        if room:
-            batch = _joined_by(batch, method, torch.arange(started, started + room), load)
-            started += room
+    def step(self) -> Asking[_Batch | None]:
+        """One step of every running job. Returns those that end with it."""
+        method, batch = self._method, self.running
         assert batch is not None
-        _step(method, batch, gradients, stopping)
-        done = (batch.age >= method._length()) | stopping.has_seen(batch.findings.job)
-        if done.any():
-            finished = _rows(replace(batch, state=method._unread(batch.state)), done)
-            batch = None if done.all() else _rows(batch, ~done)
-            yield finished
+        task, findings, probe = batch.task, batch.findings, self._probe(batch)
+        findings.steps = findings.steps + probe.running
+        batch.state = yield from method._step(task, batch.state, batch.step, probe)
+        batch.step, batch.age = batch.step + 1, batch.age + 1
+        if task.ends_below is not None:
+            self._stopping.post(findings.job, findings.margin < task.ends_below)
+        done = (batch.age >= method._length()) | self._stopping.has_seen(findings.job)
+        if not done.any():
+            return None
+        self.running = None if done.all() else _rows(batch, ~done)
+        return _rows(replace(batch, state=method._unread(batch.state)), done)
+
+    def close(self, ended: _Batch) -> Asking[Findings]:
+        """Read the last point of each job that has not succeeded."""
+        if ended.task.keep == "last":
+            return replace(ended.findings, point=ended.state)
+        due = ~self._stopping.has_seen(ended.findings.job) & (ended.state is not None)
+        if not due.any():
+            return ended.findings
+        unread = _rows(ended, due)
+        yield from self._probe(unread).logits(unread.state)
+        return concat([_rows(ended.findings, ~due), unread.findings])
+
+    def _probe(self, batch: _Batch) -> Probe:
+        loss = self._method._objective(batch.task) if batch.task.keep == "loss" else None
+        return Probe(self._gradients, batch.task, batch.findings, loss)
 
 
-def _joined_by(
-    batch: _Batch | None, method: Method[Any], jobs: Tensor, load: Callable[[Tensor], Task]
-) -> _Batch:
-    task = load(jobs)
-    step, age = torch.zeros_like(task.labels), torch.zeros_like(jobs)
-    fresh = _Batch(task, Findings.blank(jobs, task), step, age, method._begin(task))
-    return concat([batch, fresh]) if batch else fresh
+def run_jobs(queues: Sequence[Queue], batch_size: int) -> Iterator[tuple[int, Findings]]:
+    """Run the jobs of all queues in one batch. The host never waits for the device.
 
-
-def _step(
-    method: Method[Any], batch: _Batch, gradients: Gradients, stopping: EarlyStopping
-) -> None:
-    task, findings = batch.task, batch.findings
-    probe = _probe(method, batch, gradients)
-    findings.steps = findings.steps + probe.running
-    with passing(task.extras):
-        batch.state = method._step(task, batch.state, batch.step, probe)
-    batch.step, batch.age = batch.step + 1, batch.age + 1
-    if task.ends_below is not None:
-        stopping.post(findings.job, findings.margin < task.ends_below)
+    Findings come in any order, in full batches where they can, with the position of their queue.
+    """
+    ended = [Pool[_Batch](batch_size) for _ in queues]
+    while True:
+        room = batch_size - sum(len(queue.running or ()) for queue in queues)
+        for queue in queues:
+            room = queue.admit(room)
+        if not (busy := [number for number, queue in enumerate(queues) if queue.running]):
+            return
+        steps = answer_together([queues[number].step() for number in busy])
+        for number, batch in zip(busy, steps, strict=True):
+            queue, full = queues[number], list(ended[number].add(batch)) if batch else []
+            if not (queue.running or len(queue.waiting)):
+                full += ended[number].rest()
+            for part in full:
+                yield number, answer_together([queue.close(part)])[0]
 
 
 def _rows(table: Rows, chosen: Tensor) -> Rows:
     return table if chosen.all() else take(table, chosen.nonzero()[:, 0])
-
-
-def _probe(method: Method[Any], batch: _Batch, gradients: Gradients) -> Probe:
-    loss = method._objective(batch.task) if batch.task.keep == "loss" else None
-    return Probe(gradients, batch.task, batch.findings, loss)

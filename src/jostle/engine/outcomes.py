@@ -63,10 +63,8 @@ class Outcomes:
         """The segment and the row, side by side."""
         return torch.stack([self.segment, self.row], 1)
 
-    @property
-    def flat(self) -> Tensor:
-        """Marks the jobs that failed, and read nothing but zero gradients."""
-        return ~self.broken & (self.gradients > 0) & (self.zero_gradients == self.gradients)
+    def within(self, eps: float) -> Tensor:
+        return self.distance <= eps * (1 + 1e-9)  # 8-bit levels are not exact in float64
 
 
 Checked = tuple[Outcomes, Tensor]

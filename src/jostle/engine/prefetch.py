@@ -1,4 +1,4 @@
-"""The inputs of waiting jobs, sent to the device before they are needed."""
+"""The inputs of waiting jobs, read a batch at a time however few enter at once."""
 
 from collections.abc import Callable
 
@@ -11,20 +11,12 @@ class Prefetcher:
 
     def __init__(self, fetch: Callable[[Tensor], Tensor], samples: Tensor, ahead: int) -> None:
         self._fetch, self._unread, self._ahead = fetch, samples, ahead
-        self._ready: Tensor | None = None
-
-    def read_ahead(self) -> None:
-        self._hold(self._ahead)
+        self._ready: list[Tensor] = []
 
     def next(self, count: int) -> Tensor:
-        self._hold(count)
-        x = self._ready
-        assert x is not None
-        self._ready = x[count:] if count < len(x) else None
+        if sum(map(len, self._ready)) < count:
+            wanted, self._unread = self._unread[: self._ahead], self._unread[self._ahead :]
+            self._ready.append(self._fetch(wanted))
+        x = torch.cat(self._ready) if len(self._ready) > 1 else self._ready[0]
+        self._ready = [x[count:]] if count < len(x) else []
         return x[:count]
-
-    def _hold(self, count: int) -> None:
-        missing = min(len(self._unread), count - (0 if self._ready is None else len(self._ready)))
-        if missing > 0:
-            fresh, self._unread = self._fetch(self._unread[:missing]), self._unread[missing:]
-            self._ready = fresh if self._ready is None else torch.cat([self._ready, fresh])

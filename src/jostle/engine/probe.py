@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from jostle.devices import surely
 from jostle.engine.jobs import Findings, Task
+from jostle.engine.queries import Asking, Query
 from jostle.models.gradients import Gradients, Objective, Reading, Softness
 from jostle.parts.logits import as_seen, lead, widen
 from jostle.rows import choose
@@ -23,9 +25,9 @@ class Probe:
         self.running = True if task.ends_below is None else ~(findings.margin < task.ends_below)
         """A job may run on for a few steps after its success. What it sees then does not count."""
 
-    def logits(self, points: Tensor, inside: Tensor | None = None) -> Tensor:
+    def logits(self, points: Tensor, inside: Tensor | None = None) -> Asking[Tensor]:
         points = self._storable(points, inside)
-        logits = self._gradients.logits(self._shaped(points))
+        logits = yield self._query(points)
         self._note(points, logits, inside)
         return self._seen(logits)
 
@@ -35,8 +37,8 @@ class Probe:
         objective: Objective,
         inside: Tensor | None = None,
         softness: Softness | None = None,
-    ) -> Reading:
-        return next(self.gradients(points, [objective], inside, softness))
+    ) -> Asking[Reading]:
+        return next((yield from self.gradients(points, [objective], inside, softness)))
 
     def gradients(
         self,
@@ -44,17 +46,22 @@ class Probe:
         objectives: Sequence[Objective],
         inside: Tensor | None = None,
         softness: Softness | None = None,
-    ) -> Iterator[Reading]:
+    ) -> Asking[Iterator[Reading]]:
         """Several gradients for the price of one forward pass."""
         points = self._storable(points, inside)
         if softness is not None and surely(softness.amount, torch.logical_not):
             softness = None
         seeing = [partial(self._value, objective) for objective in objectives]
-        readings = self._gradients.read(self._shaped(points), seeing, softness)
-        for number, reading in enumerate(readings):
-            if number == 0:
-                self._note(points, reading.logits, inside)
-            yield self._cleaned(reading)
+        readings = iter((yield self._query(points, seeing, softness)))
+        first = next(readings)
+        self._note(points, first.logits, inside)
+        return map(self._cleaned, chain([first], readings))
+
+    def _query(
+        self, points: Tensor, objectives: Sequence[Objective] = (), softness: Softness | None = None
+    ) -> Query:
+        x = points.reshape(-1, *self._task.region.shape)
+        return Query(self._gradients, x, self._task.extras, objectives, softness)
 
     def _seen(self, logits: Tensor) -> Tensor:
         task = self._task
@@ -62,9 +69,6 @@ class Probe:
 
     def _value(self, objective: Objective, logits: Tensor) -> Tensor:
         return objective(self._seen(logits))
-
-    def _shaped(self, points: Tensor) -> Tensor:
-        return points.reshape(-1, *self._task.region.shape)
 
     def _storable(self, points: Tensor, inside: Tensor | None) -> Tensor:
         """On a coarse grid, read the model where the stored example would lie."""

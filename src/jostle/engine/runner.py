@@ -12,13 +12,13 @@ from jostle.devices import send
 from jostle.engine.about import About
 from jostle.engine.checker import Checker
 from jostle.engine.jobs import Findings, Jobs, Task
-from jostle.engine.loop import Method, run_jobs
+from jostle.engine.loop import Method, Queue, run_jobs
 from jostle.engine.outcomes import Checked, Outcomes
 from jostle.engine.prefetch import Prefetcher
 from jostle.errors import InputError
 from jostle.models.extras import passing
 from jostle.models.gradients import Gradients
-from jostle.rows import in_batches, map_leaves, take
+from jostle.rows import map_leaves, take
 from jostle.threat import Threat
 
 
@@ -50,12 +50,17 @@ class Runner:
         self, method: Method[Any], jobs: Jobs, batch_size: int, chosen: Tensor | None = None
     ) -> Iterator[Findings]:
         """Run all jobs or the `chosen` ones. Findings come in batches, in any order."""
-        require_support(method, self.threat)
-        order = torch.arange(len(jobs)) if chosen is None else chosen
-        inputs = Prefetcher(self.inputs, jobs.samples[order], batch_size)
+        chosen = torch.arange(len(jobs)) if chosen is None else chosen
+        queue = self.queue(method, jobs, chosen, batch_size)
+        return (findings for _, findings in run_jobs([queue], batch_size))
 
-        def load(positions: Tensor) -> Task:
-            batch, x = take(jobs, order[positions]), inputs.next(len(positions))
+    def queue(self, method: Method[Any], jobs: Jobs, chosen: Tensor, batch_size: int) -> Queue:
+        """The `chosen` jobs, ready for the loop."""
+        require_support(method, self.threat)
+        inputs = Prefetcher(self.inputs, jobs.samples[chosen], batch_size)
+
+        def load(numbers: Tensor) -> Task:
+            batch, x = take(jobs, numbers), inputs.next(len(numbers))
             region, about = self.threat.around(x, batch.samples), self.about(batch.samples)
             with passing(about.extras):
                 clean_logits = self.gradients.logits(x) if method._needs_clean_logits() else None
@@ -67,29 +72,24 @@ class Runner:
                 start=self.starts and send(self.starts(batch.samples), x.device).to(region.center),
             )
 
-        found = run_jobs(method, len(order), load, self.gradients, batch_size)
-        for findings in in_batches(found, batch_size):
-            inputs.read_ahead()  # while the device catches up: whoever reads the findings waits
-            findings.job = order[findings.job]
-            yield findings
+        return Queue(method, chosen, load, self.gradients)
 
-    def attack(
-        self, method: Method[Any], jobs: Jobs, chosen: Tensor, batch_size: int, checked: bool = True
-    ) -> Iterator[Checked]:
-        for found in self.run(method, jobs, batch_size, chosen):
-            # A tie can be a success too: the checker decides.
-            outcomes, hopeful = outcomes_of(found, jobs), (found.margin.cpu() <= 0) & checked
-            if jobs.keep == "nearest" and jobs.store_below is not None:
-                outcomes.distance[:] = -found.loss
-                hopeful &= outcomes.distance < jobs.store_below[found.job]
-            outcomes, examples = self.check(outcomes, found.point, hopeful)
-            if jobs.keep != "nearest" and jobs.store_below is not None:
-                outcomes.stored[:] |= outcomes.margin < jobs.store_below[found.job]
-                like = self.data.inputs(outcomes.sample[:1]).cpu()
-                points = found.point[outcomes.stored].view(-1, *like.shape[1:]).to(like)
-                points[outcomes.broken[outcomes.stored]] = examples.to(points)
-                examples = points
-            yield outcomes, examples
+    def outcomes(self, jobs: Jobs, found: Findings) -> Checked:
+        """Have the examples among the findings checked, and keep the points that `jobs` want."""
+        # A tie can be a success too: the checker decides. Jobs without an aim only measure.
+        hopeful = (found.margin.cpu() <= 0) & (jobs.enough is not None)
+        outcomes = outcomes_of(found, jobs)
+        if jobs.keep == "nearest" and jobs.store_below is not None:
+            outcomes.distance[:] = -found.loss
+            hopeful &= outcomes.distance < jobs.store_below[found.job]
+        outcomes, examples = self.check(outcomes, found.point, hopeful)
+        if jobs.keep != "nearest" and jobs.store_below is not None:
+            outcomes.stored[:] |= outcomes.margin < jobs.store_below[found.job]
+            like = self.data.inputs(outcomes.sample[:1]).cpu()
+            points = found.point[outcomes.stored].view(-1, *like.shape[1:]).to(like)
+            points[outcomes.broken[outcomes.stored]] = examples.to(points)
+            examples = points
+        return outcomes, examples
 
     def check(self, outcomes: Outcomes, points: Tensor, hopeful: Tensor) -> Checked:
         """Round the `hopeful` points to values that can be stored, and ask the checker."""

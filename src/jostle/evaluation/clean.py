@@ -1,5 +1,6 @@
 """The clean pass, from which every evaluation starts."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,11 +8,16 @@ import torch
 from torch import Tensor
 
 from jostle.engine import Runner
+from jostle.evaluation.executor import Executor
 from jostle.models.extras import passing
 from jostle.parts.logits import nearest_rivals, widen
-from jostle.runs.dispatcher import Dispatcher, Round
+from jostle.runs.dispatcher import Dispatcher, Work
+from jostle.search.efforts import TRACKED_RIVALS
+from jostle.search.evidence import Evidence
 
-TRACKED_RIVALS = 20
+CLEAR_MARGIN = 1e-3
+"""Of the logits' size. Covers float32's rounding on any device. TF32 is in `Traits.resolution`."""
+_ROUNDING_NOISE = 0.1  # of that
 
 
 @dataclass(frozen=True)
@@ -83,8 +89,24 @@ def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
             yield rows, None
 
     samples, cost = torch.arange(len(runner.data)), runner.checker.votes + rereads
-    clean = dispatcher.run(
-        Round("clean pass", "clean", samples, 0, cost, classify, CleanPass, True)
-    )
+    clean = dispatcher.run(Work("clean pass", "clean", samples, 0, cost, classify, CleanPass, True))
     assert clean is not None
     return clean
+
+
+def first_evidence(executor: Executor, clean: CleanPass) -> Evidence:
+    record, threat, traits = executor.record, executor.threat, executor.traits
+    # Logits that happen to be near zero carry the same absolute error as the others.
+    error = max(CLEAR_MARGIN, traits.resolution) * torch.maximum(clean.size, clean.size.median())
+    noise = 0.5 / math.sqrt(executor.gradients.draws) if traits.random else _ROUNDING_NOISE
+    can_change = threat.leaves_room() & bool(
+        threat.free_features(math.prod(executor.data.shape[1:]))
+    )
+    return Evidence.before_attacks(
+        record.correct & can_change,
+        record.judged,
+        clean.rivals,
+        clean.rival_margins,
+        -error,
+        noise * error,
+    )

@@ -1,4 +1,4 @@
-"""The way in which an evaluation takes gradients, which its first stages settle."""
+"""The way in which an evaluation takes gradients, which is settled before the search."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,7 @@ class GradientSetup:
     Attributes:
         model: What gives the logits.
         backward: What is differentiated: the model or its surrogate, perhaps wrapped.
+        second: Where the model has an inner network, the one of the two that is not `backward`.
         draws: Over how many passes a random model is averaged.
         compilation, half: The options that passed their trial.
         given_up: For each option that did not, or that failed later, the reasons.
@@ -27,6 +28,7 @@ class GradientSetup:
     model: Classifier
     backward: Gradients
     draws: int
+    second: Gradients | None = None
     compilation: Callable[..., Any] | None = None
     half: bool = False
     given_up: dict[str, list[str]] = field(default_factory=lambda: {"half": [], "compile": []})
@@ -43,8 +45,8 @@ class GradientSetup:
         used = [name for name, on in chosen.items() if on and not self.given_up.get(name)]
         return [*used, *(f"tf32-{operation}" for operation in self.model.traits.tf32)]
 
-    def stack(self) -> Gradients:
-        gradients = self.backward
+    def stack(self, backward: Gradients | None = None) -> Gradients:
+        gradients = backward or self.backward
         if gradients.classifier is not self.model:
             gradients = Surrogate(Backprop(self.model, self.model.logits), gradients)
         return Averaged(gradients, self.draws) if self.draws > 1 else gradients

@@ -3,7 +3,6 @@
 from jostle.results.notice import Notice
 
 _GIVE_SURROGATE = "Give a differentiable copy of the model as surrogate, to supply the gradients."
-_RAISE_THE_EFFORT = "The quick effort does not follow that up: use the default."
 _SEARCH_HARDER = "Run again with effort 'thorough', or with an audit."
 
 _FAULTS = {
@@ -60,9 +59,8 @@ def random_outputs(draws: int) -> Notice:
 
 def close_votes(count: int, many: bool) -> Notice:
     return Notice(
-        f"{count} of the survivors lost the final vote at their worst point, but had no clear "
-        "majority against them before. They count as robust, so the figure may be that much too "
-        "high. The expected accuracy does not depend on such close calls.",
+        f"{count} of the survivors won the final vote at their worst point so narrowly that it may "
+        "have been luck. The expected accuracy does not depend on such close calls.",
         "close-votes",
         unreliable=many,
     )
@@ -153,14 +151,6 @@ def outside_threat(source: str, count: int, total: int, alone: bool) -> Notice:
     )
 
 
-def attack_left_out(name: str, met: int, survivors: int) -> Notice:
-    return Notice(
-        f"The attack {name} ran on {met} of {survivors} survivors. It gained too little there to "
-        "be likely to break the others. With effort 'thorough' or 'none', it runs on all.",
-        "attack-left-out",
-    )
-
-
 def uncounted_passes(name: str) -> Notice:
     return Notice(
         f"The attack {name} never called the model that it was handed, so its passes are not "
@@ -181,25 +171,20 @@ def failed_backward(error: str) -> Notice:
     return Notice(f"The model's own backward pass failed: {error}", "backward-failed")
 
 
-def rough_model() -> Notice:
+def inner_network() -> Notice:
     return Notice(
-        "Restarts from random points do far better than descents from the clean input, so the "
-        "model has many local optima. More samples get restarts, which takes longer.",
-        "rough-model",
+        "The model has a network inside it whose logits are not the model's own. jostle attacked "
+        "that network too, and showed every point on the way to the whole model.",
+        "inner-network",
     )
 
 
-def probe_gained(unpursued: bool) -> Notice:
-    done = (
-        _RAISE_THE_EFFORT
-        if unpursued
-        else "The search goes on with more attacks, which takes longer."
-    )
+def gradient_free_gains() -> Notice:
     return Notice(
-        "Random changes improved on the best points that gradients led to, so the gradients miss "
-        f"something, as on a model with steps. {done}",
+        "A few random changes did far better than the gradients on most samples that got them, so "
+        f"the gradients mislead. Search without them is weaker. {_GIVE_SURROGATE}",
         "gradient-free-gains",
-        unpursued,
+        unreliable=True,
     )
 
 
@@ -220,19 +205,9 @@ def earlier_attacks(names: list[str]) -> Notice:
     )
 
 
-def unbounded_survivors(count: int, total: int, many: bool) -> Notice:
-    return Notice(
-        f"{count} of {total} samples survived the gradient search even with no limit on the "
-        "perturbation. Either the gradients do not lead to the classes that count, or the model "
-        f"never predicts them. {_GIVE_SURROGATE}",
-        "unbounded-survivors",
-        unreliable=many,
-    )
-
-
 def still_finding() -> Notice:
     return Notice(
-        f"The search was still finding examples when its budget ran out. {_SEARCH_HARDER}",
+        f"The strongest of the checks was still finding examples. {_SEARCH_HARDER}",
         "still-finding",
         unreliable=True,
     )
@@ -277,4 +252,5 @@ def stopped(limit: str) -> Notice:
         f"The {limit} ended the search early, so the figure is partial and may be too high. With "
         "a run folder, repeat the command to go on.",
         "partial",
+        unreliable=True,
     )

@@ -1,6 +1,6 @@
 """The settings of an evaluation, checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from jostle.errors import (
 )
 from jostle.evaluation.own_attacks import OwnAttack
 from jostle.models.classifier import Model
+from jostle.search.efforts import Situation, plan_for
+from jostle.search.plan import Plan
 from jostle.threat import Threat
 
 EFFORTS = ("none", "quick", "default", "thorough")
@@ -29,7 +31,12 @@ _ACCELERATOR_FACTOR = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """See `jostle.evaluate`. `sources` says where the command line found the model and the data."""
+    """See `jostle.evaluate`.
+
+    Attributes:
+        sources: Where the command line found the model and the data.
+        planner: Gives the plan of the search. An ablation has another.
+    """
 
     threat: Threat
     mean: Any = None
@@ -53,6 +60,7 @@ class Request:
     distributed: bool = False
     progress: bool = False
     sources: Mapping[str, Any] = field(default_factory=dict)
+    planner: Callable[[Situation], Plan] = plan_for
 
     def __post_init__(self) -> None:
         require_choice("effort", self.effort, (*EFFORTS[1:], EFFORTS[0]))

@@ -10,14 +10,13 @@ from jostle.data.samples import Samples
 from jostle.engine import Checker, Runner
 from jostle.engine.checker import MOST_VOTES
 from jostle.errors import InputError
-from jostle.evaluation import checks, notices
-from jostle.evaluation.clean import run_clean_pass
+from jostle.evaluation import diagnostics, notices
+from jostle.evaluation.clean import CleanPass, first_evidence, run_clean_pass
+from jostle.evaluation.course import carry_out
+from jostle.evaluation.executor import Executor
 from jostle.evaluation.gradients import GradientSetup
-from jostle.evaluation.ledger import Ledger
-from jostle.evaluation.plan import carry_out
 from jostle.evaluation.record import Record
 from jostle.evaluation.request import Request
-from jostle.evaluation.search import Search
 from jostle.evaluation.storage import admit, open_store
 from jostle.evaluation.summary import summarize
 from jostle.models.classifier import Classifier, Model, Passes
@@ -33,8 +32,6 @@ from jostle.runs.dispatcher import Dispatcher, Limits
 from jostle.runs.journal import Journal
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
-
-_ROUNDING_NOISE = 0.1  # of a firm margin
 
 
 def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
@@ -55,13 +52,12 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
             dispatcher = Dispatcher(
                 journal, classifier.passes, classifier.fitting(size), ranks, limits, progress
             )
-            search = _begin(classifier, surrogate, data, request, dispatcher)
-            for notice in checks.labels(search):
-                search.warn(notice, now=True)  # while there is time to press Ctrl-C
+            executor, clean = begin(classifier, surrogate, data, request, dispatcher)
+            diagnostics.before_the_search(executor, request, clean)
             if unrepeated := admission.not_on_new_samples(request):
-                search.warn(notices.earlier_attacks(unrepeated))
-            carry_out(search)
-            result = summarize(search, admission)
+                executor.record.warn(notices.earlier_attacks(unrepeated))
+            ending = carry_out(executor, first_evidence(executor, clean), request, stack)
+            result = summarize(executor, request, clean, ending, admission)
         ranks.from_leader(lambda: admission.save(result, request, data))
         return result
 
@@ -95,25 +91,20 @@ def _open_models(
     return classifier, surrogate
 
 
-def _begin(
+def begin(
     classifier: Classifier,
     surrogate: Classifier | None,
     data: Samples,
     request: Request,
     dispatcher: Dispatcher,
-) -> Search:
+) -> tuple[Executor, CleanPass]:
     ends = data.inputs(torch.tensor([0, len(data) - 1])).to(classifier.attack_device)
-    random = classifier.traits.random
+    random, threat = classifier.traits.random, request.threat
     model = in_fastest_layout(classifier, ends)
     backward = Backprop(surrogate or model, (surrogate or model).logits)
     gradients = GradientSetup(model, backward, request.draws if random else 1)
     checker = Checker(classifier, max(MOST_VOTES, request.draws) if random else 1)
-    clean = run_clean_pass(Runner(data, request.threat, gradients.stack(), checker), dispatcher)
-    noise = 0.5 / math.sqrt(request.draws) if random else _ROUNDING_NOISE
-    record = Record(~clean.wrong, request.threat.goal.applies(data.labels))
-    ledger = Ledger.after(clean, record.correct, classifier.traits.resolution, noise)
-    search = Search(
-        request, data, request.threat, checker, gradients, dispatcher, clean, ledger, record
-    )
-    search.finish("clean pass")
-    return search
+    clean = run_clean_pass(Runner(data, threat, gradients.stack(), checker), dispatcher)
+    record = Record(~clean.wrong, threat.goal.applies(data.labels), dispatcher)
+    record.note_progress("clean pass", clean.sample[:0])
+    return Executor(data, threat, checker, gradients, dispatcher, record, request.seed), clean

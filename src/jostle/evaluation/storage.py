@@ -14,7 +14,6 @@ from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import Subset
 from jostle.errors import InputError
 from jostle.evaluation.request import EFFORTS, Request
-from jostle.evaluation.search import SEARCH_VERSION
 from jostle.models.classifier import Classifier
 from jostle.report.files import write_reports
 from jostle.results.result import Result
@@ -32,6 +31,7 @@ from jostle.runs.journal import SampleKeys, positions_of
 from jostle.runs.origin import Origin, Unsaved
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
+from jostle.search.efforts import SEARCH_VERSION
 from jostle.threat import Threat
 
 _MAY_GROW = ("effort", "audit", "radii", "smallest")

@@ -75,7 +75,9 @@ def verify(
             x = samples.inputs(index).to(classifier.attack_device)
             about = About.of(samples, threat.goal, index, x.device)
             candidates = examples[rows].to(x)
-            holds, _ = checker.confirm(threat, x, candidates, about, index)
+            judged = checker.judge(candidates, about)
+            # New draws of a random model may turn a close vote, and refute only a clear one.
+            holds = (judged.wrong | ~judged.clear) & threat.admits(x, candidates, index)
             claimed = result.distances[index] * (1 + 1e-9)
             proven[index] = holds.cpu() & (threat.distance(x, candidates).cpu() <= claimed)
 

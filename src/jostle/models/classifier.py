@@ -102,14 +102,14 @@ class Classifier:
         scores = self.in_fitting_batches(self.scores, x)
         if self.traits.binary_head == "probability":
             return torch.cat([1 - scores, scores], 1)
-        return _two_sided(scores)
+        return two_sided(scores)
 
     def logits(self, x: Tensor) -> Tensor:
         """Scores in the same order that cannot have saturated."""
         if not self.traits.saturates:
             return self(x)
         if self.traits.squash:
-            return _two_sided(self.in_fitting_batches(self._before_squash, x))
+            return two_sided(self.in_fitting_batches(self._before_squash, x))
         probabilities = self(x)
         return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
 
@@ -202,6 +202,6 @@ class Classifier:
         return call(torch.preserve_format)
 
 
-def _two_sided(scores: Tensor) -> Tensor:
+def two_sided(scores: Tensor) -> Tensor:
     """A single logit z stands for the two logits (0, z)."""
     return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores

@@ -47,6 +47,20 @@ class CurvePoint:
 
 
 @dataclass(frozen=True)
+class Check:
+    """The search's last check: the `attack` met `checked` survivors, and `broken` of them fell.
+
+    With 95 % confidence, running it on all other survivors would lower the figure by at most
+    `bound`. The confidence allows for the checks before it.
+    """
+
+    attack: str
+    checked: int
+    broken: int
+    bound: float
+
+
+@dataclass(frozen=True)
 class Audit:
     """`audited` survivors met the strongest ensemble, and `broken` of them fell.
 
@@ -90,6 +104,8 @@ class Result:
         backward_passes: How often one went backward.
         seconds: The time that the evaluation took.
         complete: False if a limit on time or passes ended the search.
+        check: What the last check on random survivors bounds. None if there was no such check: at
+            the efforts "quick" and "none", without survivors, or in a partial result.
         audit: The audit's outcome, or None if there was none.
         expected_accuracy: For a random model, its chance to be right at each sample's worst point,
             on average. `robust_accuracy` counts the samples where it is right in most draws.
@@ -115,6 +131,7 @@ class Result:
     history: tuple[Milestone, ...]
     settings: Mapping[str, Any]
     expected_accuracy: float | None = None
+    check: Check | None = None
     _examples: Examples
     _origin: "Origin"
 
@@ -194,8 +211,8 @@ class Result:
 
     @property
     def reliable(self) -> bool:
-        """False if a warning says that the figure may be far too high."""
-        return not any(warning.unreliable for warning in self.warnings)
+        """False if the result is partial, or a warning says that the figure may be far too high."""
+        return self.complete and not any(warning.unreliable for warning in self.warnings)
 
     @cached_property
     @host_by_default()
@@ -270,6 +287,7 @@ class Result:
         median, kinds = self.median_distance, VERDICTS[: None if "targets" in self.settings else -1]
         optional = {
             "expected_accuracy": self.expected_accuracy,
+            "check": self.check and asdict(self.check),
             "clean_rejected": self.clean_rejected,
             "median_distance": None if median == torch.inf else median,
         }

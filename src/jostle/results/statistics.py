@@ -1,9 +1,11 @@
 """Intervals, bounds and tests on counts."""
 
 import math
+from bisect import bisect
 from statistics import NormalDist
 
 CONFIDENCE = 0.95
+RISK = 1 - CONFIDENCE
 
 
 def wilson_interval(successes: int, count: int) -> tuple[float, float]:
@@ -13,15 +15,26 @@ def wilson_interval(successes: int, count: int) -> tuple[float, float]:
     return (center - half if successes else 0.0), (center + half if successes < count else 1.0)
 
 
-def most_unseen(population: int, drawn: int) -> int:
+def most_unseen(population: int, drawn: int, risk: float = RISK) -> int:
     """The most marked items that `population` plausibly holds, if `drawn` at random had none."""
-    marked, chance_to_miss = 0, 1.0
-    while marked < population - drawn:
-        chance_to_miss *= (population - drawn - marked) / (population - marked)
-        if chance_to_miss <= 1 - CONFIDENCE:
-            break
-        marked += 1
-    return marked
+    counts = range(1, population - drawn + 1)
+    return bisect(
+        counts, False, key=lambda marked: _chance_to_miss(population, marked, drawn) <= risk
+    )
+
+
+def sample_size(population: int, tolerated: int, risk: float = RISK) -> int:
+    """The fewest items to draw for `most_unseen` to be `tolerated` or less."""
+    sizes = range(1, population + 1)
+    return 1 + bisect(sizes, False, key=lambda n: most_unseen(population, n, risk) <= tolerated)
+
+
+def _chance_to_miss(population: int, marked: int, drawn: int) -> float:
+    """That of the hypergeometric distribution at 0."""
+    ways = [
+        math.lgamma(n + 1) - math.lgamma(n - drawn + 1) for n in (population - marked, population)
+    ]
+    return math.exp(ways[0] - ways[1])
 
 
 def mcnemar_p_value(only_first: int, only_second: int) -> float:

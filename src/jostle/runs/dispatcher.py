@@ -23,18 +23,20 @@ from jostle.runs.ranks import Ranks
 
 _SAVE_EVERY = 10.0  # seconds
 _SEGMENT_BYTES = 32 << 20
+_SHARE_OF_TIME = 0.5  # that is left, for the jobs that start together. The pace is only a guess
+_CUT_OFF = "cut-off"  # the kind of a segment that holds passes and no outcome
 
 _Rows = TypeVar("_Rows")
 
 
 @dataclass(frozen=True)
-class Round(Generic[_Rows]):
+class Work(Generic[_Rows]):
     """Jobs that can run side by side.
 
     Attributes:
         kind, samples, variants: Together they name all that a job's outcome depends on.
-        cost: The most passes that one job takes, as far as that is known.
-        work: From (job numbers, batch size) to batches of outcomes with their examples, if any.
+        costs: The most passes that each job takes, or None for code whose cost is not known.
+        run: From (job numbers, batch size) to batches of outcomes with their examples, if any.
         rows: The dataclass of those outcomes. It has the fields `job` and `sample`.
         essential: It runs to its end whatever the limits say.
     """
@@ -43,8 +45,8 @@ class Round(Generic[_Rows]):
     kind: str
     samples: Tensor
     variants: Tensor | int
-    cost: int
-    work: Callable[[Tensor, int], Iterator[tuple[_Rows, Tensor | None]]]
+    costs: Tensor | int | None
+    run: Callable[[Tensor, int], Iterator[tuple[_Rows, Tensor | None]]]
     rows: type[_Rows]
     essential: bool = False
 
@@ -76,41 +78,41 @@ class Dispatcher:
         """On the segments that were asked for so far, in this call or an earlier one."""
         self.stopped_by: str | None = None
         self._counted: set[int] = set()
-        self._in_all = sum(int(segment.spent[:2].sum()) for segment in journal.segments)
-        self._in_force = Limits()
+        self._in_all = sum(segment.passes for segment in journal.segments)
+        self._in_force, self._advanced = Limits(), False
         self._saved, self._saved_at, self._shown = Passes(), time.monotonic(), 0
         passes.before_each = self._tick
 
-    def run(self, round_: Round[_Rows]) -> _Rows | None:
+    def run(self, work: Work[_Rows]) -> _Rows | None:
         """The outcomes in the order of the jobs. Some are missing if `stopped_by` is now set."""
-        keys, order = (
-            self.journal.job_keys(round_.samples, round_.variants),
-            len(self.journal.names),
-        )
-        tables = self.journal.earlier(round_.kind, keys)
-        while len(pending := _missing(len(keys), tables)):
-            if self.stopped_by and not round_.essential:
-                break
-            left = math.inf if round_.essential else self._limits.passes - self._in_all
-            pending = pending[: int(max(0, min(len(pending), left / round_.cost)))]
-            if not len(pending):
+        keys, order = self.journal.job_keys(work.samples, work.variants), len(self.journal.names)
+        tables = self.journal.earlier(work.kind, keys)
+        costs = torch.as_tensor(1 if work.costs is None else work.costs).expand(len(keys))
+        while len(jobs := _missing(len(keys), tables)) and (work.essential or not self.stopped_by):
+            left = math.inf if work.essential else self._limits.passes - self._in_all
+            if not len(jobs := jobs[costs[jobs].cumsum(0) <= left]):
                 self.stopped_by = "pass budget"
                 break
             names: list[str] = []
             with self._ranks.together():
-                share = pending[self._ranks.index :: self._ranks.count]
-                limit = self._work(round_, share, keys, order, left, names)
+                share = jobs[self._ranks.index :: self._ranks.count]
+                self.progress.begin(work.stage, int(costs[share].sum()))
+                if not work.essential:
+                    share = self._put_under_limits(
+                        share, costs[share], left, work.costs is not None
+                    )
+                limit = self._do(work, share, keys, order, names)
             for their_names, their_limit in self._ranks.gather((names, limit)):
-                for name in their_names:
-                    tables.append(self.journal.open(name))
-                    self._in_all += int(self.journal.segments[-1].spent[:2].sum())
+                for table in map(self.journal.open, their_names):
+                    self._in_all += self.journal.segments[-1].passes
+                    tables += [table] * bool(len(table["job"]))
                 self.stopped_by = self.stopped_by or their_limit
         if not tables:
             return None
         table = join(tables)
         self.count(table["segment"].unique().tolist())
-        table = take(table | {"sample": round_.samples[table["job"]]}, table["job"].argsort())
-        kind: Any = round_.rows
+        table = take(table | {"sample": work.samples[table["job"]]}, table["job"].argsort())
+        kind: Any = work.rows
         return kind(**{field.name: table[field.name] for field in fields(kind)})
 
     def count(self, segments: Iterable[int]) -> None:
@@ -122,11 +124,11 @@ class Dispatcher:
             self.seconds += seconds
             self._counted.add(number)
 
-    def fit(self, work: Callable[[int], _Rows], rows: int) -> _Rows:
-        """Run `work(batch_size)` on up to `rows` rows outside any round, in a size that fits."""
+    def fit(self, trial: Callable[[int], _Rows], rows: int) -> _Rows:
+        """Run `trial(batch_size)` on up to `rows` rows outside any job, in a size that fits."""
         while True:
             try:
-                return work(self.batch_size)
+                return trial(self.batch_size)
             except RuntimeError as error:
                 self.batch_size = halved(min(self.batch_size, rows), error)
 
@@ -138,46 +140,58 @@ class Dispatcher:
         if self._passes.total > self._in_force.passes:  # a user's function has no known cost
             raise _LimitReached("pass budget")
 
-    def _work(
-        self,
-        round_: Round[Any],
-        jobs: Tensor,
-        keys: Tensor,
-        order: int,
-        left: float,
-        names: list[str],
+    def _put_under_limits(self, jobs: Tensor, costs: Tensor, left: float, known: bool) -> Tensor:
+        """Those that can end in time, since a job that the deadline cuts off is lost.
+
+        So that every call gets further than the one before, a single first job may overrun it.
+        """
+        deadline = self._limits.deadline
+        if deadline < math.inf:
+            latest = max(self.journal.segments, key=lambda segment: segment.order)
+            pace = latest.passes / max(float(latest.spent[2]) * self._ranks.count, 1e-9)
+            in_time = costs.cumsum(0) <= _SHARE_OF_TIME * pace * (deadline - time.monotonic())
+            jobs = jobs[: max(1, int(in_time.sum()))]
+            if len(jobs) == 1 and known and not self._advanced:
+                deadline = math.inf
+        self._in_force = Limits(deadline, self._passes.total + left)
+        return jobs
+
+    def _do(
+        self, work: Work[Any], jobs: Tensor, keys: Tensor, order: int, names: list[str]
     ) -> str | None:
         """Run this rank's jobs and list their segments in `names`. Returns a limit that was hit."""
-        self.progress.begin(round_.stage, len(jobs) * round_.cost)
-        if not round_.essential:
-            self._in_force = Limits(self._limits.deadline, self._passes.total + left)
         unsaved: list[Table] = []
 
         def save() -> None:
-            table = join(unsaved)
+            table, kind = join(unsaved), work.kind if len(unsaved[0]["job"]) else _CUT_OFF
             table |= {"job_key": keys[table["job"]], "spent": self._spent_since_saving()}
             unsaved.clear()
-            names.append(self.journal.write(round_.kind, round_.stage, order, table))
+            names.append(self.journal.write(kind, work.stage, order, table))
 
         try:
-            for table in self._within_memory(round_, jobs):
+            for table in self._within_memory(work, jobs):
                 unsaved.append(table)
+                self._advanced |= not work.essential
                 size = sum(table[EXAMPLES].nbytes for table in unsaved if EXAMPLES in table)
                 if size > _SEGMENT_BYTES or time.monotonic() - self._saved_at > _SAVE_EVERY:
                     save()
-        except _LimitReached as limit:
-            return str(limit)
+        except (_LimitReached, KeyboardInterrupt) as end:
+            if not unsaved and self._passes.total > self._saved.total:  # their passes still count
+                unsaved.append({"job": jobs[:0], "sample": jobs[:0]})
+            if isinstance(end, KeyboardInterrupt):
+                raise
+            return str(end)
         finally:
             self._in_force = Limits()
             if unsaved:
                 save()
         return None
 
-    def _within_memory(self, round_: Round[Any], jobs: Tensor) -> Iterator[Table]:
-        done = torch.zeros(len(round_.samples), dtype=torch.bool)
+    def _within_memory(self, work: Work[Any], jobs: Tensor) -> Iterator[Table]:
+        done = torch.zeros(len(work.samples), dtype=torch.bool)
         while len(jobs := jobs[~done[jobs]]):
             try:
-                for rows, examples in round_.work(jobs, self.batch_size):
+                for rows, examples in work.run(jobs, self.batch_size):
                     done[rows.job] = True
                     table = vars(rows) | ({} if examples is None else {EXAMPLES: examples})
                     yield {name: column.cpu() for name, column in table.items()}

@@ -14,7 +14,15 @@ from jostle.errors import InputError
 from jostle.files import held, write_json, write_whole
 from jostle.results.examples import Examples
 from jostle.results.notice import Notice
-from jostle.results.result import FORMAT_VERSION, VERDICTS, Audit, CurvePoint, Milestone, Result
+from jostle.results.result import (
+    FORMAT_VERSION,
+    VERDICTS,
+    Audit,
+    Check,
+    CurvePoint,
+    Milestone,
+    Result,
+)
 from jostle.results.store import DiskStore, Table, read_tensors
 from jostle.runs.fingerprints import threat_identity
 from jostle.runs.journal import SampleKeys
@@ -140,6 +148,7 @@ class RunFolder:
                 for point in header["curve"]
             ),
             audit=header["audit"] and Audit(**header["audit"]),
+            check=Check(**header["check"]) if "check" in header else None,
             history=tuple(Milestone(**milestone) for milestone in header["history"]),
             _examples=Examples(self.store, header["segments"], table["segment"], table["row"]),
             _origin=Origin(manifest, self.path),

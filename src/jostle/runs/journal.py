@@ -37,6 +37,10 @@ class Segment:
     broken: Outcomes | None
     """The jobs that found an example."""
 
+    @property
+    def passes(self) -> int:
+        return int(self.spent[:2].sum())
+
 
 class Journal:
     def __init__(self, store: Store, names: Sequence[str], keys: SampleKeys) -> None:

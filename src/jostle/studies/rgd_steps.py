@@ -94,7 +94,7 @@ def _watch(subject: Subject, attack: Attack, piece: Piece) -> Tensors:
         bins = ((depth + 1) * _BINS / 2).long().clamp_(0, _BINS - 1)
         counts = depth.new_zeros(len(depth), _BINS).scatter_add_(1, bins, torch.ones_like(depth))
         measures = {
-            "right": move.probe.logits(move.after).argmax(1) == move.task.labels,
+            "right": move.logits_after().argmax(1) == move.task.labels,
             "boundary": (depth.abs() >= _ON_BOUNDARY).float().mean(1),
             "change": (move.after - move.before).abs().mean(1),
             "histogram": counts / depth.shape[1],

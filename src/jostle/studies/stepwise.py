@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from jostle.attacks.base import CallableAttack
-from jostle.engine import Probe, Task
+from jostle.engine import Asking, Probe, Task
 from jostle.engine.jobs import Keep
+from jostle.engine.queries import answer_together
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class _Relay(CallableAttack[Any]):
     def _begin(self, task: Task) -> Any:
         return self.attack._begin(task)
 
-    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Any:
+    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Asking[Any]:
         return self.attack._step(task, state, step, probe)
 
     def _unread(self, state: Any) -> Tensor | None:
@@ -41,8 +42,8 @@ class FirstSteps(_Relay):
     def _length(self) -> int:
         return self.steps
 
-    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Any:
-        return super()._step(task, state, step, probe) if self.steps else state
+    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Asking[Any]:
+        return (yield from super()._step(task, state, step, probe)) if self.steps else state
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ class Transition:
     task: Task
     probe: Probe
 
+    def logits_after(self) -> Tensor:
+        return answer_together([self.probe.logits(self.after)])[0]
+
 
 @dataclass(frozen=True)
 class Watched(_Relay):
@@ -62,8 +66,8 @@ class Watched(_Relay):
 
     watch: Callable[[Transition], None]
 
-    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Any:
-        following = super()._step(task, state, step, probe)
+    def _step(self, task: Task, state: Any, step: Tensor, probe: Probe) -> Asking[Any]:
+        following = yield from super()._step(task, state, step, probe)
         before, after = self._unread(state), self._unread(following)
         assert before is not None
         assert after is not None

@@ -12,12 +12,12 @@ import jostle.training
 from jostle.attacks import pgd
 from jostle.errors import InputError
 from jostle.evaluation.evaluate import evaluate
-from jostle.evaluation.search import SEARCH_VERSION
 from jostle.loading import load_model
 from jostle.models.context import usable_device
 from jostle.report.wording import counted, radius
 from jostle.results.store import Table as Tensors
 from jostle.runs.ranks import Ranks
+from jostle.search.efforts import SEARCH_VERSION
 from jostle.studies.figures import panels, plot_differences, plot_values
 from jostle.studies.options import DATA_FLAGS
 from jostle.studies.outcome import Outcome

@@ -161,6 +161,11 @@ class Threat:
             free = free & (EightBit((0, float(width))).round_toward(reach, -1) > 0)
         return int((free if self.mask is None else free & self.mask.any(0)).expand(features).sum())
 
+    def leaves_room(self) -> Tensor:
+        """For all samples or for each, whether the radius and the mask let any feature change."""
+        free = self.eps > 0
+        return (free if self.mask is None else free & self.mask).any(1)
+
     def whole_box(self, features: int) -> float:
         """The radius from which any input could become any other."""
         if self.norm.is_count:

@@ -88,7 +88,7 @@ class Adversary:
         # Two passes before one backward pass would break batch norm under DDP.
         batch = attacked if self._beta is None else torch.cat([x, attacked])
         # A reentrant checkpoint reaches its weights only if its input wants a gradient.
-        batch = batch.detach().requires_grad_(met.traits.gradient == "reentrant")
+        batch = batch.detach().requires_grad_(met.refusals.reentrant)
         takes_one_size = met.traits.least_rows == met.traits.most_rows
         traits = met.traits if takes_one_size else replace(met.traits, most_rows=None)
         logits = Classifier(model, met.device, met.dtype, traits).logits(batch)

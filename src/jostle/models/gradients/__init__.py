@@ -8,7 +8,7 @@ from jostle.models.gradients.base import (
     Softness,
     trial_read,
 )
-from jostle.models.gradients.bpda import Skipping, Surrogate
+from jostle.models.gradients.bpda import Guided, Skipping, Surrogate
 from jostle.models.gradients.eot import Averaged
 from jostle.models.gradients.smoothed import Smoothed
 
@@ -16,6 +16,7 @@ __all__ = [
     "Averaged",
     "Backprop",
     "Gradients",
+    "Guided",
     "Objective",
     "Reading",
     "Skipping",

@@ -1,5 +1,6 @@
 """Other backward passes for a model whose own one misleads (BPDA; Athalye et al., 2018)."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from jostle.models.gradients.base import Gradients, Softness, Trace, Wrapper
+from jostle.models.gradients.base import Gradients, Objective, Reading, Softness, Trace, Wrapper
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,27 @@ class Surrogate(Wrapper):
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
         logits = self.inner.logits(x)
         return replace(self.surrogate.trace(x, softness), logits=logits)
+
+
+@dataclass(frozen=True)
+class Guided(Wrapper):
+    """Losses and gradients are those of a network inside the model, which sees every point too."""
+
+    guide: Gradients
+
+    @property
+    def name(self) -> str:
+        return f"{self.guide.name}, as far as its inner network"
+
+    @property
+    def cost(self) -> int:
+        return 2 * self.inner.cost
+
+    def read(
+        self, x: Tensor, objectives: Sequence[Objective], softness: Softness | None = None
+    ) -> Iterator[Reading]:
+        logits = self.inner.logits(x)
+        return (replace(one, logits=logits) for one in self.guide.read(x, objectives, softness))
 
 
 class Entries:

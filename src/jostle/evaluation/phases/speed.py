@@ -7,9 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from jostle.evaluation.executor import Executor
 from jostle.evaluation.gradients import GradientSetup
-from jostle.evaluation.search import Search
-from jostle.models.gradients import Gradients, Softness, trial_read
+from jostle.evaluation.request import Request
+from jostle.models.gradients import Gradients, Guided, Softness, trial_read
 from jostle.models.gradients.compiled import new_compilation
 from jostle.models.gradients.speed import fault_of
 from jostle.results.notice import Notice
@@ -20,46 +21,49 @@ _HOPELESS = 5.0  # on two rows, where overheads count most
 _TIMINGS = {"cuda": 4}  # the fastest counts. A CUDA graph takes three calls to settle
 
 
-def try_shortcuts(search: Search) -> None:
-    setup, traits, samples = search.gradients, search.traits, search.ledger.survivors()
+def try_shortcuts(executor: Executor, samples: Tensor, request: Request) -> None:
+    setup, traits = executor.gradients, executor.traits
     awkward = traits.saturates or traits.random or traits.stateful or traits.least_rows > 1
+    awkward |= isinstance(setup.backward, Guided)
     for name in ("half", "compile"):
-        if not getattr(search.request, name) or not len(samples):
+        if not getattr(request, name) or not len(samples):
             continue
-        if awkward or traits.gradient != "own" or search.request.surrogate:
+        if awkward or traits.gradient != "own" or request.surrogate:
             setup.given_up[name].append("the model's outputs or gradients need special care")
             continue
         if name == "half":
             trial = replace(setup, half=True)
         else:
             trial = replace(setup, compilation=new_compilation(setup.model.device))
-        work = partial(_fault, search, name, trial, samples)
-        if fault := search.dispatcher.fit(work, search.dispatcher.batch_size):
+        work = partial(_fault, executor, name, trial, samples)
+        if fault := executor.dispatcher.fit(work, executor.dispatcher.batch_size):
             setup.given_up[name].append(fault)
         else:
             setup.half, setup.compilation = trial.half, trial.compilation
 
 
 def _fault(
-    search: Search, name: str, trial: GradientSetup, samples: Tensor, batch_size: int
+    executor: Executor, name: str, trial: GradientSetup, samples: Tensor, batch_size: int
 ) -> str | None:
     """Also warns if the option is slower."""
-    x = search.runner.inputs(samples[:batch_size])
+    x = executor.runner.inputs(samples[:batch_size])
     x = x.to(torch.promote_types(x.dtype, torch.float32))
-    plain, fast = (setup.fast_stack(batch_size, setup.half) for setup in (search.gradients, trial))
-    tolerance = max(_HALF_TOLERANCE if trial.half else _TOLERANCE, search.traits.resolution)
+    plain, fast = (
+        setup.fast_stack(batch_size, setup.half) for setup in (executor.gradients, trial)
+    )
+    tolerance = max(_HALF_TOLERANCE if trial.half else _TOLERANCE, executor.traits.resolution)
     # Without float16 units a full batch can take minutes, so the warning has to come before it.
     early, warned = [(min(2, len(x)), _HOPELESS)] * (name == "half"), False
     for rows, slower in [*early, (len(x), _SLOWER)]:
         ones = torch.ones_like(x[:rows].flatten(1)[:, 0])
-        softness = Softness(ones, ones * float(search.threat.eps.mean()))
+        softness = Softness(ones, ones * float(executor.threat.eps.mean()))
         reading = x[:rows], softness if name == "half" else None  # smoothing is never compiled
         fault = fault_of(plain, fast, *reading, tolerance)
         if fault := fault or next(iter(trial.given_up[name]), None):
             return fault
         before, after = (seconds_to_read(way, *reading) for way in (plain, fast))
         if after > slower * before and not warned:
-            search.warn(_slower(name, after / before), now=True)
+            executor.record.warn(_slower(name, after / before), now=True)
             warned = True
     return None
 

@@ -1,0 +1,65 @@
+"""Run plans on a model whose earlier outcomes are kept, so that only new jobs reach the model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from jostle.data.samples import Tensors
+from jostle.evaluation.clean import first_evidence
+from jostle.evaluation.executor import Executor
+from jostle.evaluation.phases import gradients
+from jostle.evaluation.request import Request
+from jostle.evaluation.session import begin
+from jostle.models.door import open_model
+from jostle.results.store import DiskStore
+from jostle.runs.dispatcher import Dispatcher, Limits
+from jostle.runs.journal import Journal, SampleKeys
+from jostle.runs.progress import Progress
+from jostle.runs.ranks import Ranks
+from jostle.search.efforts import Situation, plan_for
+from jostle.search.evidence import Evidence
+from jostle.search.plan import Plan
+from jostle.threat import Threat
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """`passes` has, by stage, what its jobs took when they ran."""
+
+    evidence: Evidence
+    passes: dict[str, int]
+
+
+@contextmanager
+def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[..., Replayed]]:
+    """Gives a function that searches with the default plan after a change to it."""
+    data, keys, passes = Tensors(x, y), torch.arange(len(x)), {}
+    request = Request(threat=Threat.build(data.shape, **threat))
+    folder.mkdir(parents=True, exist_ok=True)
+
+    class Counting(Executor):
+        def run(self, stage, *arguments):
+            found = super().run(stage, *arguments)
+            passes[stage] = passes.get(stage, 0) + int((found.steps + found.gradients + 1).sum())
+            return found
+
+    with open_model(model, data) as classifier, ExitStack() as stack:
+        journal = Journal(store := DiskStore(folder), store.names(), SampleKeys(keys, keys))
+        size = 512 if x[0].numel() <= 1000 else 128
+        dispatcher = Dispatcher(journal, classifier.passes, size, Ranks(), Limits(), Progress(False))
+        executor, clean = begin(classifier, None, data, request, dispatcher)
+        executor, first = Counting(**vars(executor)), first_evidence(executor, clean)
+        if first.standing.any():
+            gradients.choose(executor, first, first.survivors, stack)
+        free, second = request.threat.free_features(x[0].numel()), executor.gradients.second
+        plan = plan_for(Situation("default", request.threat.norm, free, 0, second is not None))
+
+        def search(change: Callable[[Plan], Plan] = lambda plan: plan) -> Replayed:
+            passes.clear()
+            passes["clean pass"] = len(x)
+            return Replayed(executor.search(change(plan), first), dict(passes))
+
+        yield search

@@ -1,0 +1,37 @@
+"""Points drawn at random, which cover a ball of few dimensions better than any gradient."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from jostle.engine import Asking, Method, Probe, Task
+from jostle.parts import Corner, Uniform
+from jostle.threat import Norm
+
+
+@dataclass(frozen=True)
+class RandomPoints(Method[None]):
+    """Each feature is, by even odds, that of a point inside the ball or of one on its surface.
+
+    The least margin often lies on a face or an edge, which uniform points never reach.
+    """
+
+    points: int
+
+    def _supports(self, norm: Norm) -> bool:
+        return True
+
+    def _length(self) -> int:
+        return self.points
+
+    def _begin(self, task: Task) -> None:
+        return None
+
+    def _step(self, task: Task, state: None, step: Tensor, probe: Probe) -> Asking[None]:
+        region, streams = task.region, task.streams.fork(step)
+        inside, surface = (
+            Uniform()._point(region, streams),
+            Corner()._point(region, streams.fork(2)),
+        )
+        mixed = inside.where(streams.fork(3).uniform(region.width) < 0.5, surface)
+        yield from probe.logits(region.project(mixed))

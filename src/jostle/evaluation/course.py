@@ -1,0 +1,71 @@
+"""The course of an evaluation after its clean pass. This is the file to read first."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from jostle.evaluation import diagnostics
+from jostle.evaluation.executor import Executor
+from jostle.evaluation.phases import examples, gradients, own_attacks, radii, smallest, speed, vote
+from jostle.evaluation.request import Request
+from jostle.results.result import Audit, Check
+from jostle.search import policy
+from jostle.search.efforts import Situation
+from jostle.search.evidence import Evidence
+from jostle.search.plan import Plan
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`settled` says whether the survivors at the full radius are final."""
+
+    evidence: Evidence
+    settled: bool
+    check: Check | None
+    audit: Audit | None
+    expected_accuracy: float | None
+
+
+def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: ExitStack) -> Ending:
+    threat, searching = request.threat, request.effort != "none"
+
+    def attack(executor: Executor, evidence: Evidence, plan: Plan) -> Evidence:
+        """All that happens at one radius."""
+        evidence = executor.search(plan, evidence)
+        evidence = examples.keep_other_examples(executor, evidence, request)
+        return own_attacks.run_attacks(executor, evidence, request)
+
+    examples.check_examples(executor, request)
+    evidence = examples.keep_examples_from_before(executor, evidence) if searching else evidence
+    if searching and evidence.standing.any():
+        own_attacks.try_functions(executor, evidence, request)
+        at_a_radius = executor
+        if threat.unlimited:
+            evidence, typical = smallest.first_estimate(executor, evidence)
+            at_a_radius = executor.at(typical)
+        samples = evidence.searched.nonzero()[:, 0] if threat.unlimited else evidence.survivors
+        gradients.choose(at_a_radius, evidence.restarted(evidence.searched), samples, stack)
+        speed.try_shortcuts(at_a_radius, samples, request)
+
+    free = threat.free_features(math.prod(executor.data.shape[1:]))
+    has_second = executor.gradients.second is not None
+    plan = request.planner(Situation(request.effort, threat.norm, free, request.audit, has_second))
+    check = audit = None
+    if not threat.unlimited:
+        evidence = attack(executor, evidence, plan)
+        if not executor.stopped:
+            check, audit = policy.last_check(plan, evidence), policy.audit(plan, evidence)
+        diagnostics.of_a_search(executor.record, plan, evidence)
+    settled = not (executor.stopped or threat.unlimited)
+
+    plan = replace(plan, audit=None)
+    evidence = radii.deepen_thin_examples(executor, evidence) if searching else evidence
+    if request.smallest:
+        evidence = smallest.minimise(executor, evidence, request, plan, attack)
+        settled |= not executor.stopped
+    evidence = radii.descend(executor, evidence, request, plan, attack)
+    evidence, expected = vote.final_vote(
+        executor, examples.keep_all(executor, evidence, request), request
+    )
+    diagnostics.after_the_search(executor, request, evidence)
+    return Ending(evidence, settled, check, audit, expected)

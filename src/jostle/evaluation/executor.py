@@ -1,0 +1,234 @@
+"""Runs the jobs that a search asks for on the model, with those of different attacks in one batch."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from jostle.data.samples import Samples
+from jostle.engine import Checker, Jobs, Outcomes, Runner
+from jostle.engine.loop import run_jobs
+from jostle.engine.outcomes import Checked
+from jostle.evaluation.gradients import GradientSetup
+from jostle.evaluation.record import Record
+from jostle.models.classifier import Traits
+from jostle.results.examples import Examples
+from jostle.rows import take
+from jostle.runs.dispatcher import Dispatcher, Work
+from jostle.search import policy
+from jostle.search.efforts import SEARCH_VERSION
+from jostle.search.evidence import Evidence, Round
+from jostle.search.plan import Plan, SearchAttack
+from jostle.streams import Streams
+from jostle.threat import Threat
+
+OWN_KINDS = f"search{SEARCH_VERSION}-"
+
+_OWN_RADII = "each sample's own radius"
+_ODD = 1_000_003  # keeps apart the numbers that name a job
+
+
+@dataclass(frozen=True)
+class Order:
+    """The jobs of one attack.
+
+    Attributes:
+        variants: With its sample and its stage, a job's number here names all that it depends on.
+        starts: For each sample, the segment and the row of the point to go on from.
+    """
+
+    attack: SearchAttack
+    jobs: Jobs
+    variants: Tensor
+    starts: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Once a limit has stopped it, it gives only those outcomes that the journal holds."""
+
+    data: Samples
+    threat: Threat
+    checker: Checker
+    gradients: GradientSetup
+    dispatcher: Dispatcher
+    record: Record
+    seed: int
+    other_radius: str | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return self.checker.classifier.traits
+
+    @property
+    def stopped(self) -> bool:
+        return self.dispatcher.stopped_by is not None
+
+    @property
+    def runner(self) -> Runner:
+        return Runner(self.data, self.threat, self.gradients.stack(), self.checker)
+
+    def at(self, eps: float | Tensor) -> "Executor":
+        """For another radius, or one for each sample."""
+        name = _OWN_RADII if isinstance(eps, Tensor) else f"eps {eps!r}"
+        return replace(self, threat=self.threat.at(eps), other_radius=name)
+
+    def search(self, plan: Plan, evidence: Evidence) -> Evidence:
+        while not self.stopped and (round_ := policy.next_round(plan, evidence, self.seed)):
+            outcomes = self.attack(
+                round_.stage.name, self._orders(round_, evidence), round_.stage.short
+            )
+            evidence = evidence.note(outcomes) if self.stopped else evidence.add(round_, outcomes)
+        return evidence
+
+    def order(
+        self,
+        stage: str,
+        attack: SearchAttack,
+        evidence: Evidence,
+        samples: Tensor,
+        targets: Tensor | None = None,
+    ) -> Order:
+        """Every restart of the attack on each of `samples`. A job ends at a clear success."""
+        count = len(attack.restarts)
+        restart = torch.arange(count).repeat_interleave(len(samples))
+        samples, aim = samples.repeat(count), self.threat.goal.aim
+        targets = None if targets is None else targets.long().repeat(count)
+        variants = restart + (0 if targets is None else (1 + targets) * count)
+        jobs = Jobs(
+            samples,
+            Streams.of(self.seed, samples, f"{stage}/{attack.name}").fork(variants),
+            targets,
+            enough=evidence.enough[samples],
+            rivals=evidence.rivals[samples].long(),
+            factors=torch.tensor(attack.restarts)[restart],
+        )
+        if aim is not None and attack.published:
+            jobs = replace(jobs, targets=aim[samples], must_reach_target=True)
+        if not attack.warm:
+            return Order(attack, jobs, variants)
+        start = evidence.point_margin[samples].double().view(torch.int64)
+        return Order(attack, jobs, variants + _ODD * start, evidence.point)
+
+    def attack(
+        self, stage: str, orders: Sequence[Order], short: bool = False, kind: str | None = None
+    ) -> Outcomes:
+        """Run all orders side by side. Without a `kind`, jobs are stored under their attacks."""
+        setup, variants, costs = self.gradients, [], []
+        for order in orders:
+            gradients = setup.stack(setup.second if order.attack.second_opinion else None)
+            name = 0 if kind else int(_digest(order.attack, gradients.name)[:15], 16)
+            variants.append(order.variants + name)
+            cost = order.attack.cost * gradients.cost + self.checker.votes
+            costs.append(torch.full_like(order.variants, cost))
+        samples = torch.cat([order.jobs.samples for order in orders])
+        in_half = short and "half" in setup.shortcuts()
+        work = partial(self._in_half_first if in_half else self._attack, orders)
+        kind = kind or self.kind(stage)
+        return self.run(stage, kind, samples, torch.cat(variants), torch.cat(costs), work)
+
+    def measure(
+        self,
+        stage: str,
+        attack: SearchAttack,
+        evidence: Evidence,
+        samples: Tensor,
+        targets: Tensor | None = None,
+    ) -> Outcomes:
+        """How low an attack takes the margins. No job ends early, and no example counts."""
+        order = self.order(stage, attack, evidence, samples, targets)
+        return self.attack(stage, [replace(order, jobs=replace(order.jobs, enough=None))])
+
+    def run(
+        self,
+        stage: str,
+        kind: str,
+        samples: Tensor,
+        variants: Tensor | int,
+        costs: Tensor | int | None,
+        work: Callable[[Tensor, int], Iterator[Checked]],
+    ) -> Outcomes:
+        """Any jobs, through the journal. The arguments are those of `Work`."""
+        if self.other_radius == _OWN_RADII:  # at another radius, it is another job
+            radii = self.threat.eps.expand(len(self.data), 1)[samples, 0]
+            variants = variants + _ODD**2 * radii.view(torch.int64)
+        if self.other_radius:
+            own = self.other_radius == _OWN_RADII
+            stage += f" at {_OWN_RADII if own else f'eps {float(self.threat.eps):.4g}'}"
+        found = self.dispatcher.run(Work(stage, kind, samples, variants, costs, work, Outcomes))
+        if found is None:
+            return Outcomes.blank(samples[:0], samples[:0])
+        self.record.note_progress(stage, found.sample[found.broken])
+        return found
+
+    def kind(self, *deciding: object, prefix: str = OWN_KINDS) -> str:
+        """A name for the jobs that differ in nothing but their sample and variant."""
+        return prefix + _digest(self.other_radius, *deciding)[:16]
+
+    def points_at(self, places: Tensor, samples: Tensor) -> Tensor:
+        """Flat stored points, by each sample's segment and row. NaN where it has none."""
+        journal, known = self.dispatcher.journal, places[samples, 0] >= 0
+        points = torch.full((len(samples), *self.data.shape[1:]), torch.nan, dtype=torch.float64)
+        if known.any():
+            stored = Examples(journal.store, journal.names, places[:, 0], places[:, 1])
+            points[known] = stored.of(samples[known]).to(points)
+        return points.flatten(1)
+
+    def _orders(self, round_: Round, evidence: Evidence) -> list[Order]:
+        stage, orders = round_.stage, []
+        for attack in stage.attacks:
+            samples, targets = round_.samples, None
+            if round_.slots is not None:
+                targets = evidence.rivals[samples, round_.slots]
+            elif attack.rivals:
+                rivals = evidence.rivals[samples, : attack.rivals]
+                samples, targets = samples.repeat(rivals.shape[1]), rivals.T.flatten()
+            order = self.order(stage.name, attack, evidence, samples, targets)
+            if not stage.short or self.traits.random:  # whose final vote needs a point
+                best = evidence.point_margin[order.jobs.samples]
+                order = replace(order, jobs=replace(order.jobs, store_below=best))
+            orders.append(order)
+        return orders
+
+    def _attack(
+        self, orders: Sequence[Order], chosen: Tensor, batch_size: int, half: bool = False
+    ) -> Iterator[Checked]:
+        """`chosen` counts through the jobs of all orders."""
+        setup, runner = self.gradients, self.runner
+        stacks = setup.fast_stack(batch_size, half), setup.stack(setup.second)
+        firsts, queues = [0, *accumulate(len(order.jobs) for order in orders)], []
+        for order, first in zip(orders, firsts, strict=False):
+            starts = None if order.starts is None else partial(self.points_at, order.starts)
+            own = replace(runner, gradients=stacks[order.attack.second_opinion], starts=starts)
+            numbers = chosen[(chosen >= first) & (chosen < first + len(order.jobs))] - first
+            queues.append(own.queue(order.attack.method, order.jobs, numbers, batch_size))
+        for number, findings in run_jobs(queues, batch_size):
+            outcomes, points = runner.outcomes(orders[number].jobs, findings)
+            yield replace(outcomes, job=outcomes.job + firsts[number]), points
+
+    def _in_half_first(
+        self, orders: Sequence[Order], chosen: Tensor, batch_size: int
+    ) -> Iterator[Checked]:
+        """Jobs on which half precision casts any doubt run again at the model's own."""
+        again = [chosen[:0]]
+        for outcomes, examples in self._attack(orders, chosen, batch_size, half=True):
+            overflowed, broken = outcomes.nan_gradients > 0, outcomes.broken
+            if overflowed.any():
+                self.gradients.given_up["half"].append("it overflows")
+            doubt = ~broken & (overflowed | (outcomes.zero_gradients > 0) | (outcomes.margin <= 0))
+            again.append(outcomes.job[doubt])
+            sound = replace(
+                outcomes,
+                margin=outcomes.checked_margin.where(broken, outcomes.margin),
+                nan_gradients=torch.zeros_like(outcomes.nan_gradients),  # no fault of the model
+            )
+            yield take(sound, (~doubt).nonzero()[:, 0]), examples
+        yield from self._attack(orders, torch.cat(again), batch_size)
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()

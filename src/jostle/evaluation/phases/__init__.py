@@ -1,0 +1,1 @@
+"""What an evaluation does before and after its search at the full radius."""

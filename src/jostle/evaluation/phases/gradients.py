@@ -1,0 +1,158 @@
+"""Choose a backward pass: smoothed if the model allows, and past its obstacles."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from jostle.evaluation import notices
+from jostle.evaluation.executor import Executor
+from jostle.models.door import open_model
+from jostle.models.extras import passing
+from jostle.models.gradients import (
+    Backprop,
+    Gradients,
+    Guided,
+    Skipping,
+    Smoothed,
+    Softness,
+    trial_read,
+)
+from jostle.models.gradients.bpda import Entries
+from jostle.models.inner import find_inner_network
+from jostle.models.memory import Attempt
+from jostle.models.smoothing import measure_shifts
+from jostle.parts import TMIFPE, Corner
+from jostle.parts.losses import RivalMargin
+from jostle.rows import spread
+from jostle.search import repertoire
+from jostle.search.evidence import Evidence
+from jostle.streams import Streams
+
+_STAGE, _TRIAL = "trial of gradients", repertoire.descent(5, loss=TMIFPE())
+_MEASURED, _TRIED = 8, 16  # samples
+_CLEARLY_BETTER = 1.05
+_MOST_ENTRIES = 8
+_SAME_SIGNS = 0.98
+
+
+def choose(executor: Executor, evidence: Evidence, samples: Tensor, stack: ExitStack) -> None:
+    setup, fit = executor.gradients, executor.dispatcher.fit
+    plain, measured, tried = setup.plain, spread(samples, _MEASURED), spread(samples, _TRIED)
+    ways = fit(lambda size: list(_ways(executor, measured, size)), len(measured))
+    guided = fit(lambda size: _guided(executor, measured, size, stack), len(measured))
+    best, fault = ways[0], str(plain.classifier.traits.gradient)
+    falls = [_fall(executor, evidence, way, tried) for way in ways if len(ways) > 1 or guided]
+    if len(ways) > 1:
+        best = ways[falls.index(max(falls))]
+        own = max(falls[0], _fall(executor, evidence, plain, tried))
+        if fault in ("own", "reentrant") and max(falls) > _CLEARLY_BETTER * own:
+            fault = "misleading"
+    setup.backward = best
+    if guided:
+        executor.record.warn(notices.inner_network())
+        setup.second = guided
+        if _CLEARLY_BETTER * _fall(executor, evidence, guided, tried) >= max(falls):
+            setup.backward, setup.second = guided, best if max(falls) > 0 else None
+    if fault not in ("own", "reentrant") and setup.backward != plain:
+        executor.record.warn(notices.cured_gradients(fault, setup.backward.name))
+
+
+def _ways(executor: Executor, samples: Tensor, batch_size: int) -> Iterator[Gradients]:
+    """The usual one first. Most models have no other."""
+    plain = executor.gradients.plain
+    smoothings = _smoothings(executor, plain, samples, batch_size)
+    if smoothings == [] and plain.classifier.traits.gradient == "own":
+        executor.record.warn(notices.no_smoothing())
+    yield from smoothings or [plain]
+    for skipping in _skips_that_differ(plain, executor.runner.inputs(samples[:1])):
+        yield (_smoothings(executor, skipping, samples, batch_size) or [skipping])[0]
+
+
+def _guided(executor: Executor, samples: Tensor, size: int, stack: ExitStack) -> Gradients | None:
+    """By way of a network inside the model. A defence may act only on inputs that are perturbed."""
+    setup, whole = executor.gradients, executor.checker.classifier
+    if setup.plain.classifier is not setup.model:  # the user's surrogate is the guide
+        return None
+    x = executor.runner.inputs(samples := samples.repeat(2)[:size])
+    region, streams = executor.threat.around(x, samples), Streams.of(0, samples.to(x.device))
+    half = len(x) // 2
+    x = torch.cat([x[:half], Corner()._point(region, streams).view(x.shape)[half:].to(x)])
+    if (network := find_inner_network(whole, x)) is None:
+        return None
+    options = {"batch_size": whole.traits.most_rows, "device": whole.device, "passes": whole.passes}
+    inner = stack.enter_context(open_model(network, executor.data, **options))  # type: ignore[arg-type]
+    if inner.traits.gradient == "missing":
+        return None
+    guide: Gradients = Backprop(inner, inner.logits)
+    return Guided(setup.plain, (_smoothings(executor, guide, samples.unique(), size) or [guide])[0])
+
+
+def _smoothings(
+    executor: Executor, way: Gradients, samples: Tensor, batch_size: int
+) -> list[Gradients] | None:
+    """None for a linear model, and empty for one that smoothing cannot follow."""
+    least = way.classifier.traits.least_rows
+    # Half batches, because each holds the activations of two passes.
+    batches = [
+        _one_step(executor, way, rows) for rows in samples.split(max(least, batch_size // 2))
+    ]
+    radius = float(torch.cat([radii for _, _, radii in batches]).mean())
+    pairs = [(way.classifier.padded(x), way.classifier.padded(moved)) for x, moved, _ in batches]
+    found: list[Gradients] = []
+    with Attempt():  # a model may do anything that a way of taking gradients cannot follow
+        if (shifts := measure_shifts(way.output, pairs, radius)) is None:
+            return None
+        x = pairs[0][0][:least]
+        ones = torch.ones(len(x), device=x.device)
+        for through_detach in {False, shifts.cuts_gradients}:
+            with Attempt():
+                one = Smoothed(way, shifts, through_detach)
+                found += [one] * trial_read(one, x, Softness(ones, ones * radius)).reached_input
+    return found
+
+
+def _one_step(executor: Executor, way: Gradients, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Inputs before and after one step of attack, which is random where there is no gradient."""
+    x, about = executor.runner.fetch(samples)
+    region = executor.threat.around(x, samples)
+    with passing(about.extras):
+        (reading,) = way.read(
+            region.center.view(x.shape),
+            [lambda logits: RivalMargin()(about.seen(logits), about.labels)],
+        )
+    gradient = reading.gradient.flatten(1).nan_to_num(0, 0, 0)
+    chance = Streams.of(0, samples.to(x.device), "calibration").signs(region.width)
+    gradient = gradient.where(gradient.any(1, keepdim=True), chance)
+    moved = region.along(gradient)
+    return region.center.view(x.shape), moved.view(x.shape), region.radius.mean(1)
+
+
+def _fall(executor: Executor, evidence: Evidence, backward: Gradients, samples: Tensor) -> float:
+    """How far a short attack lowers the margins, in sum."""
+    trial = replace(executor, gradients=replace(executor.gradients, backward=backward))
+    found = trial.measure(_STAGE, _TRIAL, evidence, samples)
+    clean = evidence.clean[found.sample, 0]
+    fall = float((clean - found.margin.to(clean)).nan_to_num(0, 0, 0).sum())
+    return fall if fall > 1e-3 * float(clean.abs().sum()) else 0.0  # less is rounding noise
+
+
+def _skips_that_differ(own: Gradients, x: Tensor) -> Iterator[Gradients]:
+    """Leaving out a plain normalisation changes no sign, so on most models there are none."""
+
+    def signs_of(way: Gradients) -> Tensor:
+        with Attempt():
+            return trial_read(way, x).gradient.nan_to_num(0).sign()
+        return torch.zeros_like(x)
+
+    entries = Entries(own.classifier.padded(x))
+    with register_module_forward_pre_hook(entries.before):
+        known = [signs_of(own)]
+    for entry in range(min(len(entries.seen), _MOST_ENTRIES)):
+        signs = signs_of(Skipping(own, entry))
+        if signs.any() and all((signs == other).float().mean() < _SAME_SIGNS for other in known):
+            known.append(signs)
+            yield Skipping(own, entry)

@@ -1,0 +1,82 @@
+"""Spend passes where a break is likely.
+
+A target's *score* is the margin that it has left, over its sample's drop. A job's *gain* is by how
+much it lowers that score, so it breaks the target if it gains more than the score. A stage runs on
+the targets whose score is within reach of what it has gained on this model so far.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from jostle.search.evidence import Evidence, Round
+from jostle.search.plan import Ladder, Stage
+from jostle.search.settings import Settings
+
+
+def next_round(ladder: Ladder, evidence: Evidence, settings: Settings) -> Round | None:
+    """The first stage that has targets within reach, on the nearest of them."""
+    if not ladder.stages:
+        return None
+    ranked = scores(evidence, ladder.stages[0])
+    ranked[evidence.flat & evidence.standing] = torch.inf if ladder.needs_gradients else 0
+    for stage, presumed, measured in _gains(ladder, evidence, settings):
+        trial = evidence.trial(stage)
+        waiting = ranked.masked_fill(trial.met, torch.inf)
+        if 0 < stage.rivals < ranked.shape[1]:
+            waiting.scatter_(1, evidence.least.argsort(stable=True)[:, stage.rivals :], torch.inf)
+        done = len(trial.gains)
+        # Rounds grow, so that a gain is measured before much is spent on the strength of it.
+        size = max(settings.growth * done, _jobs_to_halve(stage, settings) * settings.growth)
+        place = torch.arange(min(waiting.numel(), int(size) + ladder.trial + 1))
+        fading = presumed * 0.5 ** (place.double() / _jobs_to_halve(stage, settings))
+        limits = settings.reach * fading.clamp_min(measured)
+        if stage is ladder.stages[0]:
+            limits[done + place < ladder.trial] = torch.inf
+        near = (waiting.flatten() <= limits[0].nan_to_num()).nonzero()[:, 0]
+        values, order = (part[: len(limits)] for part in waiting.flatten()[near].sort(stable=True))
+        if len(due := near[order[values <= limits[: len(values)]]]):
+            slots = due % waiting.shape[1] if stage.rivals else None
+            return Round(stage, due // waiting.shape[1], slots)
+    return None
+
+
+def scores(evidence: Evidence, stage: Stage) -> Tensor:
+    """At 0 a target is about to break, and at 1 it needs as much again. A closed one is at ∞.
+
+    Without a drop nothing is known, so the target counts as about to break.
+    """
+    left = evidence.margins(stage).clamp_min(0) + evidence.noise[:, None]
+    known = (left / evidence.drops).nan_to_num().where(evidence.drops > 0, 0)
+    return known.where(evidence.standing[:, None], torch.inf)
+
+
+def floors(ladder: Ladder, evidence: Evidence, settings: Settings) -> Tensor:
+    """The margins that the ranking takes to be out of reach, which is why it stopped where it did."""
+    gains = torch.full_like(evidence.drops, torch.inf)
+    for stage, presumed, measured in reversed(list(_gains(ladder, evidence, settings))):
+        gains = gains.where(evidence.trial(stage).met, max(presumed, measured))
+    return evidence.least - evidence.noise[:, None] - settings.reach * gains * evidence.drops
+
+
+def _gains(
+    ladder: Ladder, evidence: Evidence, settings: Settings
+) -> Iterator[tuple[Stage, float, float]]:
+    """For each stage, the gain that is still presumed of it, and the one that was measured.
+
+    A target climbs the ladder in order, so a stage is credited with the gains of those above it.
+    """
+    gains = [evidence.trial(stage).gains for stage in ladder.stages]
+    means = [
+        float(g.pow(settings.power).mean().nan_to_num() ** (1 / settings.power)) for g in gains
+    ]
+    presumed = ladder.presumed_gain
+    for number, stage in enumerate(ladder.stages):
+        presumed *= 0.5 ** (len(gains[number]) / _jobs_to_halve(stage, settings))
+        yield stage, presumed, max(means[number:])
+        presumed = max(presumed, settings.carry * means[number])
+
+
+def _jobs_to_halve(stage: Stage, settings: Settings) -> float:
+    return settings.patience / stage.cost()

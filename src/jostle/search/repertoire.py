@@ -1,0 +1,76 @@
+"""The attacks that plans are made of."""
+
+from dataclasses import replace
+from itertools import cycle, islice
+
+from jostle.attacks import APGD, FAB, Attack, Square
+from jostle.attacks.annealed import Annealed
+from jostle.attacks.random_points import RandomPoints
+from jostle.parts import DLR, TMIFPE, Corner, CrossEntropy, ScaleFreeRGD
+from jostle.parts.losses import Loss, RivalMargin
+from jostle.search.plan import SearchAttack
+from jostle.threat import L1, Norm
+
+# Which softness and step suit a model cannot be told beforehand, so the restarts take turns.
+_FACTORS = ((0.6, 1.0), (0.0, 1.0), (2.0, 1.0), (0.3, 0.25), (1.0, 1.0), (4.0, 1.0), (0.5, 0.5))
+
+TEN_STEPS = SearchAttack("10-step RGD on T-MIFPE", Attack(), 21)
+"""`jostle.Attack()` as it comes."""
+
+
+def descent(
+    steps: int, softness: float = 0.5, step: float = 6.0, loss: Loss | None = None
+) -> SearchAttack:
+    """From the clean input, by default on the margin to one rival."""
+    method = Annealed(
+        loss=loss or RivalMargin(), update=ScaleFreeRGD(step), steps=steps, softness=softness
+    )
+    return SearchAttack(f"{steps}-step descent", method, 2 * steps + 1)
+
+
+def restarts(steps: int, count: int = 1, rivals: int = 0, first: int = 0) -> SearchAttack:
+    """From random corners. `first` counts the restarts before these, whose turns they go on from."""
+    method = Annealed(
+        loss=RivalMargin(),
+        update=ScaleFreeRGD(4.0),
+        start=Corner(),
+        steps=steps,
+        softness=1.0,
+        noise=1.0,
+    )
+    factors = tuple(islice(cycle(_FACTORS), first, first + count))
+    aim = f" against {rivals} rivals" if rivals > 1 else ""
+    name = f"{count} restarts of {steps} steps" if count > 1 else f"{steps}-step restart"
+    return SearchAttack(name + aim, method, 2 * steps + 1, rivals, factors)
+
+
+def polishing(steps: int) -> SearchAttack:
+    return replace(descent(steps, 0.0, step=1.0), name="polishing", warm=True)
+
+
+def random_search(queries: int) -> SearchAttack:
+    """Square with small windows, since large ones would undo the point that it starts from."""
+    method = Square(queries=queries, p_init=0.05, rescale=True)
+    return SearchAttack(f"{queries} queries of Square", method, queries + 1, warm=True)
+
+
+def random_points(runs: int, points: int) -> SearchAttack:
+    name = f"{runs * points:,} random points"
+    return SearchAttack(name, RandomPoints(points), points, restarts=((1.0, 1.0),) * runs)
+
+
+def autoattack(norm: Norm) -> tuple[SearchAttack, ...]:
+    """APGD-CE, APGD-T, FAB-T and Square, as in the standard version."""
+    is_l1 = norm is L1
+    cost = 2 * 103  # with large radii, each of three phases reads one point more
+    runs = ((1.0, 1.0),) * (5 if is_l1 else 1)
+    attacks = (
+        SearchAttack("APGD-CE", APGD(loss=CrossEntropy(), large_radii=is_l1), cost, 0, runs),
+        SearchAttack("APGD-T", APGD(loss=DLR(), large_radii=is_l1), cost, 5 if is_l1 else 9),
+        SearchAttack("FAB-T", FAB(), 3 * 100 + 1, rivals=9),
+        SearchAttack("Square", Square(), 5001),
+    )
+    return tuple(replace(attack, published=True) for attack in attacks)
+
+
+SWEEP = replace(descent(1, 0.8, loss=TMIFPE()), name="sweep")

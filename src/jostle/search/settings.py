@@ -1,0 +1,32 @@
+"""Every number that decides where passes go. `docs/search.md` explains the rule."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Scores and gains are in units of a sample's drop, which is the most that a margin has fallen.
+
+    Attributes:
+        reach: A stage runs where the score is less than this many times its gain.
+        power: A stage's gain is the power mean of its jobs' gains, so the largest weigh most.
+        carry: The share of a stage's gain that is presumed of the next one.
+        patience: The passes after which a presumed gain counts half.
+        growth: Each round of a stage has up to this many times the jobs of all before it.
+        widening: The factor on `reach` for each check that has refuted the ranking.
+        deepening: Likewise on `patience`.
+        tolerance: The share of all samples that a passed check may leave in doubt.
+        check_share: A check may take this share of the passes so far, to leave less in doubt.
+        spare_passes: A check that costs no more than this on all survivors always runs on all.
+    """
+
+    reach: float = 4.0
+    power: float = 8.0
+    carry: float = 0.5
+    patience: float = 400.0
+    growth: int = 3
+    widening: float = 1.5
+    deepening: float = 4.0
+    tolerance: float = 0.01
+    check_share: float = 0.2
+    spare_passes: float = 5000.0
