@@ -55,7 +55,7 @@ def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[...,
         if first.standing.any():
             gradients.choose(executor, first, first.survivors, stack)
         free, second = request.threat.free_features(x[0].numel()), executor.gradients.second
-        plan = plan_for(Situation("default", request.threat.norm, free, 0, second is not None))
+        plan = plan_for(Situation("default", request.threat.norm, free, first.rivals.shape[1], 0, second is not None))
 
         def search(change: Callable[[Plan], Plan] = lambda plan: plan) -> Replayed:
             passes.clear()

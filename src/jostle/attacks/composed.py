@@ -19,12 +19,12 @@ from jostle.parts.step import Step, Update
 from jostle.parts.updates import Momentum, Rule, ScaleFreeRGD
 from jostle.threat import Norm
 
-_State = tuple[Tensor, Any]
+AttackState = tuple[Tensor, Any]
 """The point, and the update rule's own state."""
 
 
 @dataclass(frozen=True)
-class Attack(CallableAttack[_State]):
+class Attack(CallableAttack[AttackState]):
     """A gradient attack that is made of a loss, an update rule, a schedule and a start.
 
     Call it as `attack(model, x, y, eps=8/255)`.
@@ -88,7 +88,7 @@ class Attack(CallableAttack[_State]):
         is_built_in = isinstance(self.update, Rule | Momentum)
         return not (norm.is_count and is_built_in) or isinstance(self.update, ScaleFreeRGD)
 
-    def _begin(self, task: Task) -> _State:
+    def _begin(self, task: Task) -> AttackState:
         if isinstance(self.start, Start):
             point = self.start._point(task.region, task.streams)
         else:
@@ -97,19 +97,19 @@ class Attack(CallableAttack[_State]):
             point = task.start.where(task.start.isfinite(), point)
         return point, own_parts.checked_state(self.update.init(point.clone()), len(point))
 
-    def _step(self, task: Task, state: _State, step: Tensor, probe: Probe) -> Asking[_State]:
+    def _step(self, task: Task, state: AttackState, step: Tensor, probe: Probe) -> Asking[AttackState]:
         reading = yield from self._read(task, state[0], step, probe)
         return self._move(task, state, reading.gradient, step)
 
     def _read(self, task: Task, point: Tensor, step: Tensor, probe: Probe) -> Asking[Reading]:
         return probe.gradient(point, self._objective(task))
 
-    def _move(self, task: Task, state: _State, gradient: Tensor, step: Tensor) -> _State:
+    def _move(self, task: Task, state: AttackState, gradient: Tensor, step: Tensor) -> AttackState:
         assert self.schedule is not None
         point, memory = state
         factor = self.schedule(step[:, None].to(point.dtype) / self.steps)
         if task.factors is not None:
-            factor = factor * task.factors[:, 1:]
+            factor = factor * task.factors[:, :1]
         now = Step(point, step[:, None], factor, task.region)
         if isinstance(self.update, Rule | Momentum):  # these project, and write into nothing
             return self.update.update(gradient, memory, now)
@@ -118,7 +118,7 @@ class Attack(CallableAttack[_State]):
     def _objective(self, task: Task) -> Objective:
         return own_parts.objective_of(self.loss, task, strict=self.keep == "loss")
 
-    def _unread(self, state: _State) -> Tensor:
+    def _unread(self, state: AttackState) -> Tensor:
         return state[0]
 
     def _needs_clean_logits(self) -> bool:

@@ -36,7 +36,7 @@ class Jobs:
     clean_margin: Tensor | None = None
     """For a job that seeks the nearest point: where to look first, and the margin to its target."""
     factors: Tensor | None = None
-    """Two columns of factors, on the attack's softness and on its step."""
+    """Four columns, which scale the attack's step, softness, noise and enlargement."""
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -49,7 +49,9 @@ def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: E
 
     free = threat.free_features(math.prod(executor.data.shape[1:]))
     has_second = executor.gradients.second is not None
-    plan = request.planner(Situation(request.effort, threat.norm, free, request.audit, has_second))
+    rivals = evidence.rivals.shape[1]
+    situation = Situation(request.effort, threat.norm, free, rivals, request.audit, has_second)
+    plan = request.planner(situation)
     check = audit = None
     if not threat.unlimited:
         evidence = attack(executor, evidence, plan)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from jostle.parts import TMIFPE
 from jostle.search.plan import AuditPlan, Ladder, Plan, SearchAttack, Stage
 from jostle.search.repertoire import (
     SWEEP,
@@ -28,6 +29,7 @@ class Situation:
     """All that a plan depends on.
 
     Attributes:
+        rivals: How many of them each sample has a slot for.
         audit: The size of its random sample, or 0.
         has_second_opinion: There is a second way to take gradients.
     """
@@ -35,6 +37,7 @@ class Situation:
     effort: str
     norm: Norm
     free_features: int
+    rivals: int
     audit: int = 0
     has_second_opinion: bool = False
 
@@ -58,16 +61,17 @@ def plan_for(situation: Situation) -> Plan:
 
 
 def _default(situation: Situation) -> Plan:
-    apgd_ce, apgd_t, fab, square = autoattack(situation.norm)
+    apgd_ce, apgd_t, _, square = autoattack(situation.norm)
+    aimed = min(9, situation.rivals)
     with_gradients = (
         Stage("1-step descent", (descent(1, 0.8),), TRACKED_RIVALS, short=True),
         Stage("5-step descent", (descent(5),), TRACKED_RIVALS, short=True),
         Stage("16-step descent", (descent(16),), TRACKED_RIVALS),
-        Stage("first restart", (restarts(32),), 9),
-        Stage("short restarts", (restarts(32, 2, first=1), descent(32, step=0.25)), 9),
-        Stage("restarts and APGD-T", (restarts(64, 2, first=3), apgd_t, polishing(32)), 5),
-        Stage("long restarts", (restarts(64, 7, first=5),), 3),
-        Stage("last restarts", (restarts(64, 21, first=5), polishing(32)), 2),
+        Stage("first restarts", (restarts(24, 2),), 9),
+        Stage("short restarts", (restarts(32, 3, first=2),), 5),
+        Stage("restarts and APGD-T", (restarts(64, 2, first=5), apgd_t, polishing(32)), 3),
+        Stage("long restarts", (restarts(64, 7),), 2),
+        Stage("last restarts", (restarts(64, 14), polishing(32)), 1),
     )
     without_gradients = (
         Stage("gradient-free probe", (random_search(24),)),
@@ -76,10 +80,10 @@ def _default(situation: Situation) -> Plan:
         Stage("Square", (square,)),
     )
     checks: list[tuple[SearchAttack, ...]] = [
-        (TEN_STEPS, restarts(10)),
-        (TEN_STEPS, restarts(16, rivals=9)),
+        (TEN_STEPS, restarts(10, loss=TMIFPE())),
+        (TEN_STEPS, restarts(16, 18 // aimed, aimed)),
         (TEN_STEPS, apgd_ce, apgd_t),
-        (TEN_STEPS, restarts(32, 7, rivals=9)),
+        (TEN_STEPS, restarts(32, 45 // aimed, aimed)),
     ]
     if situation.has_second_opinion:
         checks = [(*some, *(replace(one, second_opinion=True) for one in some)) for some in checks]

@@ -2,10 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from jostle.engine import Method
 from jostle.search.settings import Settings
+
+
+class Factors(NamedTuple):
+    """In the order of `Jobs.factors`."""
+
+    step: float = 1.0
+    softness: float = 1.0
+    noise: float = 1.0
+    enlargement: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -16,7 +25,7 @@ class SearchAttack:
         cost: The most passes that one job takes.
         rivals: At how many of a sample's rivals it is aimed in turn. 0 is untargeted. Where the
             ranking has picked a rival, it is aimed at that one.
-        restarts: A pair of factors, on the method's softness and step, for each run.
+        restarts: For each run, the factors on the method's settings.
         warm: It starts from the sample's best point so far.
         published: It pursues a target class in its own way, and not as a misclassification.
         second_opinion: It takes the gradients that came second in their trial.
@@ -26,7 +35,7 @@ class SearchAttack:
     method: Method[Any]
     cost: int
     rivals: int = 0
-    restarts: tuple[tuple[float, float], ...] = ((1.0, 1.0),)
+    restarts: tuple[Factors, ...] = (Factors(),)
     warm: bool = False
     published: bool = False
     second_opinion: bool = False

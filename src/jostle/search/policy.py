@@ -85,6 +85,8 @@ def _check(plan: Plan, number: int, evidence: Evidence, settings: Settings, seed
         size = max(sample_size(size, tolerated, _risk(number)), affordable)
     drawn = _shuffled(survivors, stage, seed)[:size]
     floors = ranking.floors(plan.ladders[0], evidence, settings)[drawn]
+    if number >= settings.surprises:
+        floors = torch.tensor(-torch.inf)
     return Round(stage, drawn, prediction=Prediction(floors, len(survivors), len(drawn)))
 
 

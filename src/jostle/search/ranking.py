@@ -57,7 +57,7 @@ def floors(ladder: Ladder, evidence: Evidence, settings: Settings) -> Tensor:
     gains = torch.full_like(evidence.drops, torch.inf)
     for stage, presumed, measured in reversed(list(_gains(ladder, evidence, settings))):
         gains = gains.where(evidence.trial(stage).met, max(presumed, measured))
-    return evidence.least - evidence.noise[:, None] - settings.reach * gains * evidence.drops
+    return evidence.least - evidence.noise[:, None] - settings.surprise * gains * evidence.drops
 
 
 def _gains(

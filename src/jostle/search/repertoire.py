@@ -8,11 +8,19 @@ from jostle.attacks.annealed import Annealed
 from jostle.attacks.random_points import RandomPoints
 from jostle.parts import DLR, TMIFPE, Corner, CrossEntropy, ScaleFreeRGD
 from jostle.parts.losses import Loss, RivalMargin
-from jostle.search.plan import SearchAttack
+from jostle.search.plan import Factors, SearchAttack
 from jostle.threat import L1, Norm
 
-# Which softness and step suit a model cannot be told beforehand, so the restarts take turns.
-_FACTORS = ((0.6, 1.0), (0.0, 1.0), (2.0, 1.0), (0.3, 0.25), (1.0, 1.0), (4.0, 1.0), (0.5, 0.5))
+# What suits a model cannot be told beforehand, so the restarts take turns.
+_TURNS = (
+    Factors(step=1.0, softness=0.6, noise=0.0, enlargement=1.0),
+    Factors(step=0.25, softness=0.0, noise=0.0, enlargement=0.0),
+    Factors(step=1.0, softness=2.0, noise=1.0, enlargement=0.0),
+    Factors(step=1.0, softness=0.0, noise=1.0, enlargement=0.0),
+    Factors(step=0.5, softness=0.3, noise=0.0, enlargement=2.0),
+    Factors(step=1.0, softness=0.6, noise=1.0, enlargement=0.0),
+    Factors(step=1.0, softness=4.0, noise=1.0, enlargement=0.0),
+)
 
 TEN_STEPS = SearchAttack("10-step RGD on T-MIFPE", Attack(), 21)
 """`jostle.Attack()` as it comes."""
@@ -28,17 +36,18 @@ def descent(
     return SearchAttack(f"{steps}-step descent", method, 2 * steps + 1)
 
 
-def restarts(steps: int, count: int = 1, rivals: int = 0, first: int = 0) -> SearchAttack:
-    """From random corners. `first` counts the restarts before these, whose turns they go on from."""
+def restarts(steps: int, count: int = 1, rivals: int = 0, first: int = 0, loss: Loss | None = None) -> SearchAttack:
+    """From random corners, in turns from the `first` on."""
     method = Annealed(
-        loss=RivalMargin(),
+        loss=loss or RivalMargin(),
         update=ScaleFreeRGD(4.0),
         start=Corner(),
         steps=steps,
         softness=1.0,
         noise=1.0,
+        enlargement=1.0,
     )
-    factors = tuple(islice(cycle(_FACTORS), first, first + count))
+    factors = tuple(islice(cycle(_TURNS), first, first + count))
     aim = f" against {rivals} rivals" if rivals > 1 else ""
     name = f"{count} restarts of {steps} steps" if count > 1 else f"{steps}-step restart"
     return SearchAttack(name + aim, method, 2 * steps + 1, rivals, factors)
@@ -56,14 +65,14 @@ def random_search(queries: int) -> SearchAttack:
 
 def random_points(runs: int, points: int) -> SearchAttack:
     name = f"{runs * points:,} random points"
-    return SearchAttack(name, RandomPoints(points), points, restarts=((1.0, 1.0),) * runs)
+    return SearchAttack(name, RandomPoints(points), points, restarts=(Factors(),) * runs)
 
 
 def autoattack(norm: Norm) -> tuple[SearchAttack, ...]:
     """APGD-CE, APGD-T, FAB-T and Square, as in the standard version."""
     is_l1 = norm is L1
     cost = 2 * 103  # with large radii, each of three phases reads one point more
-    runs = ((1.0, 1.0),) * (5 if is_l1 else 1)
+    runs = (Factors(),) * (5 if is_l1 else 1)
     attacks = (
         SearchAttack("APGD-CE", APGD(loss=CrossEntropy(), large_radii=is_l1), cost, 0, runs),
         SearchAttack("APGD-T", APGD(loss=DLR(), large_radii=is_l1), cost, 5 if is_l1 else 9),

@@ -56,6 +56,15 @@ class Region:
         low, high = self.low.maximum(self.center - reach), self.high.minimum(self.center + reach)
         return replace(self, radius=radius, low=low, high=high)
 
+    def enlarged(self, by: Tensor) -> "Region":
+        """With `by` more radii for each row. The box and the mask stay."""
+        radius = self.radius * (1 + by[:, None])
+        if not self.norm.is_box:
+            return replace(self, radius=radius)
+        more = (radius - self.radius) * (self.low < self.high)
+        low, high = (self.low - more).maximum(self.box[0]), (self.high + more).minimum(self.box[1])
+        return replace(self, radius=radius, low=low.minimum(self.low), high=high.maximum(self.high))
+
     def along(self, gradient: Tensor) -> Tensor:
         """Where one step of full length leads."""
         if self.norm.is_box:
