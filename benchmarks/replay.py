@@ -49,13 +49,19 @@ def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[...,
     with open_model(model, data) as classifier, ExitStack() as stack:
         journal = Journal(store := DiskStore(folder), store.names(), SampleKeys(keys, keys))
         size = 512 if x[0].numel() <= 1000 else 128
-        dispatcher = Dispatcher(journal, classifier.passes, size, Ranks(), Limits(), Progress(False))
+        dispatcher = Dispatcher(
+            journal, classifier.passes, size, Ranks(), Limits(), Progress(False)
+        )
         executor, clean = begin(classifier, None, data, request, dispatcher)
         executor, first = Counting(**vars(executor)), first_evidence(executor, clean)
         if first.standing.any():
             gradients.choose(executor, first, first.survivors, stack)
         free, second = request.threat.free_features(x[0].numel()), executor.gradients.second
-        plan = plan_for(Situation("default", request.threat.norm, free, first.rivals.shape[1], 0, second is not None))
+        plan = plan_for(
+            Situation(
+                "default", request.threat.norm, free, first.rivals.shape[1], 0, second is not None
+            )
+        )
 
         def search(change: Callable[[Plan], Plan] = lambda plan: plan) -> Replayed:
             passes.clear()

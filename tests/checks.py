@@ -1,8 +1,13 @@
-"""Checks on results that use nothing from jostle."""
+"""Checks on results that use nothing from jostle, and helpers for the tests that get them."""
 
 import traceback
 
 import torch
+
+from jostle.data.samples import Tensors
+from jostle.evaluation.request import Request
+from jostle.evaluation.session import run_evaluation
+from jostle.threat import Threat
 
 ORDER = {"Linf": torch.inf, "L2": 2, "L1": 1}
 
@@ -21,6 +26,12 @@ def assert_backed(result, model, x, y, eps, norm="Linf", bounds=(0, 1)):
     assert bounds[0] <= float(adversarial.min())
     assert float(adversarial.max()) <= bounds[1]
     assert (model(adversarial).argmax(1) == y).equal(result.survivors)
+
+
+def evaluate_with(planner, model, data, eps, **options):
+    """`jostle.evaluate` with another plan."""
+    request = Request(threat=Threat.build(data[0].shape, eps), planner=planner, **options)
+    return run_evaluation(model, Tensors(*data), request)
 
 
 def codes(result):

@@ -1,5 +1,3 @@
-from functools import partial
-
 import pytest
 import torch
 from hypothesis import settings
@@ -7,7 +5,6 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from jostle.attacks import pgd
-from jostle.evaluation import repertoire
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -17,23 +14,6 @@ settings.load_profile("seeded")
 def seeded():
     """A test draws the same numbers, whichever tests ran before it."""
     torch.manual_seed(0)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def short_chains(request):
-    """Thousands of steps in a row take seconds, however small the model is."""
-    square = repertoire.Square
-    with pytest.MonkeyPatch.context() as patch:
-        if not getattr(request.module, "FULL_SEARCH", False):
-            patch.setattr(repertoire, "_RESTARTS", 7)
-            patch.setattr(repertoire, "APGD", partial(repertoire.APGD, steps=20))
-            patch.setattr(repertoire, "FAB", partial(repertoire.FAB, steps=10))
-            patch.setattr(
-                repertoire,
-                "Square",
-                lambda queries=200, **rest: square(queries=min(queries, 200), **rest),
-            )
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from unittest.mock import patch
 
 import pyautoattack
-from jostle.evaluation.scheduler import Scheduler
-from jostle.evaluation.search import Search
 from torch import Tensor, nn
 
-import jostle
+from benchmarks.ablations import PARTS
 from benchmarks.case import Case
-from jostle import parts
 from jostle.attacks import tmifpe_multi_targeted
-from jostle.attacks.annealed import Annealed
+from jostle.data.samples import Tensors
+from jostle.evaluation.request import Request
+from jostle.evaluation.session import run_evaluation
+from jostle.search.efforts import plan_for
+from jostle.search.plan import Plan
+from jostle.threat import Threat
 
 Found = tuple[Tensor, list[tuple[int, float]]]
 Method = Callable[[nn.Module, Case, int], Found]
@@ -33,50 +34,13 @@ def nine_hundred_steps(model: nn.Module, case: Case, seed: int) -> Found:
 
 
 def evaluate(model: nn.Module, case: Case, seed: int, **options) -> Found:
-    result = jostle.evaluate(model, (case.x, case.y), seed=seed, **case.threat, **options)
+    request = Request(threat=Threat.build(case.x.shape, **case.threat), seed=seed, **options)
+    result = run_evaluation(model, Tensors(case.x, case.y), request)
     return result.adversarial, [(point.passes, point.robust_accuracy) for point in result.history]
 
 
-def with_other_attacks(change: Callable[[Annealed], Annealed], *arguments) -> Found:
-    """The default, with `change` made to each of its gradient attacks."""
-    attack = Search.attack
-
-    def changed(search, named, *rest):
-        if isinstance(named.method, Annealed):
-            named = replace(named, method=change(named.method))
-        return attack(search, named, *rest)
-
-    with patch.object(Search, "attack", changed):
-        return evaluate(*arguments)
-
-
-def sign_steps(attack: Annealed) -> Annealed:
-    """The T-MIFPE paper's update, the best rule on signs that was tried."""
-    return replace(attack, update=parts.Momentum(parts.SignPGD(2.0)))
-
-
-def cross_entropy(attack: Annealed) -> Annealed:
-    return replace(attack, loss=parts.CrossEntropy()) if attack.loss == parts.TMIFPE() else attack
-
-
-def only_cross_entropy(attack: Annealed) -> Annealed:
-    return replace(attack, loss=parts.CrossEntropy())
-
-
-def true_slopes(attack: Annealed) -> Annealed:
-    return replace(attack, softness=0.0)
-
-
-def without_allocation(model: nn.Module, case: Case, seed: int) -> Found:
-    """Every pair meets all three descents. The later attacks keep to the rule."""
-    spend = Scheduler.spend
-
-    def on_all(scheduler, offer, *expected):
-        descent = offer.targeted and offer.cost <= 33
-        return spend(replace(scheduler, floor=1e30) if descent else scheduler, offer, *expected)
-
-    with patch.object(Scheduler, "spend", on_all):
-        return evaluate(model, case, seed)
+def ablated(change: Callable[[Plan], Plan], model: nn.Module, case: Case, seed: int) -> Found:
+    return evaluate(model, case, seed, planner=lambda situation: change(plan_for(situation)))
 
 
 METHODS: dict[str, Method] = {
@@ -86,11 +50,7 @@ METHODS: dict[str, Method] = {
     "quick": partial(evaluate, effort="quick"),
     "default": evaluate,
     "thorough": partial(evaluate, effort="thorough"),
-    "no-rgd": partial(with_other_attacks, sign_steps),
-    "no-t-mifpe": partial(with_other_attacks, cross_entropy),
-    "only-ce": partial(with_other_attacks, only_cross_entropy),
-    "no-softness": partial(with_other_attacks, true_slopes),
-    "no-allocation": without_allocation,
+    **{name: partial(ablated, change) for name, change in PARTS.items()},
 }
 USUAL = list(METHODS)[:6]
-ABLATIONS = list(METHODS)[6:]
+ABLATIONS = list(PARTS)

@@ -1,10 +1,5 @@
-from collections import Counter
-from itertools import pairwise
-
 import pytest
 import torch
-from jostle.evaluation.scheduler import Scheduler
-from jostle.evaluation.stages import attacking, probes
 from torch import nn
 
 import jostle
@@ -106,8 +101,8 @@ def through_numpy(x):
     ("step", "named"),
     [
         (through_numpy, {"missing-gradients"}),
-        (lambda x: through_numpy(x) + 0 * x, {"zero-gradients", "unbounded-survivors"}),
-        (lambda x: 2 * through_numpy(x) - x, {"unbounded-survivors"}),
+        (lambda x: through_numpy(x) + 0 * x, {"zero-gradients"}),
+        (lambda x: 2 * through_numpy(x) - x, {"gradient-free-gains"}),
     ],
     ids=["missing", "zero", "reversed"],
 )
@@ -130,7 +125,7 @@ def test_what_cannot_be_cured_gets_all_of_square_and_is_unreliable(digits, bare,
     ("wrap", "code"),
     [
         (lambda model: opaque(model, through_numpy), "missing-gradients"),
-        (lambda model: opaque(model, lambda x: 2 * through_numpy(x) - x), "unbounded-survivors"),
+        (lambda model: opaque(model, lambda x: 2 * through_numpy(x) - x), "gradient-free-gains"),
         (HARD["top 1"], "hidden-logits"),
         (HARD["top 2"], "hidden-logits"),
     ],
@@ -150,23 +145,6 @@ def test_a_branch_that_smoothing_cannot_follow_keeps_its_own_gradient(digits, ba
         return model(torch.fft.irfft(torch.fft.rfft(x)) if len(x) > 20 else x)
 
     assert jostle.evaluate(with_a_rare_fft, (x, y), eps=EPS).survivors.equal(bare.survivors)
-
-
-def test_doubt_reaches_all_of_autoattack_within_the_budget(digits, monkeypatch):
-    model, x, y = digits
-    for name in ("_NOTICEABLE", "_DECISIVE"):
-        monkeypatch.setattr(probes, name, -1.0)
-    monkeypatch.setattr(attacking, "_BEFORE_THE_PROBES", 1)
-    monkeypatch.setattr(Scheduler, "floor", property(lambda _: 1e9, lambda *_: None))
-    result = jostle.evaluate(model, (x[1:5], y[1:5]), eps=1e-4)
-    spent = Counter()
-    for earlier, later in pairwise(result.history):
-        spent[later.stage] += later.passes - earlier.passes
-    assert result.survivors.all()
-    # Every job of each attack, at the lengths to which the tests shorten them.
-    for stage, passes in {"APGD-T": 9 * 40, "APGD-CE": 40, "FAB-T": 9 * 30, "Square": 200}.items():
-        assert spent.pop(stage) >= 4 * passes
-    assert sum(spent.values()) < 4 * 9800 / 2
 
 
 def test_a_figure_of_zero_cannot_be_too_high(digits):

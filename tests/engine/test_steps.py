@@ -9,7 +9,7 @@ from jostle.attacks import APGD, FAB, Square
 from jostle.attacks.annealed import Annealed
 from jostle.engine import Task, loop
 from jostle.engine.early_stopping import EarlyStopping
-from jostle.engine.loop import run_jobs
+from jostle.engine.loop import Queue, run_jobs
 from jostle.engine.prefetch import Prefetcher
 from jostle.models.classifier import Classifier
 from jostle.models.gradients import Backprop, Smoothed
@@ -17,10 +17,11 @@ from jostle.models.smoothing import Shifts
 from jostle.rows import concat, take
 from jostle.streams import Streams
 from jostle.threat import Threat
+from tests.checks import Counting
 
 ATTACKS = [
     Attack(steps=6),
-    Annealed(start=parts.Corner(), softness=0.2, noise=1.0, steps=6),
+    Annealed(start=parts.Corner(), softness=0.2, noise=1.0, enlargement=1.0, steps=6),
     Attack(update=parts.Momentum(parts.SignPGD()), start=parts.Uniform(), steps=6),
     APGD(steps=6),
     FAB(steps=6),
@@ -34,7 +35,7 @@ def smoothed(model, device, eps):
     return Smoothed(plain, Shifts({False: units}, eps, has_steps=False, cuts_gradients=False))
 
 
-def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16):
+def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16, company=()):
     """The findings in the order of the jobs."""
     threat = Threat.build(x.shape, eps, norm)
     reader = smoothed(model, x.device, eps)
@@ -51,7 +52,8 @@ def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16):
             rivals=(y[rows, None] + 1) % 10,
         )
 
-    found = concat(list(run_jobs(attack, len(x), load, reader, batch_size)))
+    queues = [Queue(one, torch.arange(len(x)), load, reader) for one in (attack, *company)]
+    found = concat([part for number, part in run_jobs(queues, batch_size) if number == 0])
     return take(found, found.job.argsort())
 
 
@@ -66,6 +68,34 @@ def test_a_round_keeps_to_its_device_and_never_waits_for_it(attack, norm):
     found = found_by(short, model, x, y, norm, batch_size=2)
     assert found.point.is_meta
     assert found.job.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("attack", ATTACKS, ids=lambda attack: type(attack).__name__)
+def test_the_company_of_other_attacks_changes_no_finding(digits, attack):
+    model, x, y = digits
+    job = attack, lambda x: model(x.float()).double(), x[:12].double(), y[:12]
+    alone, together = (
+        found_by(*job, batch_size=100),
+        found_by(*job, batch_size=100, company=ATTACKS),
+    )
+    torch.testing.assert_close(together.point, alone.point, atol=1e-4, rtol=0)
+    assert together.steps.equal(alone.steps)
+
+
+def test_different_attacks_share_their_model_calls(digits):
+    model, x, y = digits
+    counting = Counting(model)
+    company = [ATTACKS[1], ATTACKS[2], APGD(steps=6)]
+    found_by(
+        ATTACKS[0],
+        counting,
+        x[:5],
+        model(x[:5]).argmax(1),
+        eps=1e-4,
+        batch_size=20,
+        company=company,
+    )
+    assert counting.forwards[:6] == [20] * 6
 
 
 class Late(EarlyStopping):
@@ -103,9 +133,10 @@ def test_a_round_of_the_search_never_synchronises_a_gpu(digits):
         rows, Streams.of(0, rows.cuda()), enough=y * 0.0, region=threat.around(x, rows), labels=y
     )
     reader = smoothed(model, x.device, 0.1)
+    queue = Queue(ATTACKS[1], rows, lambda jobs: take(task, jobs), reader)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        found = list(run_jobs(ATTACKS[1], len(x), lambda jobs: take(task, jobs), reader, 64))
+        found = [part for _, part in run_jobs([queue], 64)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert concat(found).job.sort().values.equal(rows)
@@ -122,6 +153,5 @@ def test_the_prefetcher_reads_each_sample_once_and_one_batch_ahead_at_most():
     feed, given = Prefetcher(fetch, samples, ahead=4), []
     for count in (4, 1, 3, 1, 2):
         given += feed.next(count).long().tolist()
-        feed.read_ahead()
-        assert len(asked) == min(len(samples), len(given) + 4)
+        assert len(given) <= len(asked) < len(given) + 4
     assert given == asked == samples.tolist()

@@ -1,11 +1,11 @@
+from dataclasses import replace
+
 import torch
-from jostle.evaluation.stages import attacking
 
 import jostle
-from jostle.attacks import pgd
-from jostle.evaluation import plan, repertoire
 from jostle.results.statistics import most_unseen
-from tests.checks import assert_backed
+from jostle.search.efforts import plan_for
+from tests.checks import assert_backed, evaluate_with
 
 
 def test_more_effort_costs_more_and_never_leaves_more(digits):
@@ -17,7 +17,9 @@ def test_more_effort_costs_more_and_never_leaves_more(digits):
     assert quick.forward_passes < default.forward_passes < thorough.forward_passes
     assert (thorough.survivors <= default.survivors).all()
     assert (default.survivors <= quick.survivors).all()
-    assert {"APGD-CE", "APGD-T", "FAB-T", "Square"} <= {step.stage for step in thorough.history}
+    assert all(name in thorough.check.attack for name in ("APGD-CE", "APGD-T", "FAB-T", "Square"))
+    assert (thorough.check.checked, thorough.check.bound) == (default.survivors.sum(), 0)
+    assert quick.check is None
     assert_backed(thorough, model, x[:40], y[:40], 0.12)
 
 
@@ -29,14 +31,16 @@ def test_a_clean_audit_bounds_what_the_rest_could_hide(digits):
     assert result.audit.bound == most_unseen(survivors - 10, 20) / 200 > 0
 
 
-def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits, monkeypatch):
+def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits):
     model, x, y = digits
     data = x[:60], y[:60]
     full = jostle.evaluate(model, data, eps=0.15)
-    monkeypatch.setattr(repertoire, "SWEEP", repertoire.NamedAttack("sweep", pgd(steps=1), 3))
-    monkeypatch.setitem(plan.EFFORTS, "quick", [attacking.sweep])
-    weak = jostle.evaluate(model, data, eps=0.15, effort="quick")
-    audited = jostle.evaluate(model, data, eps=0.15, effort="quick", audit=1)
+
+    def sweep_alone(situation):
+        return replace(plan_for(situation), ladders=(), checks=())
+
+    weak = evaluate_with(sweep_alone, model, data, eps=0.15)
+    audited = evaluate_with(sweep_alone, model, data, eps=0.15, audit=1)
     assert audited.verdicts == full.verdicts
     assert audited.audit.audited == weak.survivors.sum()
     assert audited.audit.broken == weak.survivors.sum() - full.survivors.sum() > 0

@@ -1,7 +1,6 @@
 import pytest
 import torch
 import torchattacks
-from jostle.evaluation.stages import ensemble
 
 import jostle
 from jostle import parts
@@ -142,20 +141,17 @@ def test_a_faulty_function_shows_before_the_search():
     assert not counting.backwards
 
 
-@pytest.mark.parametrize("effort", ["default", "thorough"])
-def test_an_attack_that_gains_nothing_is_dropped_unless_thorough(digits, effort, monkeypatch):
-    monkeypatch.setattr(ensemble, "_run", lambda *_: None)
+@pytest.mark.parametrize("effort", ["quick", "default"])
+def test_an_attack_meets_every_survivor_whatever_it_gains(digits, effort):
     model, x, y = digits
     seen = []
 
     def idle(model, x, y):
-        seen.extend(model(x))
+        seen.extend(x)
         return x
 
     result = jostle.evaluate(model, (x, y), eps=0.05, attacks=[idle], effort=effort)
-    assert len(seen) >= 4
-    assert (len(seen) >= result.survivors.sum()) == (effort == "thorough")
-    assert ("attack-left-out" in codes(result)) == (effort == "default")
+    assert all(any(map(survivor.equal, seen)) for survivor in x[result.survivors])
 
 
 def test_a_function_obeys_the_pass_budget():

@@ -24,7 +24,7 @@ def test_a_far_rival_with_a_steep_slope_is_found(score):
         steep = steep - 1.01 * score * (x[:, 0] - 0.5).relu()
         return torch.stack([0 * x[:, 0], x[:, 0] - 0.5 - 1.05 * EPS, steep], 1)
 
-    assert evaluate(model, x).broken_by == (None,) * 99 + ("1-step descent",)
+    assert evaluate(model, x).verdicts == ("survived",) * 99 + ("broken",)
 
 
 def test_a_class_outside_the_tracked_rivals_is_followed():

@@ -6,11 +6,11 @@ from itertools import cycle
 
 import pytest
 import torch
-from jostle.evaluation.stages import speed
 from torch import nn
 
 import jostle
 from jostle.attacks import pgd
+from jostle.evaluation.phases import speed
 from tests.checks import assert_backed, codes
 
 EPS = 0.12

@@ -8,6 +8,7 @@ import json
 import math
 import re
 import shutil
+from functools import partial
 
 import pytest
 import torch
@@ -38,6 +39,12 @@ def holds(new, old):
     return new == (pytest.approx(old) if isinstance(old, float) else old)
 
 
+def assert_summary_holds(result, summary):
+    """A partial result was once called reliable."""
+    expected = summary | {"reliable": summary["reliable"] and summary["complete"]}
+    assert holds(json.loads(json.dumps(result.to_dict())), expected)
+
+
 def examples_of(result):
     return {
         index: example
@@ -54,9 +61,9 @@ def assert_examples_are(result, name):
     assert x.equal(expected)
 
 
-def assert_verifies(folder):
+def assert_verifies(folder, model=net.load):
     broken = jostle.load_result(folder).verdicts.count("broken")
-    outcome = jostle.verify(folder, net.load(), user.data())
+    outcome = jostle.verify(folder, model(), user.data())
     assert (outcome.checked, tuple(outcome.failed)) == (broken, ())
     assert broken > 0
 
@@ -67,7 +74,7 @@ def test_a_result_opens_whole(stored, name):
     for report in ("result.json", "samples.csv"):
         (stored / name / report).unlink()
     result = jostle.load_result(stored / name)
-    assert holds(json.loads(json.dumps(result.to_dict())), summary)
+    assert_summary_holds(result, summary)
     assert result.complete == (name == "finished")
     rows = user.read_csv(rows)
     assert list(result.verdicts) == [row["verdict"] for row in rows]
@@ -89,7 +96,7 @@ def test_a_result_verifies(stored, name):
 def test_a_folder_of_search_3_opens_and_goes_on_with_its_examples(stored, name):
     folder = stored / f"search3-{name}"
     before = jostle.load_result(folder)
-    assert holds(json.loads(json.dumps(before.to_dict())), user.read_json(folder / "result.json"))
+    assert_summary_holds(before, user.read_json(folder / "result.json"))
     assert_verifies(folder)
     after = jostle.evaluate(net.load(), user.data(), eps=0.1, effort="quick", out=folder)
     assert after.complete
@@ -100,6 +107,27 @@ def test_a_folder_of_search_3_opens_and_goes_on_with_its_examples(stored, name):
     )
     assert (smallest.distances <= after.distances).all()
     assert_verifies(folder)
+
+
+@pytest.mark.parametrize("name", user.SEARCH_4)
+def test_a_folder_of_search_4_opens_and_goes_on_with_its_examples(stored, name):
+    folder, (model, arguments) = stored / f"search4-{name}", user.SEARCH_4[name]
+    after = partial(jostle.evaluate, model(), user.data(), out=folder)
+    if name == "interrupted":
+        assert after(**arguments).check.bound == 0
+        assert_verifies(folder)
+        return
+    before = jostle.load_result(folder)
+    assert_summary_holds(before, user.read_json(folder / "result.json"))
+    assert_verifies(folder, model)
+    again = after(**arguments | {"attacks": ()})
+    assert again.settings["search_version"] == (5 if name == "limited" else 4)
+    further = after(**arguments | {"effort": "default", "attacks": [jostle.Attack(steps=3)]})
+    assert further.settings["search_version"] == 5
+    assert further.complete
+    assert not (further.distances > before.distances).any()
+    assert not (further.survivors & ~before.survivors).any()
+    assert_verifies(folder, model)
 
 
 def test_results_compare(stored):

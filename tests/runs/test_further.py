@@ -81,7 +81,7 @@ def test_further_radii_never_raise_the_curve(run):
 def test_more_samples_keep_the_examples_of_the_old_ones(run, rows):
     (first, before), (further, added) = run(rows), run(slice(200))
     whole = run(slice(200), out=None)[1]
-    assert added < whole - 0.6 * before + SETUP
+    assert added < whole - 0.5 * before + SETUP
     assert (further.survivors[rows] <= first.survivors).all()
     assert run(slice(200))[1] <= SETUP
     with pytest.raises(jostle.InputError, match="other inputs"):

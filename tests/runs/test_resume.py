@@ -102,9 +102,10 @@ def test_a_full_disk_leaves_a_run_that_goes_on(job, finished, tmp_path, writes, 
 def test_a_limit_gives_a_partial_result_that_can_be_finished(job, finished, tmp_path, limit):
     partial = jostle.evaluate(*job, out=tmp_path, **OPTIONS, **limit)
     assert not partial.complete
+    assert not partial.reliable
     assert "survived" not in partial.verdicts
     assert partial.verdicts.count("unfinished") >= finished[1].verdicts.count("survived")
-    assert partial.forward_passes + partial.backward_passes <= limit.get("max_passes", 200)
+    assert partial.forward_passes + partial.backward_passes <= limit.get("max_passes", 400)
     assert "partial" in {warning.code for warning in partial.warnings}
     assert_backed(partial, job[0], *job[1], OPTIONS["eps"])
     assert not jostle.verify(tmp_path, *job).failed

@@ -97,7 +97,9 @@ class Attack(CallableAttack[AttackState]):
             point = task.start.where(task.start.isfinite(), point)
         return point, own_parts.checked_state(self.update.init(point.clone()), len(point))
 
-    def _step(self, task: Task, state: AttackState, step: Tensor, probe: Probe) -> Asking[AttackState]:
+    def _step(
+        self, task: Task, state: AttackState, step: Tensor, probe: Probe
+    ) -> Asking[AttackState]:
         reading = yield from self._read(task, state[0], step, probe)
         return self._move(task, state, reading.gradient, step)
 

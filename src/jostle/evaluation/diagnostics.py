@@ -88,7 +88,7 @@ def after_the_search(executor: Executor, request: Request, evidence: Evidence) -
 
 
 def final_warnings(record: Record, request: Request, standing: int) -> tuple[Notice, ...]:
-    """A figure with hardly any room to fall is not too high, and an inner network shows all logits."""
+    """A figure with hardly any room to fall is not too high. An inner network hides no logits."""
     can_fall = request.smallest or standing > HARMFUL_SHARE * record.judged
     cured = {"hidden-logits"} if notices.inner_network() in record.warnings else set()
     return tuple(

@@ -1,4 +1,4 @@
-"""Runs the jobs that a search asks for on the model, with those of different attacks in one batch."""
+"""Runs the jobs that a search asks for, with those of different attacks in one batch."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence

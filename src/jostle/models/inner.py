@@ -74,27 +74,28 @@ def find_inner_network(classifier: Classifier, x: Tensor) -> InnerNetwork | None
 
     with register_module_forward_pre_hook(enter), register_module_forward_hook(leave):
         logits = widen(classifier.logits(x))
-    for network, entry in islice(_candidates(classifier, outputs, logits), _MOST_TRIED):
+    known = [logits, widen(classifier(x))] if classifier.traits.saturates else [logits]
+    for network, entry in islice(_candidates(classifier, outputs, known), _MOST_TRIED):
         inner = InnerNetwork(classifier.model, network, entry, classifier.classes)
         alone = replace(classifier, model=inner, traits=replace(classifier.traits, gradient="own"))
         with Attempt():
             inner.linked = _is_linked(alone, x)
             scores = widen(alone.scores(x)).to(logits)
             agreed = (scores.argmax(1) == logits.argmax(1)).float().mean()
-            if agreed >= 0.5 and not _same_margins(scores, logits):
+            if agreed >= 0.5 and _are_new(scores, known):
                 return inner
     return None
 
 
 def _candidates(
-    classifier: Classifier, outputs: dict[nn.Module, Tensor | None], logits: Tensor
+    classifier: Classifier, outputs: dict[nn.Module, Tensor | None], known: list[Tensor]
 ) -> Iterator[tuple[nn.Module, nn.Module]]:
     """Each network, and the module that receives its input. A model may call only its parts."""
     roots = [*_referred_to(classifier.model), *classifier.modules]
     for module in dict.fromkeys(part for root in roots for part in root.modules()):
         if module in outputs:
             scores = outputs[module]
-            if scores is not None and scores.numel() and not _same_margins(scores, logits):
+            if scores is not None and scores.numel() and _are_new(scores, known):
                 yield module, module
         elif type(module).forward is not nn.Module.forward:
             parts = set(module.modules())
@@ -126,12 +127,16 @@ def _for_all_classes(scores: Tensor, classes: int) -> Tensor:
     return torch.cat([scores, lowest.expand(-1, classes - scores.shape[1])], 1)
 
 
-def _same_margins(scores: Tensor, logits: Tensor) -> bool:
-    """Up to one positive factor, as behind a temperature or a log-softmax."""
-    if scores.shape != logits.shape:
-        return False
-    first, second = (z - z.mean(1, keepdim=True) for z in (widen(scores.to(logits)), logits))
-    return bool((first / first.norm() - second / second.norm()).norm() < _ROUNDING)
+def _are_new(scores: Tensor, known: list[Tensor]) -> bool:
+    """Margins count as the same up to one positive factor, as behind a temperature."""
+
+    def direction(logits: Tensor) -> Tensor:
+        centred = logits - logits.mean(1, keepdim=True)
+        return centred / centred.norm()
+
+    return scores.shape != known[0].shape or not any(
+        (direction(widen(scores.to(one))) - direction(one)).norm() < _ROUNDING for one in known
+    )
 
 
 def _is_linked(inner: Classifier, x: Tensor) -> bool:

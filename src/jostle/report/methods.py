@@ -19,6 +19,8 @@ def sentence(result: Result) -> str:
     )
     if additions := list(_additions(result)):
         text += f" with {_listed(additions)}"
+    if result.check:
+        text += f"; in the last check, {wording.check(result.check)}"
     if doubts := list(_doubts(result)):
         text += f"; {_listed(doubts)}"
     return wording.printable(f"{text}.")
@@ -82,8 +84,8 @@ def _additions(result: Result) -> Iterator[str]:
 def _doubts(result: Result) -> Iterator[str]:
     if not result.complete:
         yield "a limit ended the search early"
-    if not result.reliable:
-        yield f"jostle flagged the figure as unreliable ({', '.join(wording.grave_codes(result))})"
+    if codes := wording.grave_codes(result):
+        yield f"jostle flagged the figure as unreliable ({', '.join(codes)})"
 
 
 def _listed(parts: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from jostle.results.result import Audit, Result
+from jostle.results.result import Audit, Check, Result
 
 # Control characters, line breaks, changes of text direction, and undecodable bytes of file names.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -200,6 +200,17 @@ def expectation(accuracy: float) -> str:
     return f"{percent(accuracy)} at most, for a single draw of the random model under attack"
 
 
+def check(found: Check) -> str:
+    """What the last check bounds, as a clause."""
+    met = f"{counted(found.checked, 'survivor')} met {found.attack}, which broke "
+    if found.bound == 0:
+        return f"all {met}{found.broken or 'none'}"
+    return (
+        f"a random {met}none, so with 95 % confidence that attack on all survivors would lower the "
+        f"figure by at most {100 * found.bound:.2f} points"
+    )
+
+
 def audit(found: Audit) -> str:
     met = f"{counted(found.audited, 'survivor')} met the strongest ensemble, which broke "
     if found.bound == 0:
@@ -217,13 +228,15 @@ def alarms(result: Result) -> dict[str, str]:
         found["PARTIAL"] = "A limit ended the search early, so the figures may be too high."
         if unfinished := result.verdicts.count("unfinished"):
             found["PARTIAL"] += f" They count {counted(unfinished, 'unfinished sample')} as robust."
-    if not result.reliable:
+    if grave_codes(result):
         found["UNRELIABLE"] = f"The figure may be far too high ({', '.join(grave_codes(result))})."
     return found
 
 
 def grave_codes(result: Result) -> list[str]:
-    return list(dict.fromkeys(warning.code for warning in result.warnings if warning.unreliable))
+    """A partial result has a heading of its own."""
+    codes = (warning.code for warning in result.warnings if warning.unreliable)
+    return list(dict.fromkeys(code for code in codes if code != "partial"))
 
 
 def class_name(names: Sequence[str] | None, label: int) -> str | None:

@@ -17,14 +17,14 @@ _LARGEST_GAIN = 1e30  # so that its powers fit in float64
 
 @dataclass(frozen=True)
 class Prediction:
-    """What a check tests: no margin of its samples will fall below `floors`.
+    """What a check tests: none of its samples will break, and no margin will fall below `floors`.
 
-    `drawn` of them were drawn at random from `population` survivors.
+    Of those samples, `drawn` were drawn at random from `population` survivors.
     """
 
-    floors: Tensor
     population: int
     drawn: int
+    floors: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,8 @@ class Evidence:
             broken=old.broken + broken,
         )
         if prediction := round_.prediction:
-            refuted = broken > 0 or bool((after.least[samples] < prediction.floors).any())
+            floors = -torch.inf if prediction.floors is None else prediction.floors
+            refuted = broken > 0 or bool((after.least[samples] < floors).any())
             trial = replace(trial, prediction=prediction, refuted=refuted)
         return replace(after, trials={**self.trials, stage.name: trial})
 

@@ -33,7 +33,7 @@ def next_round(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
         if not wanted:
             break
         if stage.name not in evidence.trials:
-            return _check(plan, number, evidence, settings, seed)
+            return _check(plan, number, evidence, seed)
     for stage in plan.closing:
         if round_ := _on_all(stage, evidence):
             return round_
@@ -62,7 +62,8 @@ def _outcome(stage: Stage, evidence: Evidence, risk: float) -> Check:
         unmet := int((evidence.standing & ~trial.met[:, 0]).sum())
     ):
         unseen = min(unmet, most_unseen(tested.population, tested.drawn, risk))
-    attacks = ", ".join(dict.fromkeys(attack.name for attack in stage.attacks))
+    *others, last = dict.fromkeys(attack.name for attack in stage.attacks)
+    attacks = f"{', '.join(others)} and {last}" if others else last
     return Check(attacks, len(trial.gains), trial.broken, unseen / evidence.judged)
 
 
@@ -74,8 +75,8 @@ def _widened(settings: Settings, refutations: int) -> Settings:
     )
 
 
-def _check(plan: Plan, number: int, evidence: Evidence, settings: Settings, seed: int) -> Round:
-    stage, survivors = plan.checks[number], evidence.survivors
+def _check(plan: Plan, number: int, evidence: Evidence, seed: int) -> Round:
+    stage, survivors, settings = plan.checks[number], evidence.survivors, plan.settings
     size = len(survivors)
     if not _is_cheap(stage, plan, evidence):
         tolerated = int(settings.tolerance * evidence.judged)
@@ -84,14 +85,12 @@ def _check(plan: Plan, number: int, evidence: Evidence, settings: Settings, seed
         affordable = int(settings.check_share * spent / stage.cost(evidence.least.shape[1]))
         size = max(sample_size(size, tolerated, _risk(number)), affordable)
     drawn = _shuffled(survivors, stage, seed)[:size]
-    floors = ranking.floors(plan.ladders[0], evidence, settings)[drawn]
-    if number >= settings.surprises:
-        floors = torch.tensor(-torch.inf)
-    return Round(stage, drawn, prediction=Prediction(floors, len(survivors), len(drawn)))
+    # The first check is weak, so it need not break a sample to show that the ranking is wrong.
+    floors = None if number else ranking.floors(plan.ladders[0], evidence, settings)[drawn]
+    return Round(stage, drawn, prediction=Prediction(len(survivors), len(drawn), floors))
 
 
 def _audit(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
-    """A check that only a break refutes."""
     if (audit := plan.audit) is None:
         return None
     if audit.stage.name in evidence.trials:
@@ -100,8 +99,7 @@ def _audit(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
     others = order[audit.nearest : len(evidence.survivors)]
     drawn = _shuffled(others, audit.stage, seed)[: audit.size]
     samples = torch.cat([order[: min(audit.nearest, len(evidence.survivors))], drawn])
-    prediction = Prediction(torch.tensor(-torch.inf), len(others), len(drawn))
-    return Round(audit.stage, samples, prediction=prediction)
+    return Round(audit.stage, samples, prediction=Prediction(len(others), len(drawn)))
 
 
 def _on_all(stage: Stage, evidence: Evidence) -> Round | None:

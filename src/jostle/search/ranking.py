@@ -53,11 +53,11 @@ def scores(evidence: Evidence, stage: Stage) -> Tensor:
 
 
 def floors(ladder: Ladder, evidence: Evidence, settings: Settings) -> Tensor:
-    """The margins that the ranking takes to be out of reach, which is why it stopped where it did."""
+    """The margins that the ranking takes to be out of reach, and so it stopped where it did."""
     gains = torch.full_like(evidence.drops, torch.inf)
     for stage, presumed, measured in reversed(list(_gains(ladder, evidence, settings))):
         gains = gains.where(evidence.trial(stage).met, max(presumed, measured))
-    return evidence.least - evidence.noise[:, None] - settings.surprise * gains * evidence.drops
+    return evidence.least - evidence.noise[:, None] - settings.reach * gains * evidence.drops
 
 
 def _gains(

@@ -36,7 +36,9 @@ def descent(
     return SearchAttack(f"{steps}-step descent", method, 2 * steps + 1)
 
 
-def restarts(steps: int, count: int = 1, rivals: int = 0, first: int = 0, loss: Loss | None = None) -> SearchAttack:
+def restarts(
+    steps: int, count: int = 1, rivals: int = 0, first: int = 0, loss: Loss | None = None
+) -> SearchAttack:
     """From random corners, in turns from the `first` on."""
     method = Annealed(
         loss=loss or RivalMargin(),

@@ -27,8 +27,6 @@ class Settings:
     growth: int = 3
     widening: float = 1.5
     deepening: float = 4.0
-    surprises: int = 1
-    surprise: float = 4.0
     tolerance: float = 0.01
     check_share: float = 0.2
     spare_passes: float = 5000.0

@@ -1,0 +1,64 @@
+"""Changes to the default plan, each of which takes one thing away."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from jostle import parts
+from jostle.attacks import Attack
+from jostle.attacks.annealed import Annealed
+from jostle.search.plan import Plan, SearchAttack
+
+Change = Callable[[Plan], Plan]
+
+
+def in_every_attack(change: Callable[[Attack], Attack], kind: type = Attack) -> Change:
+    def changed(attack: SearchAttack) -> SearchAttack:
+        method = attack.method
+        return replace(attack, method=change(method)) if isinstance(method, kind) else attack
+
+    return lambda plan: plan.with_attacks(changed)
+
+
+def setting(**numbers: float) -> Change:
+    return lambda plan: plan.with_settings(**numbers)
+
+
+def without_stage(name: str) -> Change:
+    def change(plan: Plan) -> Plan:
+        ladders = (
+            replace(ladder, stages=tuple(one for one in ladder.stages if one.name != name))
+            for ladder in plan.ladders
+        )
+        checks = tuple(one for one in plan.checks if one.name != name)
+        return replace(plan, ladders=tuple(ladders), checks=checks)
+
+    return change
+
+
+def sign_steps(attack: Attack) -> Attack:
+    """The T-MIFPE paper's update, the best rule on signs that was tried."""
+    return replace(attack, update=parts.Momentum(parts.SignPGD(2.0)), schedule=parts.Cosine())
+
+
+def cross_entropy(attack: Attack) -> Attack:
+    return replace(attack, loss=parts.CrossEntropy()) if attack.loss == parts.TMIFPE() else attack
+
+
+def without_ranking(plan: Plan) -> Plan:
+    """Every rival of every survivor meets the three descents. The later stages keep to the rule."""
+    descents = (
+        replace(stage, attacks=(replace(stage.attacks[0], rivals=stage.rivals),), rivals=0)
+        for stage in plan.ladders[0].stages[:3]
+    )
+    ladder = replace(plan.ladders[0], stages=plan.ladders[0].stages[3:], presumed_gain=0.01)
+    return replace(plan, opening=(*plan.opening, *descents), ladders=(ladder, *plan.ladders[1:]))
+
+
+PARTS: dict[str, Change] = {
+    "no-rgd": in_every_attack(sign_steps),
+    "no-t-mifpe": in_every_attack(cross_entropy),
+    "no-softness": in_every_attack(lambda one: replace(one, softness=0.0), Annealed),
+    "no-enlargement": in_every_attack(lambda one: replace(one, enlargement=0.0), Annealed),
+    "no-ranking": without_ranking,
+    "no-checks": lambda plan: replace(plan, checks=()),
+}
