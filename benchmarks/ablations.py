@@ -62,3 +62,37 @@ PARTS: dict[str, Change] = {
     "no-ranking": without_ranking,
     "no-checks": lambda plan: replace(plan, checks=()),
 }
+
+
+def in_first_ladder(**values: float) -> Change:
+    return lambda plan: replace(plan, ladders=(replace(plan.ladders[0], **values), plan.ladders[1]))
+
+
+def without_attack(words: str) -> Change:
+    return lambda plan: plan.with_attacks(lambda one: None if words in one.name else one)
+
+
+STAGES = (
+    "1-step descent",
+    "5-step descent",
+    "16-step descent",
+    "first restarts",
+    "short restarts",
+    "restarts and APGD-T",
+    "long restarts",
+    "last restarts",
+)
+NUMBERS: dict[str, Change] = {
+    "reach 3": setting(reach=3.0),
+    "plain mean of the gains": setting(power=1.0),
+    "half the patience": setting(patience=200.0),
+    "no carry": in_first_ladder(carry=0.0),
+    "no widening": setting(widening=1.0),
+    "no deepening": setting(deepening=1.0),
+    "no spare passes": setting(spare_passes=0.0),
+    "only the first check": lambda plan: replace(plan, checks=plan.checks[:1]),
+    "no checks": PARTS["no-checks"],
+    "no polishing": without_attack("polishing"),
+    "no random points": without_attack("random points"),
+    **{f"no {name}": without_stage(name) for name in STAGES},
+}

@@ -9,6 +9,7 @@ import torch
 
 from jostle.data.samples import Tensors
 from jostle.evaluation.clean import first_evidence
+from jostle.evaluation.course import situation_of
 from jostle.evaluation.executor import Executor
 from jostle.evaluation.phases import gradients
 from jostle.evaluation.request import Request
@@ -19,7 +20,7 @@ from jostle.runs.dispatcher import Dispatcher, Limits
 from jostle.runs.journal import Journal, SampleKeys
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
-from jostle.search.efforts import Situation, plan_for
+from jostle.search.efforts import plan_for
 from jostle.search.evidence import Evidence
 from jostle.search.plan import Plan
 from jostle.threat import Threat
@@ -56,12 +57,7 @@ def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[...,
         executor, first = Counting(**vars(executor)), first_evidence(executor, clean)
         if first.standing.any():
             gradients.choose(executor, first, first.survivors, stack)
-        free, second = request.threat.free_features(x[0].numel()), executor.gradients.second
-        plan = plan_for(
-            Situation(
-                "default", request.threat.norm, free, first.rivals.shape[1], 0, second is not None
-            )
-        )
+        plan = plan_for(situation_of(executor, first, request))
 
         def search(change: Callable[[Plan], Plan] = lambda plan: plan) -> Replayed:
             passes.clear()

@@ -55,8 +55,7 @@ def test_the_bare_models_examples_do_no_better(digits, bare, name):
     wrapped = HARD[name](model)
     result = jostle.evaluate(wrapped, (x, y), eps=EPS)
     left = (wrapped(x).argmax(1) == y) & (wrapped(bare.adversarial[:20]).argmax(1) == y)
-    hides_classes = name in ("top 1", "top 2", "one-hot")
-    assert result.survivors.sum() <= left.sum() + 1 or (hides_classes and not result.reliable)
+    assert result.survivors.sum() <= left.sum()
 
 
 def test_a_model_that_depends_on_its_batch_is_unreliable(digits):
@@ -93,6 +92,10 @@ def test_detach_is_seen_through_without_layers(digits, bare, step):
     assert result.reliable
 
 
+def top_logits(model, count):
+    return lambda x: (z := model(x)).masked_fill(z < z.topk(count).values[:, -1:], -100)
+
+
 def through_numpy(x):
     return torch.from_numpy(x.detach().numpy().copy())
 
@@ -126,8 +129,8 @@ def test_what_cannot_be_cured_gets_all_of_square_and_is_unreliable(digits, bare,
     [
         (lambda model: opaque(model, through_numpy), "missing-gradients"),
         (lambda model: opaque(model, lambda x: 2 * through_numpy(x) - x), "gradient-free-gains"),
-        (HARD["top 1"], "hidden-logits"),
-        (HARD["top 2"], "hidden-logits"),
+        (lambda model: top_logits(opaque(model, torch.clone), 1), "hidden-logits"),
+        (lambda model: top_logits(opaque(model, torch.clone), 2), "hidden-logits"),
     ],
     ids=["missing", "reversed", "top 1", "top 2"],
 )
@@ -156,6 +159,8 @@ def test_a_figure_of_zero_cannot_be_too_high(digits):
 
 def test_one_odd_sample_does_not_make_a_figure_unreliable(digits):
     model, x, y = digits
+
+    model = opaque(model, torch.clone)
 
     def dead_on_the_first(z):
         odd = ((z - x[0]).abs().flatten(1).amax(1) <= 1.01 * EPS).detach().numpy()

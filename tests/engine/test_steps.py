@@ -83,7 +83,7 @@ def test_the_company_of_other_attacks_changes_no_finding(digits, attack):
 
 
 def test_different_attacks_share_their_model_calls(digits):
-    model, x, y = digits
+    model, x, _ = digits
     counting = Counting(model)
     company = [ATTACKS[1], ATTACKS[2], APGD(steps=6)]
     found_by(

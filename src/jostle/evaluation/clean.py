@@ -99,9 +99,7 @@ def first_evidence(executor: Executor, clean: CleanPass) -> Evidence:
     # Logits that happen to be near zero carry the same absolute error as the others.
     error = max(CLEAR_MARGIN, traits.resolution) * torch.maximum(clean.size, clean.size.median())
     noise = 0.5 / math.sqrt(executor.gradients.draws) if traits.random else _ROUNDING_NOISE
-    can_change = threat.leaves_room() & bool(
-        threat.free_features(math.prod(executor.data.shape[1:]))
-    )
+    can_change = threat.leaves_room() & bool(executor.free_features)
     return Evidence.before_attacks(
         record.correct & can_change,
         record.judged,

@@ -1,6 +1,5 @@
 """The course of an evaluation after its clean pass. This is the file to read first."""
 
-import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -47,11 +46,7 @@ def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: E
         gradients.choose(at_a_radius, evidence.restarted(evidence.searched), samples, stack)
         speed.try_shortcuts(at_a_radius, samples, request)
 
-    free = threat.free_features(math.prod(executor.data.shape[1:]))
-    has_second = executor.gradients.second is not None
-    rivals = evidence.rivals.shape[1]
-    situation = Situation(request.effort, threat.norm, free, rivals, request.audit, has_second)
-    plan = request.planner(situation)
+    plan = request.planner(situation_of(executor, evidence, request))
     check = audit = None
     if not threat.unlimited:
         evidence = attack(executor, evidence, plan)
@@ -71,3 +66,15 @@ def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: E
     )
     diagnostics.after_the_search(executor, request, evidence)
     return Ending(evidence, settled, check, audit, expected)
+
+
+def situation_of(executor: Executor, evidence: Evidence, request: Request) -> Situation:
+    return Situation(
+        effort=request.effort,
+        norm=request.threat.norm,
+        free_features=executor.free_features,
+        rivals=evidence.rivals.shape[1],
+        discrete=request.threat.is_discrete,
+        audit=request.audit,
+        has_second_opinion=executor.gradients.second is not None,
+    )

@@ -13,12 +13,12 @@ from jostle.evaluation.request import Request
 from jostle.models.gradients import Smoothed
 from jostle.models.notices import about_state
 from jostle.results.notice import HARMFUL_SHARE, Notice
+from jostle.search import ranking
 from jostle.search.evidence import Evidence
 from jostle.search.plan import Plan
 
 _LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be luck
 _MOST_REJECTED = 0.5
-_MISLED = 0.25  # the median gain of a few random changes
 _ALWAYS_GRAVE = {"batch-dependent", "partial"}
 
 
@@ -50,9 +50,8 @@ def of_a_search(record: Record, plan: Plan, evidence: Evidence) -> None:
 
 def gradients_mislead(plan: Plan, evidence: Evidence) -> bool:
     """Where gradients are sound, a few random changes to their best points gain nothing."""
-    probes = [one.stages[0] for one in plan.ladders if one.stages and not one.needs_gradients]
-    gains = [evidence.trial(probe).gains for probe in probes if evidence.found_slope.any()]
-    return any(len(some) and some.median() > _MISLED for some in gains)
+    alarmed = any(ranking.is_alarmed(ladder, evidence) for ladder in plan.ladders)
+    return alarmed and bool(evidence.found_slope.any())
 
 
 def after_the_search(executor: Executor, request: Request, evidence: Evidence) -> None:
@@ -119,7 +118,7 @@ def _of_the_model(executor: Executor, request: Request) -> Iterator[Notice]:
 def _of_the_question(executor: Executor, clean: CleanPass) -> Iterator[Notice]:
     threat, data = executor.threat, executor.data
     asked_for_clean = threat.eps.numel() == 1 and not threat.eps.any()
-    if not (asked_for_clean or threat.free_features(math.prod(data.shape[1:]))):
+    if not (asked_for_clean or executor.free_features):
         yield notices.nothing_can_change()
     if tied := int(clean.tied.sum()):
         yield notices.ties(tied, len(data), executor.record.matters(tied))

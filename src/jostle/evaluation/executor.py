@@ -1,6 +1,7 @@
 """Runs the jobs that a search asks for, with those of different attacks in one batch."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -63,6 +64,10 @@ class Executor:
     @property
     def traits(self) -> Traits:
         return self.checker.classifier.traits
+
+    @property
+    def free_features(self) -> int:
+        return self.threat.free_features(math.prod(self.data.shape[1:]))
 
     @property
     def stopped(self) -> bool:

@@ -181,8 +181,8 @@ def inner_network() -> Notice:
 
 def gradient_free_gains() -> Notice:
     return Notice(
-        "A few random changes did far better than the gradients on most samples that got them, so "
-        f"the gradients mislead. Search without them is weaker. {_GIVE_SURROGATE}",
+        "A few random changes improved on most of the best points that gradients led to, so the "
+        f"gradients mislead. Search without them is weaker. {_GIVE_SURROGATE}",
         "gradient-free-gains",
         unreliable=True,
     )

@@ -1,5 +1,6 @@
 """The plan of each effort."""
 
+import math
 from dataclasses import dataclass, replace
 
 from jostle.parts import TMIFPE
@@ -30,6 +31,7 @@ class Situation:
 
     Attributes:
         rivals: How many of them each sample has a slot for.
+        discrete: The threat counts features, or keeps some to whole numbers.
         audit: The size of its random sample, or 0.
         has_second_opinion: There is a second way to take gradients.
     """
@@ -38,6 +40,7 @@ class Situation:
     norm: Norm
     free_features: int
     rivals: int
+    discrete: bool = False
     audit: int = 0
     has_second_opinion: bool = False
 
@@ -92,8 +95,16 @@ def _default(situation: Situation) -> Plan:
     return Plan(
         opening=(Stage("sweep", (SWEEP,), short=True),),
         ladders=(
-            Ladder(with_gradients, presumed_gain=0.5),
-            Ladder(without_gradients, presumed_gain=0.0, trial=8, needs_gradients=False),
+            Ladder(with_gradients, presumed_gain=0.5, carry=0.5),
+            Ladder(
+                without_gradients,
+                presumed_gain=0.0,
+                carry=2.0,  # a longer random search gains more, where a longer descent gains less
+                trial=8,
+                # Where the threat itself has steps, such gains say nothing about the gradients.
+                alarming_gain=math.inf if situation.discrete else 0.02,
+                needs_gradients=False,
+            ),
         ),
         checks=tuple(Stage(f"check {number}", some) for number, some in enumerate(checks, 1)),
     )

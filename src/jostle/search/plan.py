@@ -1,5 +1,6 @@
 """A plan is a value that says which attacks a search may use, and in which order."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -70,13 +71,17 @@ class Ladder:
 
     Attributes:
         presumed_gain: That of the first stage, until it has been measured.
+        carry: The share of a stage's gain that is presumed of the next one.
         trial: So many of the nearest targets get the first stage whatever their scores.
+        alarming_gain: If most of those gain more, the scores say nothing, and all targets climb.
         needs_gradients: It is no use to a sample on which every gradient was zero.
     """
 
     stages: tuple[Stage, ...]
     presumed_gain: float
+    carry: float
     trial: int = 0
+    alarming_gain: float = math.inf
     needs_gradients: bool = True
 
 

@@ -21,6 +21,8 @@ def next_round(ladder: Ladder, evidence: Evidence, settings: Settings) -> Round 
         return None
     ranked = scores(evidence, ladder.stages[0])
     ranked[evidence.flat & evidence.standing] = torch.inf if ladder.needs_gradients else 0
+    if is_alarmed(ladder, evidence):
+        ranked[evidence.standing] = 0
     for stage, presumed, measured in _gains(ladder, evidence, settings):
         trial = evidence.trial(stage)
         waiting = ranked.masked_fill(trial.met, torch.inf)
@@ -52,6 +54,12 @@ def scores(evidence: Evidence, stage: Stage) -> Tensor:
     return known.where(evidence.standing[:, None], torch.inf)
 
 
+def is_alarmed(ladder: Ladder, evidence: Evidence) -> bool:
+    """Whether its trial has shown that the earlier attacks left much undone."""
+    gains = [evidence.trial(stage).gains[: ladder.trial] for stage in ladder.stages[:1]]
+    return any(len(first) and first.median() > ladder.alarming_gain for first in gains)
+
+
 def floors(ladder: Ladder, evidence: Evidence, settings: Settings) -> Tensor:
     """The margins that the ranking takes to be out of reach, and so it stopped where it did."""
     gains = torch.full_like(evidence.drops, torch.inf)
@@ -75,7 +83,7 @@ def _gains(
     for number, stage in enumerate(ladder.stages):
         presumed *= 0.5 ** (len(gains[number]) / _jobs_to_halve(stage, settings))
         yield stage, presumed, max(means[number:])
-        presumed = max(presumed, settings.carry * means[number])
+        presumed = max(presumed, ladder.carry * means[number])
 
 
 def _jobs_to_halve(stage: Stage, settings: Settings) -> float:

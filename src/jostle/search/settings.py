@@ -10,7 +10,6 @@ class Settings:
     Attributes:
         reach: A stage runs where the score is less than this many times its gain.
         power: A stage's gain is the power mean of its jobs' gains, so the largest weigh most.
-        carry: The share of a stage's gain that is presumed of the next one.
         patience: The passes after which a presumed gain counts half.
         growth: Each round of a stage has up to this many times the jobs of all before it.
         widening: The factor on `reach` for each check that has refuted the ranking.
@@ -22,7 +21,6 @@ class Settings:
 
     reach: float = 4.0
     power: float = 8.0
-    carry: float = 0.5
     patience: float = 400.0
     growth: int = 3
     widening: float = 1.5
