@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from jostle.results.statistics import mcnemar_p_value, most_unseen, wilson_interval
+from jostle.results.statistics import mcnemar_p_value, most_unseen, sample_size, wilson_interval
 
 counts = st.integers(1, 3000).flatmap(lambda n: st.tuples(st.integers(0, n), st.just(n)))
 
@@ -27,3 +27,11 @@ def test_the_audit_bound_is_the_hypergeometric_one(pair):
     assert stats.hypergeom.pmf(0, population, bound, drawn) > 0.05 - 1e-9
     if bound < population:
         assert stats.hypergeom.pmf(0, population, bound + 1, drawn) <= 0.05 + 1e-9
+
+
+@given(counts, st.sampled_from([0.025, 0.003125]))
+def test_a_check_draws_just_enough_to_bound_what_it_may_miss(pair, risk):
+    tolerated, population = pair[0] // 20, pair[1]
+    size = sample_size(population, tolerated, risk)
+    assert stats.hypergeom.pmf(0, population, tolerated + 1, size) <= risk + 1e-9
+    assert size == 1 or stats.hypergeom.pmf(0, population, tolerated + 1, size - 1) > risk - 1e-9

@@ -34,6 +34,18 @@ def test_the_majority_verdicts_are_exact_and_reliable(run):
     assert result.reliable
 
 
+@pytest.mark.parametrize("sigma", [0.1, 0.5, 2.0])
+def test_a_close_vote_does_not_make_a_sample_robust(sigma, tmp_path):
+    def model(x):
+        return MODEL(x) + sigma * torch.randn(len(x), 2)
+
+    result = jostle.evaluate(model, (X, Y), eps=EPS, effort="quick", out=tmp_path)
+    decided = WORST.abs() > 0.15 * sigma
+    assert result.survivors[decided].equal(WORST[decided] > 0)
+    assert abs(result.survivors.sum() - (WORST > 0).sum()) <= 2
+    assert not jostle.verify(tmp_path, model, (X, Y)).failed
+
+
 def test_the_expected_accuracy_is_exact(run):
     folder, result = run
     expected = float(chance_to_be_right(WORST).mean())

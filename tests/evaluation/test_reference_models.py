@@ -7,8 +7,9 @@ import pytest
 
 import jostle
 from benchmarks.masking import CURABLE
+from benchmarks.recorded import Recorded
 from tests.checks import assert_backed
-from tests.reference import autoattack_record, autoattack_survivors, case, needs_shared
+from tests.reference import SHARED, autoattack_record, autoattack_survivors, case, needs_shared
 
 pytestmark = needs_shared
 
@@ -50,6 +51,13 @@ def test_under_l1_the_late_attacks_get_their_turn():
     model, data, _ = case("cifar10_cnn_adv", 200)
     result = jostle.evaluate(model, data, norm="L1", eps=6, seed=1)
     assert result.survivors.sum() <= sum(autoattack_survivors("cifar10_cnn_adv_l1"))
+
+
+def test_a_margin_that_stays_flat_and_then_drops():
+    case = Recorded.in_reference(SHARED, "mnist_fc6")
+    result = jostle.evaluate(case.model, (case.x[:250], case.y[:250]), **case.threat)
+    assert result.survivors.sum() <= case.record["survivors"][:250].count("1")
+    assert result.reliable
 
 
 def test_the_headline():

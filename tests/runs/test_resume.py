@@ -3,6 +3,8 @@ import errno
 import json
 import os
 import shutil
+import time
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -110,6 +112,25 @@ def test_a_limit_gives_a_partial_result_that_can_be_finished(job, finished, tmp_
     assert_backed(partial, job[0], *job[1], OPTIONS["eps"])
     assert not jostle.verify(tmp_path, *job).failed
     assert_same(jostle.evaluate(*job, out=tmp_path, **OPTIONS), finished[1])
+
+
+def test_each_call_under_a_time_limit_is_counted_and_gets_further(job, tmp_path, monkeypatch):
+    """The model has no gradient, so its jobs are long. Each pass takes a millisecond."""
+    weights, seen = [one.detach().numpy() for one in job[0].parameters()], [0]
+    monkeypatch.setattr(time, "monotonic", lambda: seen[0] / 1000)
+
+    def in_numpy(x):
+        seen[0] += len(x)
+        hidden = x.detach().flatten(1).numpy() @ weights[0].T + weights[1]
+        return torch.from_numpy(hidden.clip(min=0) @ weights[2].T + weights[3])
+
+    data, jobs = [part[:12] for part in job[1]], []
+    for calls in range(1, 6):
+        result = jostle.evaluate(in_numpy, data, eps=0.12, time_limit=1.5, out=tmp_path)
+        assert not result.complete
+        assert seen[0] - 30 * calls <= result.forward_passes <= seen[0] <= 2200 * calls
+        jobs.append(sum(len(load_file(path)["job"]) for path in (tmp_path / "segments").iterdir()))
+    assert all(before < after for before, after in pairwise(jobs))
 
 
 def nudged(model):

@@ -30,7 +30,7 @@ def facts(result: Result) -> Iterator[tuple[str, str, str]]:
     yield "Verdicts", "", ", ".join(f"{n:,} {verdict}" for verdict, n in tally.items() if n)
     yield "Work", "", wording.work(result)
     if result.check:
-        yield "Check", "", f"{wording.capital(wording.check(result.check))}."
+        yield "Check", "", f"{wording.check(result.check)}."
     if result.audit:
         yield "Audit", "", wording.audit(result.audit)
 

@@ -202,12 +202,10 @@ def expectation(accuracy: float) -> str:
 
 def check(found: Check) -> str:
     """What the last check bounds, as a clause."""
-    met = f"{counted(found.checked, 'survivor')} met {found.attack}, which broke "
-    if found.bound == 0:
-        return f"all {met}{found.broken or 'none'}"
     return (
-        f"a random {met}none, so with 95 % confidence that attack on all survivors would lower the "
-        f"figure by at most {100 * found.bound:.2f} points"
+        f"{counted(found.checked, 'survivor')} met {found.attack}, which broke "
+        f"{found.broken or 'none'}, and with 95 % confidence that attack on all survivors would "
+        f"lower the figure by at most {100 * found.bound:.2f} points"
     )
 
 

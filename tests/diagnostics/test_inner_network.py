@@ -1,0 +1,89 @@
+"""Defences around an ordinary network, against PGD on that network with its iterates shown."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import interpolate, one_hot
+
+import jostle
+from benchmarks.defences import DEFENCES, reference
+from tests.checks import assert_backed, codes
+
+EPS = 0.12
+
+
+@pytest.fixture(scope="module")
+def case(digits):
+    model, x, y = digits
+    return model, x[:30], y[:30], (x[30:], y[30:])
+
+
+@pytest.fixture(scope="module")
+def bare(case):
+    model, x, y, _ = case
+    return jostle.evaluate(model, (x, y), eps=EPS)
+
+
+@pytest.mark.parametrize("name", DEFENCES)
+def test_a_defence_does_not_raise_the_figure(case, name):
+    net, x, y, training = case
+    defended = DEFENCES[name](net, training)
+    result = jostle.evaluate(defended, (x, y), eps=EPS, max_passes=8000)
+    assert result.survivors.sum() <= reference(net, defended, x, y, EPS).sum() + 1
+    assert_backed(result, defended, x, y, EPS)
+
+
+def label(logits, classes=10):
+    """Through NumPy, so that no gradient can be traced."""
+    return one_hot(torch.from_numpy(logits.detach().numpy().argmax(1)), classes).float()
+
+
+class Parts(nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, x):
+        return label(self.net[-1](self.net[:-1](x)) + 0)
+
+
+def shifted_weights(net):
+    """The same network for inputs that are normalised to [-1, 1]."""
+    undo = nn.Conv2d(1, 1, 1)
+    undo.load_state_dict({"weight": torch.full((1, 1, 1, 1), 0.5), "bias": torch.tensor([0.5])})
+    inner = nn.Sequential(undo, net).eval()
+    return lambda x: label(inner(2 * x - 1))
+
+
+def in_a_larger_frame(net):
+    inner = nn.Sequential(nn.AvgPool2d(2), net).eval()
+    return lambda x: label(inner(interpolate(x, scale_factor=2.0).flip(-1).flip(-1)))
+
+
+WRAPPERS = {
+    "normalised": shifted_weights,
+    "resized": in_a_larger_frame,
+    "no_grad": lambda net: torch.no_grad()(lambda x: label(net(x))),
+    "inference mode": lambda net: torch.inference_mode()(lambda x: label(net(x))),
+    "input through NumPy": lambda net: lambda x: label(net(torch.from_numpy(x.numpy()))),
+    "stacked copies": lambda net: lambda x: label(net(x.repeat(3, 1, 1, 1))[-len(x) :]),
+    "a further class": lambda net: lambda x: label(net(x), 11),
+    "parts": lambda net: Parts(net).eval(),
+    "forward": lambda net: lambda x: label(net.forward(x)),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_the_network_is_found_however_it_is_called(case, bare, name):
+    net, x, y, _ = case
+    result = jostle.evaluate(WRAPPERS[name](net), (x, y), eps=EPS, effort="quick")
+    assert result.survivors.equal(bare.survivors)
+    assert "inner-network" in codes(result)
+    assert result.reliable
+
+
+@pytest.mark.parametrize("after", [lambda z: z / 3, lambda z: z.log_softmax(1), lambda z: z + 1])
+def test_a_model_with_its_networks_margins_has_no_inner_network(case, after):
+    net, x, y, _ = case
+    result = jostle.evaluate(lambda x: after(net(x)), (x, y), eps=EPS, effort="quick")
+    assert "inner-network" not in codes(result)
