@@ -79,6 +79,8 @@ def test_a_new_defence(tutorial, quick):
     assert "missing-gradients" in codes(page.automatic)
     assert page.adaptive.robust_accuracy <= page.automatic.robust_accuracy
     assert page.automatic.robust_accuracy < page.automatic.clean_accuracy - 0.3
+    assert "inner-network" in codes(page.hidden)
+    assert page.hidden.survivors.equal(tutorial.result.survivors[:30])
     assert "random-outputs" in codes(page.voted)
     assert page.voted.expected_accuracy == pytest.approx(page.voted.robust_accuracy, abs=0.15)
     assert (page.audited.audit.audited, page.audited.audit.broken) == (15, 0)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from jostle.parts import TMIFPE
-from jostle.search.plan import AuditPlan, Ladder, Plan, SearchAttack, Stage
+from jostle.search.plan import AuditPlan, Ladder, Plan, Stage
 from jostle.search.repertoire import (
     SWEEP,
     TEN_STEPS,
@@ -50,22 +50,22 @@ def plan_for(situation: Situation) -> Plan:
     if situation.effort == "none":
         plan = Plan()
     elif situation.effort == "quick":
-        ladders = tuple(replace(one, stages=one.stages[:3]) for one in plan.ladders[:1])
-        probe = replace(plan.ladders[1], stages=plan.ladders[1].stages[:1])
-        plan = Plan(plan.opening, (*ladders, probe)).with_settings(reach=2.0)
+        descents, probe = (
+            replace(ladder, stages=ladder.stages[:count])
+            for ladder, count in zip(plan.ladders, (3, 1), strict=True)
+        )
+        plan = Plan(plan.opening, (descents, probe)).with_settings(reach=2.0)
     ensemble = Stage("strongest ensemble", (restarts(100, rivals=3), *autoattack(situation.norm)))
     if situation.effort == "thorough":
         plan = replace(plan, closing=(ensemble,))
-    if size := situation.audit:
-        plan = replace(
-            plan, audit=AuditPlan(ensemble, size, max(_LEAST_NEAREST_AUDITED, size // 4))
-        )
+    if situation.audit:
+        nearest = max(_LEAST_NEAREST_AUDITED, situation.audit // 4)
+        plan = replace(plan, audit=AuditPlan(ensemble, situation.audit, nearest))
     return plan.with_attacks(lambda one: one if one.method._supports(situation.norm) else None)
 
 
 def _default(situation: Situation) -> Plan:
-    apgd_ce, apgd_t, _, square = autoattack(situation.norm)
-    aimed = min(9, situation.rivals)
+    _, apgd_t, _, square = autoattack(situation.norm)
     with_gradients = (
         Stage("1-step descent", (descent(1, 0.8),), TRACKED_RIVALS, short=True),
         Stage("5-step descent", (descent(5),), TRACKED_RIVALS, short=True),
@@ -82,16 +82,6 @@ def _default(situation: Situation) -> Plan:
         Stage("long gradient-free search", (random_search(2000),)),
         Stage("Square", (square,)),
     )
-    checks: list[tuple[SearchAttack, ...]] = [
-        (TEN_STEPS, restarts(10, loss=TMIFPE())),
-        (TEN_STEPS, restarts(16, 18 // aimed, aimed)),
-        (TEN_STEPS, apgd_ce, apgd_t),
-        (TEN_STEPS, restarts(32, 45 // aimed, aimed)),
-    ]
-    if situation.has_second_opinion:
-        checks = [(*some, *(replace(one, second_opinion=True) for one in some)) for some in checks]
-    if situation.free_features <= _FEW_FEATURES:
-        checks = [(*some, random_points(4**n, 16)) for n, some in enumerate(checks)]
     return Plan(
         opening=(Stage("sweep", (SWEEP,), short=True),),
         ladders=(
@@ -106,5 +96,22 @@ def _default(situation: Situation) -> Plan:
                 needs_gradients=False,
             ),
         ),
-        checks=tuple(Stage(f"check {number}", some) for number, some in enumerate(checks, 1)),
+        checks=_checks(situation),
     )
+
+
+def _checks(situation: Situation) -> tuple[Stage, ...]:
+    """With fewer rivals each gets more restarts, so that a check is no weaker on two classes."""
+    rivals, apgd = min(9, situation.rivals), autoattack(situation.norm)[:2]
+    has_apgd = apgd[0].method._supports(situation.norm)
+    checks = [
+        (TEN_STEPS, restarts(10, loss=TMIFPE())),
+        (TEN_STEPS, restarts(16, 18 // rivals, rivals)),
+        (TEN_STEPS, *(apgd if has_apgd else [restarts(64, 18 // rivals, rivals)])),
+        (TEN_STEPS, restarts(32, 45 // rivals, rivals)),
+    ]
+    if situation.has_second_opinion:
+        checks = [(*some, *(replace(one, second_opinion=True) for one in some)) for some in checks]
+    if situation.free_features <= _FEW_FEATURES:
+        checks = [(*some, random_points(4**n, 16)) for n, some in enumerate(checks)]
+    return tuple(Stage(f"check {number}", some) for number, some in enumerate(checks, 1))

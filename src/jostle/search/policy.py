@@ -1,5 +1,7 @@
 """What runs next: the ranking's jobs, and then checks of the ranking on random survivors."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -19,25 +21,15 @@ def next_round(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
     if not evidence.standing.any():
         return None
     refuted = [stage for stage in plan.checks if evidence.trial(stage).refuted]
+    successful = [stage for stage in refuted if evidence.trial(stage).broken]
     settings = _widened(plan.settings, len(refuted))
-    for stage in (*plan.opening, *refuted):
-        if round_ := _on_all(stage, evidence):
-            return round_
-    for ladder in plan.ladders:
-        if round_ := ranking.next_round(ladder, evidence, settings):
-            return round_
-    for number, stage in enumerate(plan.checks):
-        wanted = (
-            not number or plan.checks[number - 1] in refuted or _is_cheap(stage, plan, evidence)
-        )
-        if not wanted:
-            break
-        if stage.name not in evidence.trials:
-            return _check(plan, number, evidence, seed)
-    for stage in plan.closing:
-        if round_ := _on_all(stage, evidence):
-            return round_
-    return _audit(plan, evidence, seed)
+    return (
+        _on_all((*plan.opening, *successful), evidence)
+        or _ranked(plan, evidence, settings)
+        or _next_check(plan, evidence, seed)
+        or _on_all(plan.closing, evidence)
+        or _audit(plan, evidence, seed)
+    )
 
 
 def last_check(plan: Plan, evidence: Evidence) -> Check | None:
@@ -57,11 +49,10 @@ def audit(plan: Plan, evidence: Evidence) -> Audit | None:
 
 
 def _outcome(stage: Stage, evidence: Evidence, risk: float) -> Check:
-    trial, unseen = evidence.trial(stage), 0
-    if (tested := trial.prediction) and (
-        unmet := int((evidence.standing & ~trial.met[:, 0]).sum())
-    ):
-        unseen = min(unmet, most_unseen(tested.population, tested.drawn, risk))
+    trial = evidence.trial(stage)
+    unseen = int((evidence.standing & ~trial.met[:, 0]).sum())
+    if tested := trial.prediction:
+        unseen = min(unseen, most_unseen(tested.population, tested.drawn, risk))
     *others, last = dict.fromkeys(attack.name for attack in stage.attacks)
     attacks = f"{', '.join(others)} and {last}" if others else last
     return Check(attacks, len(trial.gains), trial.broken, unseen / evidence.judged)
@@ -73,6 +64,29 @@ def _widened(settings: Settings, refutations: int) -> Settings:
         reach=settings.reach * settings.widening**refutations,
         patience=settings.patience * settings.deepening**refutations,
     )
+
+
+def _on_all(stages: Sequence[Stage], evidence: Evidence) -> Round | None:
+    for stage in stages:
+        if len(samples := (evidence.standing & ~evidence.trial(stage).met[:, 0]).nonzero()[:, 0]):
+            return Round(stage, samples)
+    return None
+
+
+def _ranked(plan: Plan, evidence: Evidence, settings: Settings) -> Round | None:
+    rounds = (ranking.next_round(ladder, evidence, settings) for ladder in plan.ladders)
+    return next(filter(None, rounds), None)
+
+
+def _next_check(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
+    """The first one always runs. A stronger one follows a refutation, or runs where it is cheap."""
+    due = True
+    for number, stage in enumerate(plan.checks):
+        if stage.name not in evidence.trials:
+            due = due or _is_cheap(stage, plan, evidence)
+            return _check(plan, number, evidence, seed) if due else None
+        due = evidence.trial(stage).refuted
+    return None
 
 
 def _check(plan: Plan, number: int, evidence: Evidence, seed: int) -> Round:
@@ -94,7 +108,7 @@ def _audit(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
     if (audit := plan.audit) is None:
         return None
     if audit.stage.name in evidence.trials:
-        return _on_all(audit.stage, evidence) if evidence.trial(audit.stage).refuted else None
+        return _on_all([audit.stage], evidence) if evidence.trial(audit.stage).refuted else None
     order = ranking.scores(evidence, audit.stage)[:, 0].argsort(stable=True)
     others = order[audit.nearest : len(evidence.survivors)]
     drawn = _shuffled(others, audit.stage, seed)[: audit.size]
@@ -102,15 +116,10 @@ def _audit(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
     return Round(audit.stage, samples, prediction=Prediction(len(others), len(drawn)))
 
 
-def _on_all(stage: Stage, evidence: Evidence) -> Round | None:
-    samples = (evidence.standing & ~evidence.trial(stage).met[:, 0]).nonzero()[:, 0]
-    return Round(stage, samples) if len(samples) else None
-
-
 def _is_cheap(stage: Stage, plan: Plan, evidence: Evidence) -> bool:
     """Few survivors say little about an attack, but it costs little to give them all of it."""
-    cost = len(evidence.survivors) * stage.cost(evidence.least.shape[1])
-    return cost <= plan.settings.spare_passes
+    affordable = plan.settings.spare_passes / stage.cost(evidence.least.shape[1])
+    return len(evidence.survivors) <= math.ceil(affordable)
 
 
 def _risk(number: int) -> float:
