@@ -1,6 +1,6 @@
 """Run the commands in docs/benchmarks.md, and put what each prints into the page below it.
 
-    REFERENCE=folder SUITE=folder python -m benchmarks.page --out bench
+    REFERENCE=folder DRAWN=folder python -m benchmarks.page --out bench
 
 What a command printed is kept in `--out` and not computed again, so use a new folder after
 changing jostle.

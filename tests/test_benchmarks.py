@@ -1,4 +1,4 @@
-"""The benchmarks patch and import internals, so they would rot unseen."""
+"""The benchmarks import internals, so they would rot unseen."""
 
 import json
 import logging
@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import compare, overhead
+from benchmarks import compare, overhead, tuning
+from benchmarks.ablations import NUMBERS
 from benchmarks.case import Case
 from benchmarks.comparison.methods import ABLATIONS
 
@@ -46,11 +47,25 @@ def test_the_comparison_counts_against_a_record(run, tmp_path, capsys):
     assert int(missed) == round(float(robust) / 5) > 0
     passes = sum(int(number.replace(",", "")) for number in (forward, backward))
     assert fewer == f"{10**6 / passes:.0f}×"
-    assert int(rows["no-allocation"][4].replace(",", "")) > passes
+    assert int(rows["no-ranking"][4].replace(",", "")) > passes
     assert (tmp_path / "bench" / "work.png").stat().st_size > 0
     capsys.readouterr()
     run(compare, more)
     assert "seed 0" not in capsys.readouterr().out
+
+
+def test_every_change_to_the_plan_is_replayed(tmp_path, monkeypatch, capsys):
+    flags = f"--seeds 13 14 --models {tmp_path} --out {tmp_path / 'replay'}"
+    monkeypatch.setattr(sys, "argv", ["", *flags.split()])
+    tuning.main()
+    rows = {cells[1]: cells[2:] for cells in map(_cells, capsys.readouterr().out.splitlines()[2:])}
+    assert list(rows) == ["the default", *NUMBERS]
+    assert rows["no checks"][-2] != rows["the default"][-2]
+    logging.disable(logging.NOTSET)
+
+
+def _cells(line):
+    return [cell.strip() for cell in line.split("|")]
 
 
 def test_an_example_outside_the_ball_breaks_nothing(digits):

@@ -160,10 +160,10 @@ def codes_in(tree):
 
 
 def test_the_tables_of_warnings_list_the_codes_of_the_source():
-    from jostle.evaluation.notices import _FAULTS
+    from jostle.evaluation.notices import TEXTS
     from jostle.training.overfitting import COLLAPSE
 
-    raised = {COLLAPSE, *(f"{kind}-gradients" for kind in _FAULTS)}
+    raised = {COLLAPSE, *TEXTS}
     for path in Path(jostle.__file__).parent.rglob("*.py"):
         source = path.read_text(encoding="utf-8")
         if re.search(r"(Notice|warn|left_out)\(", source):

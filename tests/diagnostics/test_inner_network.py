@@ -60,6 +60,21 @@ def in_a_larger_frame(net):
     return lambda x: label(inner(interpolate(x, scale_factor=2.0).flip(-1).flip(-1)))
 
 
+class Transposing(nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, x, scale=0.0):
+        return self.net(scale * x.transpose(2, 3))
+
+
+def transposed(net):
+    """Without the keyword, the network would see nothing."""
+    inner = Transposing(net).eval()
+    return torch.no_grad()(lambda x: label(inner(x.transpose(2, 3) / 2, scale=2.0)))
+
+
 WRAPPERS = {
     "normalised": shifted_weights,
     "resized": in_a_larger_frame,
@@ -67,12 +82,18 @@ WRAPPERS = {
     "inference mode": lambda net: torch.inference_mode()(lambda x: label(net(x))),
     "input through NumPy": lambda net: lambda x: label(net(torch.from_numpy(x.numpy()))),
     "stacked copies": lambda net: lambda x: label(net(x.repeat(3, 1, 1, 1))[-len(x) :]),
+    "interleaved copies": lambda net: lambda x: label(net(x.repeat_interleave(3, 0))[::3]),
+    "in parts": lambda net: lambda x: label(torch.cat([net(part) for part in x.split(7)])),
+    "transposed without gradients": transposed,
+    "by keyword": lambda net: lambda x: label(net(input=x)),
+    "scripted": lambda net: (lambda inner: lambda x: label(inner(x)))(torch.jit.script(net)),
     "a further class": lambda net: lambda x: label(net(x), 11),
     "parts": lambda net: Parts(net).eval(),
     "forward": lambda net: lambda x: label(net.forward(x)),
 }
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 @pytest.mark.parametrize("name", WRAPPERS)
 def test_the_network_is_found_however_it_is_called(case, bare, name):
     net, x, y, _ = case
@@ -82,8 +103,15 @@ def test_the_network_is_found_however_it_is_called(case, bare, name):
     assert result.reliable
 
 
-@pytest.mark.parametrize("after", [lambda z: z / 3, lambda z: z.log_softmax(1), lambda z: z + 1])
-def test_a_model_with_its_networks_margins_has_no_inner_network(case, after):
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda net, x: net(x) / 3,
+        lambda net, x: net(x).log_softmax(1),
+        lambda net, x: torch.cat([net(part) for part in (1.1 * x).split(3)]),
+    ],
+)
+def test_a_model_with_its_networks_margins_has_no_inner_network(case, call):
     net, x, y, _ = case
-    result = jostle.evaluate(lambda x: after(net(x)), (x, y), eps=EPS, effort="quick")
+    result = jostle.evaluate(lambda x: call(net, x), (x, y), eps=EPS, effort="quick")
     assert "inner-network" not in codes(result)

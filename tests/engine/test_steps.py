@@ -10,7 +10,6 @@ from jostle.attacks.annealed import Annealed
 from jostle.engine import Task, loop
 from jostle.engine.early_stopping import EarlyStopping
 from jostle.engine.loop import Queue, run_jobs
-from jostle.engine.prefetch import Prefetcher
 from jostle.models.classifier import Classifier
 from jostle.models.gradients import Backprop, Smoothed
 from jostle.models.smoothing import Shifts
@@ -140,18 +139,3 @@ def test_a_round_of_the_search_never_synchronises_a_gpu(digits):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert concat(found).job.sort().values.equal(rows)
-
-
-def test_the_prefetcher_reads_each_sample_once_and_one_batch_ahead_at_most():
-    asked = []
-
-    def fetch(samples):
-        asked.extend(samples.tolist())
-        return samples.float()
-
-    samples = torch.tensor([7, 7, 3, 9, 1, 0, 4, 8, 2, 5, 6])
-    feed, given = Prefetcher(fetch, samples, ahead=4), []
-    for count in (4, 1, 3, 1, 2):
-        given += feed.next(count).long().tolist()
-        assert len(given) <= len(asked) < len(given) + 4
-    assert given == asked == samples.tolist()

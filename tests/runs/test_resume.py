@@ -133,6 +133,19 @@ def test_each_call_under_a_time_limit_is_counted_and_gets_further(job, tmp_path,
     assert all(before < after for before, after in pairwise(jobs))
 
 
+def test_a_run_with_a_function_resumes_to_the_same_margins(job, tmp_path):
+    def one_step(model, x, y):
+        return jostle.Attack(steps=1)(model, x, y, eps=0.2)
+
+    options = {"eps": 0.2, "attacks": [one_step], "effort": "quick"}
+    assert not jostle.evaluate(*job, out=tmp_path, max_passes=500, **options).complete
+    resumed, whole = (
+        jostle.evaluate(*job, out=tmp_path, **options),
+        jostle.evaluate(*job, **options),
+    )
+    torch.testing.assert_close(resumed.margins, whole.margins, atol=1e-4, rtol=0)
+
+
 def nudged(model):
     model = copy.deepcopy(model)
     model[-1].bias.data[0] += 1e-6

@@ -64,7 +64,7 @@ class _Batch:
 
 
 class Queue:
-    """The jobs of one attack, by their `numbers` on the host. `load` builds them in that order."""
+    """The jobs of one attack, by their `numbers` on the host. `load` builds them on demand."""
 
     def __init__(
         self,

@@ -14,7 +14,6 @@ from jostle.engine.checker import Checker
 from jostle.engine.jobs import Findings, Jobs, Task
 from jostle.engine.loop import Method, Queue, run_jobs
 from jostle.engine.outcomes import Checked, Outcomes
-from jostle.engine.prefetch import Prefetcher
 from jostle.errors import InputError
 from jostle.models.extras import passing
 from jostle.models.gradients import Gradients
@@ -51,17 +50,16 @@ class Runner:
     ) -> Iterator[Findings]:
         """Run all jobs or the `chosen` ones. Findings come in batches, in any order."""
         chosen = torch.arange(len(jobs)) if chosen is None else chosen
-        queue = self.queue(method, jobs, chosen, batch_size)
-        return (findings for _, findings in run_jobs([queue], batch_size))
+        return (found for _, found in run_jobs([self.queue(method, jobs, chosen)], batch_size))
 
-    def queue(self, method: Method[Any], jobs: Jobs, chosen: Tensor, batch_size: int) -> Queue:
+    def queue(self, method: Method[Any], jobs: Jobs, chosen: Tensor) -> Queue:
         """The `chosen` jobs, ready for the loop."""
         require_support(method, self.threat)
-        inputs = Prefetcher(self.inputs, jobs.samples[chosen], batch_size)
 
         def load(numbers: Tensor) -> Task:
-            batch, x = take(jobs, numbers), inputs.next(len(numbers))
-            region, about = self.threat.around(x, batch.samples), self.about(batch.samples)
+            batch = take(jobs, numbers)
+            x, about = self.fetch(batch.samples)
+            region = self.threat.around(x, batch.samples)
             with passing(about.extras):
                 clean_logits = self.gradients.logits(x) if method._needs_clean_logits() else None
             return Task(

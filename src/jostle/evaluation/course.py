@@ -35,9 +35,10 @@ def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: E
         return own_attacks.run_attacks(executor, evidence, request)
 
     examples.check_examples(executor, request)
-    evidence = examples.keep_examples_from_before(executor, evidence) if searching else evidence
-    if searching and evidence.standing.any():
+    if searching:
         own_attacks.try_functions(executor, evidence, request)
+        evidence = examples.keep_examples_from_before(executor, evidence)
+    if searching and evidence.standing.any():
         at_a_radius = executor
         if threat.unlimited:
             evidence, typical = smallest.first_estimate(executor, evidence)
@@ -64,7 +65,7 @@ def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: E
     evidence, expected = vote.final_vote(
         executor, examples.keep_all(executor, evidence, request), request
     )
-    diagnostics.after_the_search(executor, request, evidence)
+    diagnostics.at_the_end(executor, request, evidence)
     return Ending(evidence, settled, check, audit, expected)
 
 

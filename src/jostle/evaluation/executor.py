@@ -190,10 +190,13 @@ class Executor:
             if round_.slots is not None:
                 targets = evidence.rivals[samples, round_.slots]
             elif attack.rivals:
-                rivals = evidence.rivals[samples, : attack.rivals]
+                rivals = evidence.rivals[samples]
+                if not attack.published:  # those aim by the clean logits
+                    rivals = rivals.gather(1, evidence.least[samples].argsort(stable=True))
+                rivals = rivals[:, : attack.rivals]
                 samples, targets = samples.repeat(rivals.shape[1]), rivals.T.flatten()
             order = self.order(stage.name, attack, evidence, samples, targets)
-            if not stage.short or self.traits.random:  # whose final vote needs a point
+            if not stage.short or self.traits.random:  # the final vote is taken at the best point
                 best = evidence.point_margin[order.jobs.samples]
                 order = replace(order, jobs=replace(order.jobs, store_below=best))
             orders.append(order)
@@ -210,7 +213,7 @@ class Executor:
             starts = None if order.starts is None else partial(self.points_at, order.starts)
             own = replace(runner, gradients=stacks[order.attack.second_opinion], starts=starts)
             numbers = chosen[(chosen >= first) & (chosen < first + len(order.jobs))] - first
-            queues.append(own.queue(order.attack.method, order.jobs, numbers, batch_size))
+            queues.append(own.queue(order.attack.method, order.jobs, numbers))
         for number, findings in run_jobs(queues, batch_size):
             outcomes, points = runner.outcomes(orders[number].jobs, findings)
             yield replace(outcomes, job=outcomes.job + firsts[number]), points

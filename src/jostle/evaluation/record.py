@@ -1,10 +1,11 @@
 """What an evaluation has to tell besides its verdicts: its warnings and its progress."""
 
 import logging
-from collections import Counter, defaultdict
 
+import torch
 from torch import Tensor
 
+from jostle.evaluation.notices import TEXTS
 from jostle.results.notice import HARMFUL_SHARE, Notice
 from jostle.results.result import Milestone
 from jostle.runs.dispatcher import Dispatcher
@@ -20,12 +21,13 @@ class Record:
         """Marks those on which the attacker has not won already."""
         self.history: list[Milestone] = []
         self.warnings: list[Notice] = []
-        self.candidates: dict[str, Counter[bool]] = defaultdict(Counter)
-        """For each source outside jostle, how many lay outside the threat and how many inside."""
         self._dispatcher, self._unbroken = dispatcher, self.correct.clone()
 
-    def warn(self, notice: Notice, now: bool = False) -> None:
+    def warn(
+        self, code: str, unreliable: bool = False, now: bool = False, **values: object
+    ) -> None:
         """With `now` it is also logged, for a user who may want to stop the run."""
+        notice = Notice(TEXTS[code].format(**values), code, unreliable)
         if notice not in self.warnings:
             self.warnings.append(notice)
             if now and self._dispatcher.progress.leads:
@@ -37,7 +39,7 @@ class Record:
 
     def note_progress(self, stage: str, samples: Tensor, broken: Tensor | bool = True) -> None:
         """One milestone for each stretch of one stage."""
-        self._unbroken[samples] = self.correct[samples] ^ (self.correct[samples] & broken)
+        self._unbroken[samples] = self.correct[samples] & ~torch.as_tensor(broken)
         if self.history and self.history[-1].stage == stage:
             self.history.pop()
         standing = int(self._unbroken.sum())

@@ -10,7 +10,7 @@ from jostle.data.samples import Samples
 from jostle.engine import Checker, Runner
 from jostle.engine.checker import MOST_VOTES
 from jostle.errors import InputError
-from jostle.evaluation import diagnostics, notices
+from jostle.evaluation import diagnostics
 from jostle.evaluation.clean import CleanPass, first_evidence, run_clean_pass
 from jostle.evaluation.course import carry_out
 from jostle.evaluation.executor import Executor
@@ -53,9 +53,10 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
                 journal, classifier.passes, classifier.fitting(size), ranks, limits, progress
             )
             executor, clean = begin(classifier, surrogate, data, request, dispatcher)
-            diagnostics.before_the_search(executor, request, clean)
+            diagnostics.of_the_model(executor, request)
+            diagnostics.of_the_clean_pass(executor, clean)
             if unrepeated := admission.not_on_new_samples(request):
-                executor.record.warn(notices.earlier_attacks(unrepeated))
+                executor.record.warn("earlier-attacks", names=", ".join(unrepeated))
             ending = carry_out(executor, first_evidence(executor, clean), request, stack)
             result = summarize(executor, request, clean, ending, admission)
         ranks.from_leader(lambda: admission.save(result, request, data))

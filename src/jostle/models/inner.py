@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.overrides import TorchFunctionMode
 
 from jostle.models.classifier import Classifier, Model, two_sided
 from jostle.models.gradients import Backprop, trial_read
@@ -17,8 +18,10 @@ from jostle.models.memory import Attempt
 from jostle.models.outputs import scores_in
 from jostle.models.state import in_training
 from jostle.parts.logits import widen
+from jostle.rows import map_leaves, take
 
 _MOST_TRIED = 8
+_STEP, _LEAST_RISE = 0.05, 0.1  # of the inputs' spread, and of what the gradient promises
 _ROUNDING = 1e-3  # of the logits' spread
 
 
@@ -26,38 +29,71 @@ class _Reached(BaseException):
     """Ends a call of the model, whatever errors its code catches."""
 
 
+class _Recording(TorchFunctionMode):
+    """Keeps the gradient through a model's own `no_grad` and `inference_mode`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch.inference_mode(False), torch.enable_grad():
+            return func(*args, **(kwargs or {}))
+
+
 class InnerNetwork(nn.Module):
     """Runs `model` until it calls `entry`, and gives that call's arguments to `network` alone.
 
     Resizing and normalisation before the network are thus kept, and all that follows is left out.
+
+    Args:
+        straight_through: Take the steps before the network for the identity in the backward pass.
+        interleaved: If the model stacks several views of each input, those of one are adjacent.
     """
 
-    def __init__(self, model: Model, network: nn.Module, entry: nn.Module, classes: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        network: nn.Module,
+        entry: nn.Module,
+        classes: int,
+        straight_through: bool,
+        interleaved: bool,
+    ) -> None:
         super().__init__()
-        self.model, self.network, self._entry, self._classes = model, network, [entry], classes
-        self.training = in_training(model)
-        self.linked = True
-        """Whether the model's own gradient leads from the network back to the input."""
+        self.model, self.network, self.training = model, network, in_training(model)
+        self._entry, self._classes = [entry], classes  # in a list, so as not to be a submodule
+        self._straight_through, self._interleaved = straight_through, interleaved
 
-    def forward(self, x: Tensor, *positional: Any, **named: Any) -> Tensor:
-        first, *rest = self.arguments(x if self.linked else x.detach(), *positional, **named)
-        if len(first) != len(x):  # the model has stacked several views of each input
-            first, rest = x.reshape(-1, *first.shape[1:]).to(first), []
-        elif not self.linked:
-            first = first.detach() + (x - x.detach()).reshape(first.shape).to(first)
-        return _for_all_classes(scores_in(self.network(first, *rest), len(x)), self._classes)
+    def forward(self, x: Tensor, *further: Any, **named: Any) -> Tensor:
+        arguments = self._arguments(x, *further, **named)
+        key, given = next((k, v) for k, v in arguments.items() if isinstance(v, Tensor))
+        if len(given) < len(x):  # the model works through its batch in parts
+            parts = (slice(at, at + len(given)) for at in range(0, len(x), len(given)))
+            calls = (take(((x, *further), named), part) for part in parts)
+            return torch.cat([self.forward(*inputs, **keywords) for inputs, keywords in calls])
+        rows = slice(None, None, len(given) // len(x)) if self._interleaved else slice(len(x))
+        arguments = map_leaves(
+            lambda t: t[rows] if t.shape[:1] == given.shape[:1] else t, arguments
+        )
+        if self._straight_through:
+            given = arguments[key].detach()
+            arguments[key] = given + (x - x.detach()).reshape(given.shape).to(given)
+        positional = [arguments.pop(k) for k in list(arguments) if isinstance(k, int)]
+        scores = scores_in(self.network(*positional, **arguments), len(x))
+        return _for_all_classes(scores, self._classes)
 
-    def arguments(self, *positional: Any, **named: Any) -> tuple[Any, ...]:
-        def stop(module: nn.Module, arguments: tuple[Any, ...]) -> None:
-            if module is self._entry[0]:
-                raise _Reached(*arguments)
+    def _arguments(self, x: Tensor, *further: Any, **named: Any) -> dict[Any, Any]:
+        """By position or by keyword."""
 
+        def stop(_: nn.Module, positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+            raise _Reached(dict(enumerate(positional)) | keywords)
+
+        linked = x.requires_grad and not self._straight_through
+        # Through the base class, since a scripted module refuses hooks that do work on it.
+        hook = nn.Module.register_forward_pre_hook(self._entry[0], stop, with_kwargs=True)
         try:
-            with register_module_forward_pre_hook(stop):
-                self.model(*positional, **named)
+            with hook, _Recording() if linked else nullcontext():
+                self.model(x if linked else x.detach(), *further, **named)
         except _Reached as reached:
-            return reached.args
-        return positional[:1]  # a branch that leaves the network out
+            return reached.args[0]
+        return {0: x}  # a branch that leaves the network out
 
 
 def find_inner_network(classifier: Classifier, x: Tensor) -> InnerNetwork | None:
@@ -76,15 +112,28 @@ def find_inner_network(classifier: Classifier, x: Tensor) -> InnerNetwork | None
         logits = widen(classifier.logits(x))
     known = [logits, widen(classifier(x))] if classifier.traits.saturates else [logits]
     for network, entry in islice(_candidates(classifier, outputs, known), _MOST_TRIED):
-        inner = InnerNetwork(classifier.model, network, entry, classifier.classes)
-        alone = replace(classifier, model=inner, traits=replace(classifier.traits, gradient="own"))
-        with Attempt():
-            inner.linked = _is_linked(alone, x)
-            scores = widen(alone.scores(x)).to(logits)
-            agreed = (scores.argmax(1) == logits.argmax(1)).float().mean()
-            if agreed >= 0.5 and _are_new(scores, known):
-                return inner
+        for ways in product((False, True), repeat=2):
+            inner = InnerNetwork(classifier.model, network, entry, classifier.classes, *ways)
+            alone = replace(
+                classifier, model=inner, traits=replace(classifier.traits, gradient="own")
+            )
+            with Attempt():
+                if _is_a_guide(Backprop(alone, alone.scores), x, known, may_be_flat=ways[0]):
+                    return inner
     return None
+
+
+def _is_a_guide(network: Backprop, x: Tensor, known: list[Tensor], may_be_flat: bool) -> bool:
+    """Whether it predicts as the model does, and a step along its gradient does what that says."""
+    here = trial_read(network, x)
+    scores, slope = widen(here.logits).to(known[0]), here.gradient.nan_to_num(0)
+    if (scores.argmax(1) == known[0].argmax(1)).float().mean() < 0.5 or not _are_new(scores, known):
+        return False
+    if not slope.any():  # smoothing may still find a slope
+        return may_be_flat and here.reached_input
+    step = _STEP * x.std() * slope.sign()
+    rise = (trial_read(network, x + step).value - here.value).sum()
+    return bool(rise > _LEAST_RISE * (step * slope).sum())
 
 
 def _candidates(
@@ -97,7 +146,7 @@ def _candidates(
             scores = outputs[module]
             if scores is not None and scores.numel() and _are_new(scores, known):
                 yield module, module
-        elif type(module).forward is not nn.Module.forward:
+        elif not isinstance(module, nn.ModuleList | nn.ModuleDict):
             parts = set(module.modules())
             yield from islice(((module, part) for part in outputs if part in parts), 1)
 
@@ -137,9 +186,3 @@ def _are_new(scores: Tensor, known: list[Tensor]) -> bool:
     return scores.shape != known[0].shape or not any(
         (direction(widen(scores.to(one))) - direction(one)).norm() < _ROUNDING for one in known
     )
-
-
-def _is_linked(inner: Classifier, x: Tensor) -> bool:
-    with Attempt():
-        return bool(trial_read(Backprop(inner, inner.scores), x).gradient.nan_to_num(0).any())
-    return False

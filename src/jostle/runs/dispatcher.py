@@ -23,7 +23,7 @@ from jostle.runs.ranks import Ranks
 
 _SAVE_EVERY = 10.0  # seconds
 _SEGMENT_BYTES = 32 << 20
-_SHARE_OF_TIME = 0.5  # that is left, for the jobs that start together. The pace is only a guess
+_SHARE_OF_TIME = 0.5  # jobs start only if they should end in this share of the time that is left
 _CUT_OFF = "cut-off"  # the kind of a segment that holds passes and no outcome
 
 _Rows = TypeVar("_Rows")
@@ -105,7 +105,8 @@ class Dispatcher:
             for their_names, their_limit in self._ranks.gather((names, limit)):
                 for table in map(self.journal.open, their_names):
                     self._in_all += self.journal.segments[-1].passes
-                    tables += [table] * bool(len(table["job"]))
+                    if len(table["job"]):
+                        tables.append(table)
                 self.stopped_by = self.stopped_by or their_limit
         if not tables:
             return None
@@ -163,7 +164,8 @@ class Dispatcher:
         unsaved: list[Table] = []
 
         def save() -> None:
-            table, kind = join(unsaved), work.kind if len(unsaved[0]["job"]) else _CUT_OFF
+            table = join(unsaved)
+            kind = work.kind if len(table["job"]) else _CUT_OFF
             table |= {"job_key": keys[table["job"]], "spent": self._spent_since_saving()}
             unsaved.clear()
             names.append(self.journal.write(kind, work.stage, order, table))

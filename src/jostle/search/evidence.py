@@ -54,6 +54,14 @@ class Trial:
     prediction: Prediction | None = None
     refuted: bool = False
 
+    def without(self, samples: Tensor) -> "Trial":
+        """After the last rival of these samples has been replaced."""
+        if not len(samples) or self.met.shape[1] == 1:
+            return self
+        return replace(
+            self, met=self.met.index_put((samples, torch.tensor(-1)), torch.tensor(False))
+        )
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -174,7 +182,7 @@ class Evidence:
         targets = samples, torch.zeros_like(samples) if round_.slots is None else round_.slots
         fall = (self.margins(stage) - after.margins(stage).clamp_min(0))[targets]
         gains = (fall - self.noise[samples]) / self.drops[samples, 0]
-        old, broken = self.trial(stage), int((self.standing & ~after.standing).sum())
+        old, broken = after.trial(stage), int((self.standing & ~after.standing).sum())
         trial = replace(
             old,
             met=old.met.index_put(targets, torch.tensor(True)),
@@ -198,6 +206,7 @@ class Evidence:
         # A rival that came nearer than all that have a slot takes the last one.
         new = (seen == margin[samples]) & (outcomes.leader >= 0) & (margin < least.amin(1))[samples]
         rivals[samples[new], -1], least[samples[new], -1] = outcomes.leader[new].int(), seen[new]
+        trials = {name: trial.without(samples[new]) for name, trial in self.trials.items()}
         stored = seen.where(outcomes.stored, torch.inf)
         point_margin = self.point_margin.scatter_reduce(0, samples, stored, "amin")
         best = outcomes.stored & (stored == point_margin[samples])
@@ -205,6 +214,7 @@ class Evidence:
         deeper = self.with_examples(outcomes, outcomes.checked_margin, self.best.checked_margin)
         return replace(
             deeper.with_gradients(outcomes),
+            trials=trials,
             rivals=rivals,
             least=least,
             margin=margin,

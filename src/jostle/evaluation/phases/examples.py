@@ -8,6 +8,7 @@ from torch import Tensor
 
 from jostle.engine import Outcomes
 from jostle.engine.outcomes import Checked
+from jostle.evaluation import diagnostics
 from jostle.evaluation.executor import OWN_KINDS, Executor
 from jostle.evaluation.phases.own_attacks import kind_of
 from jostle.evaluation.request import Request
@@ -32,7 +33,7 @@ def check_examples(executor: Executor, request: Request) -> None:
 
     kind = executor.kind(fingerprint([examples]), prefix="given-")
     outcomes = executor.run(EXAMPLES, kind, samples, 0, executor.checker.votes, work)
-    record.candidates["the given examples"].update(outcomes.outside.tolist())
+    diagnostics.of_candidates(record, request, "the given examples", outcomes.outside)
 
 
 def keep_examples_from_before(executor: Executor, evidence: Evidence) -> Evidence:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from jostle.evaluation import notices
 from jostle.evaluation.executor import Executor
+from jostle.models.context import seed_model_noise
 from jostle.models.door import open_model
 from jostle.models.extras import passing
 from jostle.models.gradients import (
@@ -42,6 +43,7 @@ _SAME_SIGNS = 0.98
 def choose(executor: Executor, evidence: Evidence, samples: Tensor, stack: ExitStack) -> None:
     setup, fit = executor.gradients, executor.dispatcher.fit
     plain, measured, tried = setup.plain, spread(samples, _MEASURED), spread(samples, _TRIED)
+    seed_model_noise(setup.model.device, executor.seed)  # so that all ranks and calls choose alike
     ways = fit(lambda size: list(_ways(executor, measured, size)), len(measured))
     guided = fit(lambda size: _guided(executor, measured, size, stack), len(measured))
     best, fault = ways[0], str(plain.classifier.traits.gradient)
@@ -53,12 +55,13 @@ def choose(executor: Executor, evidence: Evidence, samples: Tensor, stack: ExitS
             fault = "misleading"
     setup.backward = best
     if guided:
-        executor.record.warn(notices.inner_network())
+        executor.record.warn("inner-network")
         setup.second = guided
         if _CLEARLY_BETTER * _fall(executor, evidence, guided, tried) >= max(falls):
             setup.backward, setup.second = guided, best if max(falls) > 0 else None
     if fault not in ("own", "reentrant") and setup.backward != plain:
-        executor.record.warn(notices.cured_gradients(fault, setup.backward.name))
+        sequel = f". jostle took gradients {setup.backward.name}."
+        executor.record.warn(f"{fault}-gradients", sequel=sequel)
 
 
 def _ways(executor: Executor, samples: Tensor, batch_size: int) -> Iterator[Gradients]:
@@ -66,7 +69,7 @@ def _ways(executor: Executor, samples: Tensor, batch_size: int) -> Iterator[Grad
     plain = executor.gradients.plain
     smoothings = _smoothings(executor, plain, samples, batch_size)
     if smoothings == [] and plain.classifier.traits.gradient == "own":
-        executor.record.warn(notices.no_smoothing())
+        executor.record.warn("no-smoothing")
     yield from smoothings or [plain]
     for skipping in _skips_that_differ(plain, executor.runner.inputs(samples[:1])):
         yield (_smoothings(executor, skipping, samples, batch_size) or [skipping])[0]
@@ -83,12 +86,17 @@ def _guided(executor: Executor, samples: Tensor, size: int, stack: ExitStack) ->
     x = torch.cat([x[:half], Corner()._point(region, streams).view(x.shape)[half:].to(x)])
     if (network := find_inner_network(whole, x)) is None:
         return None
-    options = {"batch_size": whole.traits.most_rows, "device": whole.device, "passes": whole.passes}
-    inner = stack.enter_context(open_model(network, executor.data, **options))  # type: ignore[arg-type]
-    if inner.traits.gradient == "missing":
-        return None
-    guide: Gradients = Backprop(inner, inner.logits)
-    return Guided(setup.plain, (_smoothings(executor, guide, samples.unique(), size) or [guide])[0])
+    options: Any = {"batch_size": whole.traits.most_rows, "device": whole.device}
+    with Attempt():  # it is only a guess that this module is a classifier
+        opening = open_model(
+            network, executor.data, seed=executor.seed, passes=whole.passes, **options
+        )
+        inner = stack.enter_context(opening)
+        guide: Gradients = Backprop(inner, inner.logits)
+        if inner.traits.gradient != "missing":
+            guide = (_smoothings(executor, guide, samples.unique(), size) or [guide])[0]
+            return Guided(setup.plain, guide)
+    return None
 
 
 def _smoothings(
@@ -111,7 +119,8 @@ def _smoothings(
         for through_detach in {False, shifts.cuts_gradients}:
             with Attempt():
                 one = Smoothed(way, shifts, through_detach)
-                found += [one] * trial_read(one, x, Softness(ones, ones * radius)).reached_input
+                if trial_read(one, x, Softness(ones, ones * radius)).reached_input:
+                    found.append(one)
     return found
 
 

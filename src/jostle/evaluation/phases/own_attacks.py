@@ -14,7 +14,7 @@ from jostle.devices import callers_default
 from jostle.engine import Outcomes, Runner
 from jostle.engine.outcomes import Checked
 from jostle.errors import InputError
-from jostle.evaluation import notices
+from jostle.evaluation import diagnostics
 from jostle.evaluation.executor import Executor
 from jostle.evaluation.own_attacks import OwnAttack, as_candidates, wants_targets
 from jostle.evaluation.request import Request
@@ -44,11 +44,10 @@ def run_attacks(executor: Executor, evidence: Evidence, request: Request) -> Evi
             evidence = _run_method(executor, evidence, own, own.attack, by_step)
         elif not executor.other_radius:
             found = _call_on(executor, own, own.attack, evidence.survivors)
-            executor.record.candidates[f"the candidates of {own.name}"].update(
-                found.outside.tolist()
-            )
+            source = f"the candidates of {own.name}"
+            diagnostics.of_candidates(executor.record, request, source, found.outside)
             if len(found) and not found.steps.any():
-                executor.record.warn(notices.uncounted_passes(own.name))
+                executor.record.warn("uncounted-passes", name=own.name)
             evidence = evidence.with_examples(found, found.checked_margin)
     return evidence
 

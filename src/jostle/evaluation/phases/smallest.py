@@ -8,7 +8,6 @@ from torch import Tensor
 
 from jostle.attacks.annealed import Annealed
 from jostle.attacks.minimal import Minimal
-from jostle.evaluation import diagnostics, notices
 from jostle.evaluation.clean import CLEAR_MARGIN
 from jostle.evaluation.executor import Executor, Order
 from jostle.evaluation.phases import own_attacks
@@ -17,7 +16,7 @@ from jostle.evaluation.request import Request
 from jostle.parts import Corner, ScaleFreeRGD, Zero
 from jostle.parts.losses import RivalMargin
 from jostle.rows import spread
-from jostle.search import repertoire
+from jostle.search import ranking, repertoire
 from jostle.search.evidence import Evidence
 from jostle.search.plan import Plan, SearchAttack
 
@@ -79,21 +78,23 @@ def minimise(
     flat, shares = (evidence.flat & evidence.best.broken).sum(), list[float]()
     # Whole numbers bring local optima, and passes are cheap on few features or few samples.
     cheap = math.prod(executor.data.shape[1:]) <= _FEW_FEATURES or len(samples) <= _TRIED
-    misled = diagnostics.gradients_mislead(plan, trial)
+    misled = any(ranking.is_alarmed(ladder, trial) for ladder in plan.ladders)
     if misled or trial.best.broken.sum() > 1 or executor.record.matters(flat):
-        executor.record.warn(notices.minimisation_fell_short(), now=True)
+        executor.record.warn("minimisation-fell-short", now=True)
         shares = [_FAR_BELOW, _WELL_BELOW, _JUST_BELOW]
     elif cheap or executor.threat.is_discrete or request.attacks or plan.closing:
         shares = [_JUST_BELOW]
     for share in shares:
-        if share == _JUST_BELOW and not plan.closing:  # so little less is worth less than a verdict
+        # A slightly smaller distance matters less than a verdict, so it gets a lighter search.
+        if share == _JUST_BELOW and not plan.closing:
             plan = replace(plan, checks=()).with_settings(reach=plan.settings.reach / 2)
         among = evidence.best.broken
         for _ in range(_MOST_ROUNDS):
             evidence, found = _search_below(executor, evidence, among, share, plan, attack)
-            among = found.best.broken
+            if not (among := found.best.broken).any():
+                break
     if shares and executor.record.matters(among.sum()):
-        executor.record.warn(notices.still_shrinking(int(among.sum())))
+        executor.record.warn("still-shrinking", unreliable=True, count=int(among.sum()))
     return evidence
 
 

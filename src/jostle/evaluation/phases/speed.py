@@ -13,7 +13,6 @@ from jostle.evaluation.request import Request
 from jostle.models.gradients import Gradients, Guided, Softness, trial_read
 from jostle.models.gradients.compiled import new_compilation
 from jostle.models.gradients.speed import fault_of
-from jostle.results.notice import Notice
 
 _TOLERANCE, _HALF_TOLERANCE = 0.005, 0.02
 _SLOWER = 1.3  # times as long. Less may be the clock's noise
@@ -63,7 +62,7 @@ def _fault(
             return fault
         before, after = (seconds_to_read(way, *reading) for way in (plain, fast))
         if after > slower * before and not warned:
-            executor.record.warn(_slower(name, after / before), now=True)
+            executor.record.warn("slower-option", now=True, name=name, factor=after / before)
             warned = True
     return None
 
@@ -75,11 +74,3 @@ def seconds_to_read(gradients: Gradients, x: Tensor, softness: Softness | None) 
         trial_read(gradients, x, softness).gradient.sum().item()  # waits for the device
         times.append(time.perf_counter() - began)
     return min(times)
-
-
-def _slower(name: str, factor: float) -> Notice:
-    return Notice(
-        f"With the option {name}, a gradient takes {factor:.1f} times as long here. It is used all "
-        "the same, so that the result does not depend on the clock. Leave it out to save time.",
-        "slower-option",
-    )

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from jostle.engine import Outcomes
 from jostle.engine.outcomes import Checked
-from jostle.evaluation import notices
 from jostle.evaluation.executor import Executor
 from jostle.evaluation.request import Request
 from jostle.models.context import seed_model_noise
@@ -20,6 +19,7 @@ from jostle.streams import Streams
 STAGE = "final vote"
 
 _LEAST_DRAWS, _MOST_DRAWS = 64, 1024
+_MANY_CLOSE = 0.03  # of the samples. Most narrow majorities are right
 _SETTLING = replace(repertoire.descent(16, softness=0.0, step=2.0), warm=True)
 
 
@@ -60,7 +60,7 @@ def final_vote(
     )
     evidence = evidence.with_best(Outcomes.blank(vote.sample, vote.sample)).with_best(examples)
     if close := int((evidence.standing & ~vote.clear).sum()):
-        record.warn(notices.close_votes(close, record.matters(close // 3)))
+        record.warn("close-votes", close > max(2, _MANY_CLOSE * record.judged), count=close)
     record.note_progress(STAGE, vote.sample, wrong)
     return evidence, 1 - float(worst.error_rate[record.asked].mean())
 
