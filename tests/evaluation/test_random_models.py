@@ -108,5 +108,16 @@ def test_draws_set_the_passes_for_each_gradient():
     assert backward(6) == 3 * backward(2) > 0
 
 
+@pytest.mark.parametrize("count", [1, 30])
+def test_noise_behind_a_label_is_noticed(count):
+    def label(x):
+        return torch.nn.functional.one_hot(noisy(x).argmax(1), 2).float()
+
+    rows = (WORST.abs() > 0.05).nonzero()[:count, 0]
+    result = jostle.evaluate(label, (X[rows], Y[rows]), eps=EPS, effort="quick")
+    assert "random-outputs" in codes(result)
+    assert result.survivors.equal(WORST[rows] > 0)
+
+
 def test_a_deterministic_model_has_no_expected_accuracy():
     assert jostle.evaluate(MODEL, (X, Y), eps=EPS, effort="quick").expected_accuracy is None

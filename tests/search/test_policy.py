@@ -97,6 +97,14 @@ def test_a_fall_beyond_the_reach_refutes_the_ranking_without_a_break():
     assert not evidence.standing[far].any()
 
 
+def test_a_break_by_a_later_ladder_calls_a_stronger_check():
+    other = Ladder((stage("other", 25),), presumed_gain=0.0, carry=1.0, trial=8)
+    plan = replace(PLAN, ladders=(*PLAN.ladders, other))
+    for gain, last in ((0.01, "weak"), (0.02, "strong")):
+        evidence = search(SCORES, {"cheap": 0.01, "other": gain}, plan)
+        assert policy.last_check(plan, evidence).attack == last
+
+
 @pytest.mark.parametrize(("count", "last"), [(1, "strongest"), (10, "strong"), (100, "weak")])
 def test_few_survivors_get_more_work(count, last):
     check = policy.last_check(PLAN, search(torch.full((count,), 50.0), {}))

@@ -13,7 +13,8 @@ from jostle.threat import Norm
 class RandomPoints(Method[None]):
     """Each feature is, by even odds, that of a point inside the ball or of one on its surface.
 
-    The least margin often lies on a face or an edge, which uniform points never reach.
+    The least margin often lies on a face or an edge, which uniform points never reach. Where the
+    radius counts features, all points are on the surface.
     """
 
     points: int
@@ -34,4 +35,4 @@ class RandomPoints(Method[None]):
             Corner()._point(region, streams.fork(2)),
         )
         mixed = inside.where(streams.fork(3).uniform(region.width) < 0.5, surface)
-        yield from probe.logits(region.project(mixed))
+        yield from probe.logits(surface if region.norm.is_count else region.project(mixed))

@@ -11,7 +11,7 @@ from torch import Tensor
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier, Traits
 from jostle.models.gradients import Backprop, trial_read
-from jostle.models.memory import too_large
+from jostle.models.memory import Attempt, too_large
 from jostle.models.squash import FinalSquash
 from jostle.models.state import FoundState
 from jostle.models.tf32 import TF32_ERROR, tf32_on
@@ -20,6 +20,7 @@ from jostle.streams import Streams
 
 _DRAWS = 3
 _LEAST_TOLERANCE = 1e-4  # above the jitter of GPU kernels that add in any order
+_BISECTIONS = 8
 _WILD = 100.0  # times the inputs' size
 
 
@@ -56,7 +57,7 @@ def find_batch_sizes(
 def inspect_model(classifier: Classifier, x: Tensor, found: FoundState) -> Traits:
     x = x[: classifier.fitting(len(x))]
     try:
-        for inspect in (_head, _outputs, _gradient):
+        for inspect in (_head, _outputs, _gradient, _hidden_noise):
             traits = replace(classifier.traits, **inspect(classifier, x))
             classifier = replace(classifier, traits=traits)
     except Exception as error:
@@ -166,3 +167,22 @@ def _gradient(classifier: Classifier, x: Tensor) -> dict[str, Any]:
     if not reading.gradient.isfinite().all():
         return {"gradient": "nan"}
     return {"gradient": "own" if reading.gradient.any() else "zero"}
+
+
+def _hidden_noise(classifier: Classifier, x: Tensor) -> dict[str, Any]:
+    """A label or a vote hides a model's noise, except at the boundary between two classes."""
+    traits = classifier.traits
+    if traits.random or traits.gradient not in ("zero", "missing"):
+        return {}
+    labels, shape = classifier(x).argmax(1), (-1, *[1] * (x.ndim - 1))
+    differs = (labels != labels.roll(1)).view(shape)
+    near, far = x, x.roll(1, 0).where(differs, x.amin() + x.amax() - x)
+    with Attempt():  # the model may refuse inputs that lie between its samples
+        for _ in range(_BISECTIONS):
+            middle = (near + far) / 2
+            same = (classifier(middle).argmax(1) == labels).view(shape)
+            near, far = middle.where(same, near), far.where(same, middle)
+        draws = widen(torch.stack([classifier(near) for _ in range(_BISECTIONS)]))
+        if (noise := _change(draws[0], draws[1:])) > max(_LEAST_TOLERANCE, traits.resolution):
+            return {"random": True, "resolution": min(noise, 1.0) / 2}
+    return {}

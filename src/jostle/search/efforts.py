@@ -97,6 +97,8 @@ def _default(situation: Situation) -> Plan:
             ),
         ),
         checks=_checks(situation),
+        # A threat in whole steps has so many optima that one restart says little.
+        required_checks=2 if situation.discrete else 1,
     )
 
 
@@ -112,6 +114,6 @@ def _checks(situation: Situation) -> tuple[Stage, ...]:
     ]
     if situation.has_second_opinion:
         checks = [(*some, *(replace(one, second_opinion=True) for one in some)) for some in checks]
-    if situation.free_features <= _FEW_FEATURES:
+    if situation.free_features <= _FEW_FEATURES or situation.discrete:
         checks = [(*some, random_points(4**n, 16)) for n, some in enumerate(checks)]
     return tuple(Stage(f"check {number}", some) for number, some in enumerate(checks, 1))

@@ -102,12 +102,14 @@ class Plan:
         opening: Stages for every sample, which give its margins their scale.
         ladders: Their jobs go where the ranking expects a break.
         checks: Ever stronger stages for random survivors, until one agrees with the ranking.
+        required_checks: So many of them run in any case.
         closing: Stages for every survivor of all that.
     """
 
     opening: tuple[Stage, ...] = ()
     ladders: tuple[Ladder, ...] = ()
     checks: tuple[Stage, ...] = ()
+    required_checks: int = 1
     closing: tuple[Stage, ...] = ()
     audit: AuditPlan | None = None
     settings: Settings = field(default_factory=Settings)

@@ -22,7 +22,7 @@ def next_round(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
         return None
     refuted = [stage for stage in plan.checks if evidence.trial(stage).refuted]
     successful = [stage for stage in refuted if evidence.trial(stage).broken]
-    settings = _widened(plan.settings, len(refuted))
+    settings = _widened(plan.settings, len(refuted) + _outdone(plan, evidence))
     return (
         _on_all((*plan.opening, *successful), evidence)
         or _ranked(plan, evidence, settings)
@@ -58,6 +58,11 @@ def _outcome(stage: Stage, evidence: Evidence, risk: float) -> Check:
     return Check(attacks, len(trial.gains), trial.broken, unseen / evidence.judged)
 
 
+def _outdone(plan: Plan, evidence: Evidence) -> bool:
+    """Whether a later ladder broke a sample that the first one gave up, which refutes it too."""
+    return any(evidence.trial(one).broken for ladder in plan.ladders[1:] for one in ladder.stages)
+
+
 def _widened(settings: Settings, refutations: int) -> Settings:
     return replace(
         settings,
@@ -79,26 +84,26 @@ def _ranked(plan: Plan, evidence: Evidence, settings: Settings) -> Round | None:
 
 
 def _next_check(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
-    """The first one always runs. A stronger one follows a refutation, or runs where it is cheap."""
-    due = True
+    """Beyond the required ones, a stronger check follows a refutation or runs where it is cheap."""
+    refuted, required = False, max(plan.required_checks, 1 + _outdone(plan, evidence))
     for number, stage in enumerate(plan.checks):
         if stage.name not in evidence.trials:
-            due = due or _is_cheap(stage, plan, evidence)
+            due = refuted or number < required or _is_cheap(stage, plan, evidence)
             return _check(plan, number, evidence, seed) if due else None
-        due = evidence.trial(stage).refuted
+        refuted = evidence.trial(stage).refuted
     return None
 
 
 def _check(plan: Plan, number: int, evidence: Evidence, seed: int) -> Round:
     stage, survivors, settings = plan.checks[number], evidence.survivors, plan.settings
-    size = len(survivors)
+    size = len(survivors)  # to sample more than half of them would save little
     if not _is_cheap(stage, plan, evidence):
         tolerated = int(settings.tolerance * evidence.judged)
         stages = (*plan.opening, *(one for ladder in plan.ladders for one in ladder.stages))
         spent = sum(one.cost() * len(evidence.trial(one).gains) for one in stages)
         affordable = int(settings.check_share * spent / stage.cost(evidence.least.shape[1]))
         size = max(sample_size(size, tolerated, _risk(number)), affordable)
-    drawn = _shuffled(survivors, stage, seed)[:size]
+    drawn = _shuffled(survivors, stage, seed)[: size if 2 * size <= len(survivors) else None]
     # The first check is weak, so it need not break a sample to show that the ranking is wrong.
     floors = None if number else ranking.floors(plan.ladders[0], evidence, settings)[drawn]
     return Round(stage, drawn, prediction=Prediction(len(survivors), len(drawn), floors))

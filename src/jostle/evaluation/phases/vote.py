@@ -47,9 +47,8 @@ def final_vote(
     record, best = executor.record, evidence.best
     points = evidence.point if request.effort == "none" else _settle(executor, evidence)
     places = best.place.where(best.broken[:, None], points)
-    vote = worst = _vote(executor, places)
-    if request.radii or request.smallest:  # shrunk examples are no longer the worst points
-        worst = _vote(executor, points.where(points >= 0, best.place))
+    # An example need not be the worst point: an attack ends at its first clear success.
+    vote, worst = _vote(executor, places), _vote(executor, points.where(points >= 0, best.place))
     wrong = vote.wrong & evidence.searched & (places[:, 0] >= 0)
     known = {
         name: getattr(vote, name)[wrong] for name in ("prediction", "checked_margin", "distance")
@@ -66,11 +65,11 @@ def final_vote(
 
 
 def _settle(executor: Executor, evidence: Evidence) -> Tensor:
-    """The places of the worst points. A survivor's is the end of one more descent.
+    """The places of the worst points, each of which is the end of one more descent.
 
     The least margin that a search has seen is partly luck, and the last point of a descent is not.
     """
-    order = executor.order("settling", _SETTLING, evidence, evidence.survivors)
+    order = executor.order("settling", _SETTLING, evidence, executor.record.asked.nonzero()[:, 0])
     jobs = replace(order.jobs, keep="last", enough=None)
     runner = replace(executor.runner, starts=lambda rows: executor.points_at(evidence.point, rows))
 
