@@ -62,9 +62,8 @@ def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: E
         evidence = smallest.minimise(executor, evidence, request, plan, attack)
         settled |= not executor.stopped
     evidence = radii.descend(executor, evidence, request, plan, attack)
-    evidence, expected = vote.final_vote(
-        executor, examples.keep_all(executor, evidence, request), request
-    )
+    evidence = examples.keep_all(executor, evidence, request)
+    evidence, expected = vote.final_vote(executor, evidence, request)
     diagnostics.at_the_end(executor, request, evidence)
     return Ending(evidence, settled, check, audit, expected)
 

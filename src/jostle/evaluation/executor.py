@@ -84,9 +84,8 @@ class Executor:
 
     def search(self, plan: Plan, evidence: Evidence) -> Evidence:
         while not self.stopped and (round_ := policy.next_round(plan, evidence, self.seed)):
-            outcomes = self.attack(
-                round_.stage.name, self._orders(round_, evidence), round_.stage.short
-            )
+            stage, orders = round_.stage, self._orders(round_, evidence)
+            outcomes = self.attack(stage.name, orders, stage.short)
             evidence = evidence.note(outcomes) if self.stopped else evidence.add(round_, outcomes)
         return evidence
 
@@ -191,7 +190,7 @@ class Executor:
                 targets = evidence.rivals[samples, round_.slots]
             elif attack.rivals:
                 rivals = evidence.rivals[samples]
-                if not attack.published:  # those aim by the clean logits
+                if not attack.published:  # a published attack keeps the order of the clean logits
                     rivals = rivals.gather(1, evidence.least[samples].argsort(stable=True))
                 rivals = rivals[:, : attack.rivals]
                 samples, targets = samples.repeat(rivals.shape[1]), rivals.T.flatten()

@@ -54,13 +54,13 @@ class Trial:
     prediction: Prediction | None = None
     refuted: bool = False
 
-    def without(self, samples: Tensor) -> "Trial":
-        """After the last rival of these samples has been replaced."""
+    def forgetting_last_rival(self, samples: Tensor) -> "Trial":
+        """Another rival has taken its slot in these samples, and has not had the stage."""
         if not len(samples) or self.met.shape[1] == 1:
             return self
-        return replace(
-            self, met=self.met.index_put((samples, torch.tensor(-1)), torch.tensor(False))
-        )
+        met = self.met.clone()
+        met[samples, -1] = False
+        return replace(self, met=met)
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class Evidence:
         # A rival that came nearer than all that have a slot takes the last one.
         new = (seen == margin[samples]) & (outcomes.leader >= 0) & (margin < least.amin(1))[samples]
         rivals[samples[new], -1], least[samples[new], -1] = outcomes.leader[new].int(), seen[new]
-        trials = {name: trial.without(samples[new]) for name, trial in self.trials.items()}
+        trials = {k: trial.forgetting_last_rival(samples[new]) for k, trial in self.trials.items()}
         stored = seen.where(outcomes.stored, torch.inf)
         point_margin = self.point_margin.scatter_reduce(0, samples, stored, "amin")
         best = outcomes.stored & (stored == point_margin[samples])

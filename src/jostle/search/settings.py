@@ -19,7 +19,7 @@ class Settings:
         spare_passes: A check that costs no more than this on all survivors always runs on all.
     """
 
-    reach: float = 4.0
+    reach: float = 3.5
     power: float = 8.0
     patience: float = 400.0
     growth: int = 3
