@@ -55,7 +55,7 @@ def plan_for(situation: Situation) -> Plan:
             for ladder, count in zip(plan.ladders, (3, 1), strict=True)
         )
         plan = Plan(plan.opening, (descents, probe)).with_settings(reach=2.0)
-    ensemble = Stage("strongest ensemble", (restarts(100, rivals=3), *autoattack(situation.norm)))
+    ensemble = Stage("strongest ensemble", (restarts(64, 7, rivals=3), *autoattack(situation.norm)))
     if situation.effort == "thorough":
         plan = replace(plan, closing=(ensemble,))
     if situation.audit:
