@@ -53,7 +53,7 @@ def test_the_checks_do_not_shrink_with_the_set(digits, bare, name):
 def test_the_bare_models_examples_do_no_better(digits, bare, name):
     model, x, y = digits[0], digits[1][:20], digits[2][:20]
     wrapped = HARD[name](model)
-    result = jostle.evaluate(wrapped, (x, y), eps=EPS)
+    result = jostle.evaluate(wrapped, (x, y), eps=EPS, max_passes=20_000)
     left = (wrapped(x).argmax(1) == y) & (wrapped(bare.adversarial[:20]).argmax(1) == y)
     assert result.survivors.sum() <= left.sum()
 

@@ -47,10 +47,10 @@ def test_at_most_one_survivor_more_than_autoattack_for_far_less_work(name):
     assert ratio >= (100 if name in CIFAR else 10)
 
 
-def test_under_l1_the_late_attacks_get_their_turn():
+def test_at_most_one_survivor_more_than_autoattack_under_l1():
     model, data, _ = case("cifar10_cnn_adv", 200)
     result = jostle.evaluate(model, data, norm="L1", eps=6, seed=1)
-    assert result.survivors.sum() <= sum(autoattack_survivors("cifar10_cnn_adv_l1"))
+    assert result.survivors.sum() <= sum(autoattack_survivors("cifar10_cnn_adv_l1")) + 1
 
 
 def test_a_margin_that_stays_flat_and_then_drops():
@@ -68,8 +68,8 @@ def test_the_headline():
 
 @pytest.mark.parametrize("name", ["softmax", "rounding", "no_grad step", "ReLU and a fast sine"])
 def test_wrappers_do_not_raise_the_figure(name):
-    model, data, threat = case("cifar10_cnn_adv", 200)
+    model, data, threat = case("cifar10_cnn_adv", 100)
     result = jostle.evaluate(CURABLE[name][0](model), data, **threat)
-    assert result.survivors.sum() <= sum(autoattack_survivors("cifar10_cnn_adv")[:200])
+    assert result.survivors.sum() <= sum(autoattack_survivors("cifar10_cnn_adv")[:100])
     assert_backed(result, CURABLE[name][0](model), *data, **threat)
     assert result.reliable

@@ -172,7 +172,7 @@ def _gradient(classifier: Classifier, x: Tensor) -> dict[str, Any]:
 def _hidden_noise(classifier: Classifier, x: Tensor) -> dict[str, Any]:
     """A label or a vote hides a model's noise, except at the boundary between two classes."""
     traits = classifier.traits
-    if traits.random or traits.gradient not in ("zero", "missing"):
+    if traits.random or traits.gradient not in ("zero", "missing") or not x.isfinite().all():
         return {}
     labels, shape = classifier(x).argmax(1), (-1, *[1] * (x.ndim - 1))
     differs = (labels != labels.roll(1)).view(shape)

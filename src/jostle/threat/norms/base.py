@@ -17,8 +17,6 @@ class Norm(ABC):
     """Whether the ball bounds each feature on its own, so that clamping projects onto it."""
     is_count: ClassVar[bool] = False
     """Whether the radius counts the features that change, however far they do."""
-    is_sparse: ClassVar[bool] = False
-    """Whether the best point changes few features, which attacks find in very different ways."""
     has_radius: ClassVar[bool] = True
     """Whether the threat can be made smaller or larger by one number."""
 

@@ -17,7 +17,7 @@ class L0Norm(Norm):
     """A pixel has all its channels. In inputs with fewer than three axes, each value counts."""
 
     name = "L0"
-    is_count = is_sparse = True
+    is_count = True
 
     def __init__(self, channels: int = 1) -> None:
         self.channels = channels

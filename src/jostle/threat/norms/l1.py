@@ -11,7 +11,6 @@ _BISECTIONS = 26
 
 class L1Norm(Norm):
     name = "L1"
-    is_sparse = True
 
     def size(self, rows: Tensor) -> Tensor:
         return rows.abs().sum(-1, keepdim=True)
