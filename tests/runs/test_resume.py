@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import jostle
+from jostle.results.store import TemporaryStore
 from jostle.runs import dispatcher
 from jostle.runs.folder import RunFolder
 from tests.checks import Counting, assert_backed
@@ -144,6 +145,12 @@ def test_a_run_with_a_function_resumes_to_the_same_margins(job, tmp_path):
         jostle.evaluate(*job, **options),
     )
     torch.testing.assert_close(resumed.margins, whole.margins, atol=1e-4, rtol=0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_temporary_store_goes_without_a_warning():
+    folder = TemporaryStore().folder
+    assert not folder.exists()
 
 
 def nudged(model):

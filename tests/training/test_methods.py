@@ -117,6 +117,7 @@ def test_train_names_a_collapse_once(pixels, tmp_path, monkeypatch, robust, own,
     settings = {"attack": fast_fgsm(), "epochs": len(own), "batch_size": 16, "held_out": 200}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", ResourceWarning)  # of other tests' garbage
         history = train(model, data, eps=0.1, out=tmp_path, **settings)
     stored = json.loads((tmp_path / "history.json").read_text())["warnings"]
     assert len(caught) == len(history.warnings) == len(stored) == (named is not None)

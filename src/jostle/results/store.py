@@ -1,8 +1,10 @@
 """Where the tables and examples of a run are kept: in memory, or in files."""
 
 import re
+import shutil
 import tempfile
 import uuid
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -101,8 +103,9 @@ class TemporaryStore(DiskStore):
     """Deleted when the last result that uses it is."""
 
     def __init__(self) -> None:
-        self._directory = tempfile.TemporaryDirectory(prefix="jostle-")
-        super().__init__(Path(self._directory.name))
+        super().__init__(Path(tempfile.mkdtemp(prefix="jostle-")))
+        # A TemporaryDirectory would warn of this, in whatever code runs when it is collected.
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
 
 def read_tensors(path: Path) -> tuple[Table, dict[str, str]]:
