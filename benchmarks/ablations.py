@@ -6,7 +6,9 @@ from dataclasses import replace
 from jostle import parts
 from jostle.attacks import Attack
 from jostle.attacks.annealed import Annealed
+from jostle.search.efforts import Situation, plan_for
 from jostle.search.plan import Plan, SearchAttack
+from jostle.threat import LINF
 
 Change = Callable[[Plan], Plan]
 
@@ -29,8 +31,7 @@ def without_stage(name: str) -> Change:
             replace(ladder, stages=tuple(one for one in ladder.stages if one.name != name))
             for ladder in plan.ladders
         )
-        checks = tuple(one for one in plan.checks if one.name != name)
-        return replace(plan, ladders=tuple(ladders), checks=checks)
+        return replace(plan, ladders=tuple(ladders))
 
     return change
 
@@ -72,16 +73,7 @@ def without_attack(words: str) -> Change:
     return lambda plan: plan.with_attacks(lambda one: None if words in one.name else one)
 
 
-STAGES = (
-    "1-step descent",
-    "5-step descent",
-    "16-step descent",
-    "first restarts",
-    "short restarts",
-    "restarts and APGD-T",
-    "long restarts",
-    "last restarts",
-)
+STAGES = plan_for(Situation("default", LINF, free_features=1, rivals=1)).ladders[0].stages
 NUMBERS: dict[str, Change] = {
     "reach 3": setting(reach=3.0),
     "plain mean of the gains": setting(power=1.0),
@@ -94,5 +86,5 @@ NUMBERS: dict[str, Change] = {
     "no checks": PARTS["no-checks"],
     "no polishing": without_attack("polishing"),
     "no random points": without_attack("random points"),
-    **{f"no {name}": without_stage(name) for name in STAGES},
+    **{f"no {one.name}": without_stage(one.name) for one in STAGES},
 }

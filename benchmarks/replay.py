@@ -28,23 +28,23 @@ from jostle.threat import Threat
 
 @dataclass(frozen=True)
 class Replayed:
-    """`passes` has, by stage, what its jobs took when they ran."""
+    """`passes` is what the clean pass and the jobs took when they ran."""
 
     evidence: Evidence
-    passes: dict[str, int]
+    passes: int
 
 
 @contextmanager
 def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[..., Replayed]]:
     """Gives a function that searches with the default plan after a change to it."""
-    data, keys, passes = Tensors(x, y), torch.arange(len(x)), {}
+    data, keys, passes = Tensors(x, y), torch.arange(len(x)), []
     request = Request(threat=Threat.build(data.shape, **threat))
     folder.mkdir(parents=True, exist_ok=True)
 
     class Counting(Executor):
-        def run(self, stage, *arguments):
-            found = super().run(stage, *arguments)
-            passes[stage] = passes.get(stage, 0) + int((found.steps + found.gradients + 1).sum())
+        def run(self, *arguments):
+            found = super().run(*arguments)
+            passes.append(int((found.steps + found.gradients + 1).sum()))
             return found
 
     with open_model(model, data) as classifier, ExitStack() as stack:
@@ -61,7 +61,7 @@ def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[...,
 
         def search(change: Callable[[Plan], Plan] = lambda plan: plan) -> Replayed:
             passes.clear()
-            passes["clean pass"] = len(x)
-            return Replayed(executor.search(change(plan), first), dict(passes))
+            evidence = executor.search(change(plan), first)
+            return Replayed(evidence, len(x) + sum(passes))
 
         yield search

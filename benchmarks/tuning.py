@@ -37,7 +37,7 @@ def main() -> None:
                 replayed = search(change)
                 left = len(replayed.evidence.survivors)
                 excess = left - record["survivors"].count("1")
-                found[name].append((left, excess, sum(replayed.passes.values())))
+                found[name].append((left, excess, replayed.passes))
     print("| plan | survivors | models above the reference | by more than one | passes |")
     print("|---|--:|--:|--:|--:|")
     for name, rows in found.items():

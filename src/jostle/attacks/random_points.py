@@ -30,9 +30,8 @@ class RandomPoints(Method[None]):
 
     def _step(self, task: Task, state: None, step: Tensor, probe: Probe) -> Asking[None]:
         region, streams = task.region, task.streams.fork(step)
-        inside, surface = (
-            Uniform()._point(region, streams),
-            Corner()._point(region, streams.fork(2)),
-        )
-        mixed = inside.where(streams.fork(3).uniform(region.width) < 0.5, surface)
-        yield from probe.logits(surface if region.norm.is_count else region.project(mixed))
+        point = Corner()._point(region, streams.fork(2))
+        if not region.norm.is_count:
+            from_inside = streams.fork(3).uniform(region.width) < 0.5
+            point = region.project(Uniform()._point(region, streams).where(from_inside, point))
+        yield from probe.logits(point)

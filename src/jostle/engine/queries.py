@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import torch
@@ -66,8 +67,7 @@ def _answer(queries: Sequence[Query]) -> Sequence[Any]:
     soft = any(query.softness for query in queries)
     softness = concat([query.softness or _hard(query.x) for query in queries]) if soft else None
     reading = next(_read(Query(first.gradients, x, extras, [objective], softness)))
-    ends = torch.tensor(sizes).cumsum(0).tolist()
-    return [[take(reading, slice(end - size, end))] for end, size in zip(ends, sizes, strict=True)]
+    return [[take(reading, slice(*ends))] for ends in pairwise([0, *accumulate(sizes)])]
 
 
 def _read(query: Query) -> Iterator[Reading]:

@@ -20,7 +20,7 @@ from jostle.streams import Streams
 
 _DRAWS = 3
 _LEAST_TOLERANCE = 1e-4  # above the jitter of GPU kernels that add in any order
-_BISECTIONS = 8
+_BISECTIONS, _BOUNDARY_DRAWS = 8, 8
 _WILD = 100.0  # times the inputs' size
 
 
@@ -182,7 +182,7 @@ def _hidden_noise(classifier: Classifier, x: Tensor) -> dict[str, Any]:
             middle = (near + far) / 2
             same = (classifier(middle).argmax(1) == labels).view(shape)
             near, far = middle.where(same, near), far.where(same, middle)
-        draws = widen(torch.stack([classifier(near) for _ in range(_BISECTIONS)]))
+        draws = widen(torch.stack([classifier(near) for _ in range(_BOUNDARY_DRAWS)]))
         if (noise := _change(draws[0], draws[1:])) > max(_LEAST_TOLERANCE, traits.resolution):
             return {"random": True, "resolution": min(noise, 1.0) / 2}
     return {}

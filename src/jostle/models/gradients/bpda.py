@@ -52,7 +52,7 @@ class Surrogate(Wrapper):
 
 @dataclass(frozen=True)
 class Guided(Wrapper):
-    """Losses and gradients are those of a network inside the model, which sees every point too."""
+    """The whole model's logits, with the losses and gradients of a network inside it."""
 
     guide: Gradients
 
