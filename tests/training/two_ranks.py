@@ -1,7 +1,9 @@
 """Run by torchrun from test_ranks.py."""
 
 import copy
+import gc
 import sys
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from jostle.attacks import pgd, rgd
+from jostle.cli.torchrun import torchrun_group
 from jostle.training import Adversary, train
 
 
@@ -87,13 +90,15 @@ def train_shares_each_batch_and_resumes():
     assert last[0] == last[1]
 
 
-dist.init_process_group("gloo")
-rank, out = dist.get_rank(), Path(sys.argv[1])
+out = Path(sys.argv[1])
 x, y = torch.rand(40, 6, generator=torch.Generator().manual_seed(1)), torch.arange(40) % 3
-two_ranks_learn_what_one_process_does()
-one_rank_may_attack_more_often()
-trades_works_with_batch_norm()
-ranks_start_apart()
-train_shares_each_batch_and_resumes()
-dist.barrier()
-dist.destroy_process_group()
+with torchrun_group() as rank:
+    group = weakref.ref(dist.group.WORLD)
+    two_ranks_learn_what_one_process_does()
+    one_rank_may_attack_more_often()
+    trades_works_with_batch_norm()
+    ranks_start_apart()
+    train_shares_each_batch_and_resumes()
+    gc.collect()  # of the DistributedDataParallel modules above
+    dist.barrier()
+assert group() is None, "The group's threads are still running, and may abort the exit."
