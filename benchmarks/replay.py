@@ -14,7 +14,7 @@ from jostle.evaluation.executor import Executor
 from jostle.evaluation.phases import gradients
 from jostle.evaluation.request import Request
 from jostle.evaluation.session import begin
-from jostle.models.door import open_model
+from jostle.models.opening import open_model
 from jostle.results.store import DiskStore
 from jostle.runs.dispatcher import Dispatcher, Limits
 from jostle.runs.journal import Journal, SampleKeys

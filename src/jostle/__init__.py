@@ -8,10 +8,9 @@ if TYPE_CHECKING:
     from jostle.compat import AutoAttack
     from jostle.errors import InputError
     from jostle.evaluation.evaluate import evaluate
+    from jostle.evaluation.result import Result, load_result
     from jostle.evaluation.verification import verify
     from jostle.report.comparison import Comparison, compare
-    from jostle.results.result import Result
-    from jostle.runs.folder import load_result
 
     __version__: str
 
@@ -33,10 +32,10 @@ _HOMES = {
     "AutoAttack": "jostle.compat",
     "Comparison": "jostle.report.comparison",
     "InputError": "jostle.errors",
-    "Result": "jostle.results.result",
+    "Result": "jostle.evaluation.result",
     "compare": "jostle.report.comparison",
     "evaluate": "jostle.evaluation.evaluate",
-    "load_result": "jostle.runs.folder",
+    "load_result": "jostle.evaluation.result",
     "verify": "jostle.evaluation.verification",
 }
 _PACKAGES = ("attacks", "compat", "parts", "training", "transfer")

@@ -10,8 +10,8 @@ from torchvision.transforms.functional import normalize
 from jostle.data.samples import Tensors
 from jostle.errors import InputError
 from jostle.loading import load_model
-from jostle.models.door import open_model
 from jostle.models.normalized import Normalized
+from jostle.models.opening import open_model
 
 CODE = """
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 from jostle import InputError, compare, load_result
 from jostle.data.samples import Tensors
 from jostle.report.terminal import print_comparison
-from jostle.results.result import CAVEAT
+from jostle.results.measurement import CAVEAT
 from tests.report.runs import evaluate, linear, samples
 
 

@@ -14,8 +14,8 @@ from PIL import Image
 import jostle
 from jostle.data.samples import Tensors
 from jostle.report.page import render_page
+from jostle.results.measurement import CAVEAT, Audit
 from jostle.results.notice import Notice
-from jostle.results.result import CAVEAT, Audit
 from tests.report.runs import (
     HOSTILE,
     SHOWN,

@@ -5,8 +5,8 @@ import torch
 from scipy.stats import binomtest
 
 from jostle.report import wording
+from jostle.results.measurement import CAVEAT, Audit
 from jostle.results.notice import Notice
-from jostle.results.result import CAVEAT, Audit
 from tests.report.runs import HOSTILE, SHOWN, evaluate, samples, summary, usual
 
 

@@ -35,7 +35,7 @@ class Annealed(Attack):
     def _step(
         self, task: Task, state: AttackState, step: Tensor, probe: Probe
     ) -> Asking[AttackState]:
-        if not self.enlargement or task.region.norm.is_count or task.region.grid.coarse:
+        if not self.enlargement or task.region.norm.is_count or task.region.grid.lossy:
             return (yield from super()._step(task, state, step, probe))
         extra = _factor(task, 3) * self.enlargement
         now, then = (extra * self._heat(at, _ENLARGED_SHARE) for at in (step, step + 1))

@@ -17,10 +17,10 @@ from jostle.engine.runner import require_support
 from jostle.errors import InputError, require_count
 from jostle.models import notices
 from jostle.models.classifier import Classifier, Model
-from jostle.models.door import open_model
 from jostle.models.extras import accepted_by, taking_by_keyword
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
+from jostle.models.opening import open_model
 from jostle.parts.logits import nearest_rivals
 from jostle.results.notice import HARMFUL_SHARE, Notice
 from jostle.streams import Streams
@@ -143,7 +143,10 @@ def _aims(attack: CallableAttack[Any], runner: Runner, batch_size: int) -> Seque
         return [goal.aim]
     count = min(rivals, goal.rival_count(data.labels, runner.checker.classifier.classes))
     batches = map(runner.fetch, torch.arange(len(data)).split(batch_size))
-    nearest = [nearest_rivals(runner.logits(x, about), about.labels, count) for x, about in batches]
+    nearest = [
+        nearest_rivals(runner.logits(x, annotations), annotations.labels, count)
+        for x, annotations in batches
+    ]
     return torch.cat(nearest).cpu().unbind(1)
 
 

@@ -45,7 +45,7 @@ class Minimal(Method[_Walk]):
 
     def _step(self, task: Task, state: _Walk, step: Tensor, probe: Probe) -> Asking[_Walk]:
         region, step = task.region.within(state.radius), step.clamp_max(self.attack.steps)
-        point = region.snap(state.point) if region.grid.coarse else state.point
+        point = region.snap(state.point) if region.grid.lossy else state.point
         reading = yield from self.attack._read(replace(task, region=region), point, step, probe)
         margin, left = -reading.value[:, None].to(point), 1 - step[:, None] / self.attack.steps
         radius = _next_radius(task, region, state.radius, point, margin, reading.gradient, left)

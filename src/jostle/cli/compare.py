@@ -36,9 +36,9 @@ def compare(
             )
         from rich.console import Console
 
+        from jostle.evaluation.result import load_result
         from jostle.report import comparison, terminal
         from jostle.report.runs import Run
-        from jostle.runs.folder import load_result
 
         files = dict.fromkeys(table or (), comparison.TABLE_SUFFIXES)
         files |= dict.fromkeys(plot or (), comparison.FIGURE_SUFFIXES)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from jostle.cli.sources import Loaded
     from jostle.evaluation.own_attacks import OwnAttack
     from jostle.evaluation.request import Request
-    from jostle.results.result import Result
+    from jostle.evaluation.result import Result
 
 Text = str | None
 
@@ -181,6 +181,7 @@ def _run(flags: SimpleNamespace) -> None:
     # Whatever the user's code prints must not end up in the JSON.
     with torchrun_group() as rank, redirect_stdout(sys.stderr):
         loaded = load_sources(sources, flags.bounds, flags.device, flags.batch_size)
+        loaded.data.sources = sources
         result = run_evaluation(loaded.model, loaded.data, _request(flags, loaded, sources))
     if rank:
         return
@@ -251,7 +252,6 @@ def _request(flags: SimpleNamespace, loaded: "Loaded", sources: dict[str, Any]) 
         max_passes=flags.max_passes,
         distributed=dist.is_available() and dist.is_initialized(),
         progress=not flags.quiet,
-        sources=sources,
     )
 
 

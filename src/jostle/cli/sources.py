@@ -20,7 +20,7 @@ from jostle.loading import LoadedModel, load_model
 from jostle.loading.hubs import HUBS
 from jostle.models.classifier import Model
 from jostle.models.context import usable_device
-from jostle.models.door import open_model
+from jostle.models.opening import open_model
 
 _log = logging.getLogger("jostle")
 

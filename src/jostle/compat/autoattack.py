@@ -26,7 +26,7 @@ from jostle.devices import host_by_default
 from jostle.errors import InputError, require_count
 from jostle.evaluation.evaluate import evaluate
 from jostle.models.classifier import Classifier, Model
-from jostle.models.door import open_model
+from jostle.models.opening import open_model
 from jostle.models.tf32 import without_tf32
 from jostle.results.notice import Notice
 from jostle.runs.fingerprints import fingerprint, witness

@@ -6,8 +6,8 @@ from typing import Self
 
 from torch import Tensor
 
+from jostle.evaluation.result import Result
 from jostle.results.notice import Notice
-from jostle.results.result import Result
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any
 from jostle.compat.autoattack import AutoAttack
 from jostle.compat.figures import Figures
 from jostle.errors import InputError, require_choice
+from jostle.evaluation.result import Result
 from jostle.files import write_json
 from jostle.report.wording import radius
-from jostle.results.result import Result
 from jostle.runs.identity import nearly_equal
 
 _BOARDS = {  # classes, test images, and the radius under each norm

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ class Samples(ABC):
     """Of a subset: each sample's position in the full set."""
     selection: str | None = None
     """Of a subset: how it was chosen, in words."""
+    sources: Mapping[str, Any] = MappingProxyType({})
+    """Where the command line found these samples, and the model that they were read for."""
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -1,6 +1,6 @@
 """Runs any attack's jobs in full batches, and checks the examples that they find."""
 
-from jostle.engine.about import About
+from jostle.engine.annotations import Annotations
 from jostle.engine.checker import Checker
 from jostle.engine.jobs import Findings, Jobs, Task
 from jostle.engine.loop import Method
@@ -10,7 +10,7 @@ from jostle.engine.queries import Asking
 from jostle.engine.runner import Runner
 
 __all__ = [
-    "About",
+    "Annotations",
     "Asking",
     "Checker",
     "Findings",

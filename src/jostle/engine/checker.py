@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from jostle.devices import with_float64
-from jostle.engine.about import About
+from jostle.engine.annotations import Annotations
 from jostle.errors import InputError
 from jostle.models.classifier import Classifier
 from jostle.models.extras import passing
@@ -43,25 +43,27 @@ class Checker:
     classifier: Classifier
     votes: int = 1
 
-    def judge(self, x: Tensor, about: About | Tensor, least_votes: int = 1) -> Judgement:
-        """`about` may be the labels alone."""
-        about = About(about) if isinstance(about, Tensor) else about
-        logits = self._logits(x, about)
+    def judge(
+        self, x: Tensor, annotations: Annotations | Tensor, least_votes: int = 1
+    ) -> Judgement:
+        """`annotations` may be the labels alone."""
+        annotations = Annotations(annotations) if isinstance(annotations, Tensor) else annotations
+        logits = self._logits(x, annotations)
         if self.votes > 1:
-            return self._vote(x, about, logits, least_votes)
-        prediction = logits.argmax(1).where(~logits.isnan().any(1), about.labels)
-        wrong, logits = about.mistaken(logits), widen(logits)
+            return self._vote(x, annotations, logits, least_votes)
+        prediction = logits.argmax(1).where(~logits.isnan().any(1), annotations.labels)
+        wrong, logits = annotations.mistaken(logits), widen(logits)
         clear, rate = torch.ones_like(wrong), wrong.to(with_float64(x.device)).double()
-        return Judgement(wrong, clear, rate, prediction, about.margin(logits), logits)
+        return Judgement(wrong, clear, rate, prediction, annotations.margin(logits), logits)
 
-    def _logits(self, x: Tensor, about: About) -> Tensor:
-        with torch.no_grad(), without_tf32(), passing(about.extras):
+    def _logits(self, x: Tensor, annotations: Annotations) -> Tensor:
+        with torch.no_grad(), without_tf32(), passing(annotations.extras):
             return self.classifier(x)
 
-    def _vote(self, x: Tensor, about: About, first: Tensor, least: int) -> Judgement:
+    def _vote(self, x: Tensor, annotations: Annotations, first: Tensor, least: int) -> Judgement:
         total, tally = torch.zeros_like(widen(first)), torch.zeros_like(widen(first))
         margins, counts, mistakes = torch.zeros_like(total[:, :1]).repeat(1, 3).unbind(1)
-        rows, logits, left = torch.arange(len(x), device=x.device), first, about
+        rows, logits, left = torch.arange(len(x), device=x.device), first, annotations
         for count in range(1, self.votes + 1):
             total[rows] += widen(logits)
             tally[rows, logits.argmax(1)] += ~logits.isnan().any(1)
@@ -72,18 +74,22 @@ class Checker:
             clear = excess.abs() > _CLEAR * counts.sqrt()
             if count % _VOTES_AT_A_TIME == 0 and count >= least:
                 rows = rows[~clear[rows]]
-                left = take(about, rows)
+                left = take(annotations, rows)
             if not len(rows) or count == self.votes:
                 break
             logits = self._logits(x[rows], left)
         wrong, rate = excess > 0, (mistakes / counts).to(with_float64(x.device)).double()
-        on_the_winning_side = about.goal.safe(about.labels, tally.shape[1]) != wrong[:, None]
+        on_the_winning_side = (
+            annotations.goal.safe(annotations.labels, tally.shape[1]) != wrong[:, None]
+        )
         prediction = tally.where(on_the_winning_side, -1).argmax(1)
         return Judgement(wrong, clear, rate, prediction, margins / counts, total / counts[:, None])
 
-    def judge_clean(self, x: Tensor, about: About | Tensor, samples: Tensor) -> Judgement:
+    def judge_clean(
+        self, x: Tensor, annotations: Annotations | Tensor, samples: Tensor
+    ) -> Judgement:
         """Refuses NaN outputs, which would otherwise pass for correct and robust."""
-        judgement = self.judge(x, about)
+        judgement = self.judge(x, annotations)
         if (faulty := judgement.logits.isnan().any(1)).any():
             raise InputError(
                 f"The model's output holds NaN for clean input {int(samples[faulty.cpu()][0])}. "
@@ -98,8 +104,13 @@ class Checker:
         return judgement
 
     def confirm(
-        self, threat: Threat, x: Tensor, candidates: Tensor, about: About | Tensor, samples: Tensor
+        self,
+        threat: Threat,
+        x: Tensor,
+        candidates: Tensor,
+        annotations: Annotations | Tensor,
+        samples: Tensor,
     ) -> tuple[Tensor, Judgement]:
         """Which candidates are adversarial examples of `x`, and what the model made of them."""
-        judgement = self.judge(candidates, about)
+        judgement = self.judge(candidates, annotations)
         return judgement.wrong & threat.admits(x, candidates, samples), judgement

@@ -71,9 +71,9 @@ class Probe:
         return objective(self._seen(logits))
 
     def _storable(self, points: Tensor, inside: Tensor | None) -> Tensor:
-        """On a coarse grid, read the model where the stored example would lie."""
+        """On a lossy grid, read the model where the stored example would lie."""
         region = self._task.region
-        if not region.grid.coarse:
+        if not region.grid.lossy:
             return points
         snapped = region.snap(points)
         return snapped if inside is None else snapped.where(inside[:, None], points)

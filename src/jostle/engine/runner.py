@@ -9,7 +9,7 @@ from torch import Tensor
 
 from jostle.data.samples import Samples
 from jostle.devices import send
-from jostle.engine.about import About
+from jostle.engine.annotations import Annotations
 from jostle.engine.checker import Checker
 from jostle.engine.jobs import Findings, Jobs, Task
 from jostle.engine.loop import Method, Queue, run_jobs
@@ -33,17 +33,17 @@ class Runner:
     def inputs(self, samples: Tensor) -> Tensor:
         return send(self.data.inputs(samples), self.gradients.classifier.attack_device)
 
-    def about(self, samples: Tensor) -> About:
+    def annotations(self, samples: Tensor) -> Annotations:
         device = self.gradients.classifier.attack_device
-        return About.of(self.data, self.threat.goal, samples, device)
+        return Annotations.of(self.data, self.threat.goal, samples, device)
 
-    def fetch(self, samples: Tensor) -> tuple[Tensor, About]:
-        return self.inputs(samples), self.about(samples)
+    def fetch(self, samples: Tensor) -> tuple[Tensor, Annotations]:
+        return self.inputs(samples), self.annotations(samples)
 
-    def logits(self, x: Tensor, about: About) -> Tensor:
+    def logits(self, x: Tensor, annotations: Annotations) -> Tensor:
         """As attacks see them."""
-        with passing(about.extras):
-            return about.seen(self.gradients.logits(x))
+        with passing(annotations.extras):
+            return annotations.seen(self.gradients.logits(x))
 
     def run(
         self, method: Method[Any], jobs: Jobs, batch_size: int, chosen: Tensor | None = None
@@ -58,13 +58,13 @@ class Runner:
 
         def load(numbers: Tensor) -> Task:
             batch = take(jobs, numbers)
-            x, about = self.fetch(batch.samples)
+            x, annotations = self.fetch(batch.samples)
             region = self.threat.around(x, batch.samples)
-            with passing(about.extras):
+            with passing(annotations.extras):
                 clean_logits = self.gradients.logits(x) if method._needs_clean_logits() else None
             return Task(
                 **vars(map_leaves(lambda column: send(column, x.device), batch)),
-                **vars(about),
+                **vars(annotations),
                 region=region,
                 clean_logits=clean_logits,
                 start=self.starts and send(self.starts(batch.samples), x.device).to(region.center),
@@ -114,8 +114,8 @@ class Runner:
 
     def confirm(self, outcomes: Outcomes, rows: Tensor, x: Tensor, candidates: Tensor) -> Checked:
         samples = outcomes.sample[rows]
-        about = self.about(samples)
-        broken, judgement = self.checker.confirm(self.threat, x, candidates, about, samples)
+        annotations = self.annotations(samples)
+        broken, judgement = self.checker.confirm(self.threat, x, candidates, annotations, samples)
         broken &= judgement.clear  # among many candidates, some win a close vote by luck
         outcomes.broken[rows] = outcomes.stored[rows] = broken.cpu()
         outcomes.prediction[rows] = judgement.prediction.cpu()

@@ -62,13 +62,13 @@ def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
 
     def classify(samples: Tensor, batch_size: int) -> Iterator[tuple[CleanPass, None]]:
         for batch in samples.split(batch_size):
-            x, about = runner.fetch(batch)
-            judgement = runner.checker.judge_clean(x, about, batch)
-            with passing(about.extras):
+            x, annotations = runner.fetch(batch)
+            judgement = runner.checker.judge_clean(x, annotations, batch)
+            with passing(annotations.extras):
                 logits = widen(runner.gradients.logits(x)) if rereads else judgement.logits
-            seen = widen(about.seen(logits))
-            rivals = nearest_rivals(seen, about.labels, tracked)
-            own, theirs = seen.gather(1, about.labels[:, None]), seen.gather(1, rivals)
+            seen = widen(annotations.seen(logits))
+            rivals = nearest_rivals(seen, annotations.labels, tracked)
+            own, theirs = seen.gather(1, annotations.labels[:, None]), seen.gather(1, rivals)
             top, floor = judgement.logits.topk(2).values, logits.amin(1)
             at_floor = logits == floor[:, None]
             classes = torch.arange(1, logits.shape[1] + 1, device=logits.device)

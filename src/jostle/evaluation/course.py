@@ -7,7 +7,7 @@ from jostle.evaluation import diagnostics
 from jostle.evaluation.executor import Executor
 from jostle.evaluation.phases import examples, gradients, own_attacks, radii, smallest, speed, vote
 from jostle.evaluation.request import Request
-from jostle.results.result import Audit, Check
+from jostle.results.measurement import Audit, Check
 from jostle.search import policy
 from jostle.search.efforts import Situation
 from jostle.search.evidence import Evidence

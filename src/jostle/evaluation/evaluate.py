@@ -13,10 +13,10 @@ from jostle.devices import host_by_default
 from jostle.errors import InputError
 from jostle.evaluation.own_attacks import read_attacks, read_examples
 from jostle.evaluation.request import Request
+from jostle.evaluation.result import Result
 from jostle.evaluation.session import run_evaluation
 from jostle.models.classifier import Model
 from jostle.models.extras import accepted_by
-from jostle.results.result import Result
 from jostle.threat import Threat
 
 

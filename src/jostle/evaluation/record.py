@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from jostle.evaluation.notices import TEXTS
+from jostle.results.measurement import Milestone
 from jostle.results.notice import HARMFUL_SHARE, Notice
-from jostle.results.result import Milestone
 from jostle.runs.dispatcher import Dispatcher
 
 _log = logging.getLogger("jostle")

@@ -1,7 +1,7 @@
 """The settings of an evaluation, checked."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,6 @@ class Request:
     """See `jostle.evaluate`.
 
     Attributes:
-        sources: Where the command line found the model and the data.
         planner: Gives the plan of the search. An ablation has another.
     """
 
@@ -59,7 +58,6 @@ class Request:
     max_passes: int | None = None
     distributed: bool = False
     progress: bool = False
-    sources: Mapping[str, Any] = field(default_factory=dict)
     planner: Callable[[Situation], Plan] = plan_for
 
     def __post_init__(self) -> None:

@@ -17,17 +17,17 @@ from jostle.evaluation.executor import Executor
 from jostle.evaluation.gradients import GradientSetup
 from jostle.evaluation.record import Record
 from jostle.evaluation.request import Request
+from jostle.evaluation.result import Result
 from jostle.evaluation.storage import admit, open_store
 from jostle.evaluation.summary import summarize
 from jostle.models.classifier import Classifier, Model, Passes
-from jostle.models.door import open_model
 from jostle.models.extras import taking_by_keyword
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
 from jostle.models.normalized import with_normalization
+from jostle.models.opening import open_model
 from jostle.models.surrogate import open_surrogate
 from jostle.models.tf32 import without_tf32
-from jostle.results.result import Result
 from jostle.runs.dispatcher import Dispatcher, Limits
 from jostle.runs.journal import Journal
 from jostle.runs.progress import Progress

@@ -14,9 +14,10 @@ from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import Subset
 from jostle.errors import InputError
 from jostle.evaluation.request import EFFORTS, Request
+from jostle.evaluation.result import Result, load_result
 from jostle.models.classifier import Classifier
 from jostle.report.files import write_reports
-from jostle.results.result import Result
+from jostle.results.origin import Origin, Unsaved
 from jostle.results.store import DiskStore, MemoryStore, Store, TemporaryStore
 from jostle.runs.fingerprints import (
     data_identity,
@@ -28,7 +29,6 @@ from jostle.runs.fingerprints import (
 from jostle.runs.folder import RunFolder
 from jostle.runs.identity import changes
 from jostle.runs.journal import SampleKeys, positions_of
-from jostle.runs.origin import Origin, Unsaved
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 from jostle.search.efforts import SEARCH_VERSION
@@ -106,7 +106,7 @@ class Admission:
         grown = any(asked.get(name) != self.finished.get(name) for name in _MAY_GROW)
         if grown or request.attacks or request.examples is not None:
             return None
-        result = RunFolder(request.out).load_result()
+        result = load_result(request.out)
         return replace(result, _origin=replace(result._origin, data=data))
 
     def origin(self, request: Request, data: Samples, settings: dict[str, Any] | None) -> Origin:
@@ -125,7 +125,7 @@ class Admission:
         folder = RunFolder(request.out)
         if result.settings.get("search_version") == SEARCH_VERSION:
             _describe(folder, result._origin.manifest, request.threat, self.keys)
-        folder.save_result(result)
+        folder.save_result(result, result.to_dict())
         write_reports(result, data, folder.path / "report.html", folder.path / "samples.csv")
 
 

@@ -14,9 +14,10 @@ from jostle.evaluation.executor import Executor
 from jostle.evaluation.phases import examples, vote
 from jostle.evaluation.record import Record
 from jostle.evaluation.request import Request
+from jostle.evaluation.result import Result
 from jostle.evaluation.storage import Admission
 from jostle.results.examples import Examples
-from jostle.results.result import VERDICTS, CurvePoint, Result
+from jostle.results.measurement import VERDICTS, CurvePoint
 from jostle.results.statistics import wilson_interval
 from jostle.rows import spread
 from jostle.runs.journal import Journal
@@ -107,7 +108,7 @@ def _settings(
         "draws": executor.gradients.draws,
         "votes": executor.checker.votes,
         "search_version": SEARCH_VERSION,
-        "sources": dict(request.sources),
+        "sources": dict(executor.data.sources),
         "versions": {
             "jostle": version("jostle"),
             "torch": str(torch.__version__),

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from jostle.data.loading import as_samples
 from jostle.devices import host_by_default
-from jostle.engine import About, Checker
+from jostle.engine import Annotations, Checker
 from jostle.errors import InputError, require_count
 from jostle.models.classifier import Model
-from jostle.models.door import open_model
 from jostle.models.extras import accepted_by, taking_by_keyword
 from jostle.models.memory import Batches
 from jostle.models.normalized import with_normalization
+from jostle.models.opening import open_model
 from jostle.runs.fingerprints import data_identity, model_identity
 from jostle.runs.folder import RunFolder
 from jostle.runs.identity import changes
@@ -73,9 +73,9 @@ def verify(
         def check(indices: Tensor, examples: Tensor, rows: Tensor) -> None:
             index = indices[rows]
             x = samples.inputs(index).to(classifier.attack_device)
-            about = About.of(samples, threat.goal, index, x.device)
+            annotations = Annotations.of(samples, threat.goal, index, x.device)
             candidates = examples[rows].to(x)
-            judged = checker.judge(candidates, about)
+            judged = checker.judge(candidates, annotations)
             # New draws of a random model may turn a close vote, and refute only a clear one.
             holds = (judged.wrong | ~judged.clear) & threat.admits(x, candidates, index)
             claimed = result.distances[index] * (1 + 1e-9)

@@ -1,1 +1,1 @@
-"""The one door to a user's model (`door.py`), and the ways to take gradients of it."""
+"""Opening a user's model (`opening.py`), and the ways to take gradients of it."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from jostle.data.samples import Samples
 from jostle.models.classifier import Classifier, Model
-from jostle.models.door import open_model
+from jostle.models.opening import open_model
 
 
 def open_surrogate(model: Model, data: Samples, stack: ExitStack, **options: Any) -> Classifier:

@@ -9,7 +9,7 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from jostle.report import curves, drawing, wording
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 # Stand-ins for the style sheet's variables, which follow the reader's light or dark mode.
 _ACCENT, _MUTED, _RULE = "#010101", "#020202", "#030303"
@@ -18,7 +18,7 @@ _VARIABLES = {_ACCENT: "var(--accent)", _MUTED: "var(--muted)", _RULE: "var(--ru
 _FONT_SIZE = 9.5
 
 
-def work_chart(result: Result) -> Markup:
+def work_chart(result: Measurement) -> Markup:
     axes = _axes("forward and backward passes")
     drawing.work_line(axes, result, color=_ACCENT, clip_on=False)
     axes.set_xlim(0, max(1, *(milestone.passes for milestone in result.history)) * 1.03)
@@ -26,7 +26,7 @@ def work_chart(result: Result) -> Markup:
     return _svg(axes, "work")
 
 
-def radius_chart(result: Result) -> Markup:
+def radius_chart(result: Measurement) -> Markup:
     settings, points = result.settings, curves.known_points(result)
     axes, searched = _axes(wording.radius_label(settings)), not settings.get("smallest")
     draw = drawing.searched_radii if searched else drawing.whole_curve

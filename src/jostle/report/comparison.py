@@ -14,10 +14,11 @@ from jostle.errors import InputError
 from jostle.files import write_whole
 from jostle.report import formats, notebook, wording
 from jostle.report.grid import Grid, arrange
+from jostle.report.methods import summary
 from jostle.report.runs import Run, data_difference, same_model, same_question
-from jostle.results.result import CAVEAT, FORMAT_VERSION, Result
+from jostle.results.measurement import CAVEAT, FORMAT_VERSION, Measurement
 from jostle.results.statistics import mcnemar_p_value, wilson_interval
-from jostle.runs.folder import load_result
+from jostle.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +37,7 @@ _MEANINGS = {  # by (same model, same threat)
     "case is the share of samples that stand in every run, and describes no single model.",
 }
 
-Source = Result | str | os.PathLike[str]
+Source = Measurement | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -177,11 +178,11 @@ def _listed(sources: Any) -> Iterable[Any]:
     return sources if several else [sources]
 
 
-def _loaded(source: object) -> Result:
-    if isinstance(source, Result):
+def _loaded(source: object) -> Measurement:
+    if isinstance(source, Measurement):
         return source
     if isinstance(source, str | os.PathLike):
-        return load_result(Path(source))
+        return RunFolder(Path(source)).load_result()
     raise InputError(
         "compare takes results of jostle.evaluate or their folders, not an object of the type "
         f"{type(source).__name__}. Give a list of them, or a dict such as "
@@ -214,4 +215,4 @@ def _worst_case(runs: Sequence[Run], meaning: str) -> dict[str, Any] | None:
 
 def _summary(run: Run) -> dict[str, Any]:
     path, threat = run.path and str(run.path), wording.threat(run.result.settings)
-    return {"path": path, "name": run.name, "threat": threat} | run.result.to_dict()
+    return {"path": path, "name": run.name, "threat": threat} | summary(run.result)

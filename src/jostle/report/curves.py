@@ -3,18 +3,18 @@
 import math
 
 from jostle.report import wording
-from jostle.results.result import CurvePoint, Result
+from jostle.results.measurement import CurvePoint, Measurement
 from jostle.results.statistics import wilson_interval
 
 _MOST_STEPS = 6
 
 
-def unattacked(result: Result) -> float:
+def unattacked(result: Measurement) -> float:
     """The figure without an attack. With a target or a reject class, it is no clean accuracy."""
     return (result.judged - result.verdicts.count("misclassified")) / result.judged
 
 
-def known_points(result: Result) -> list[CurvePoint]:
+def known_points(result: Measurement) -> list[CurvePoint]:
     """The curve from radius 0, where nothing is attacked. A patch, or several radii, give none."""
     eps, points = result.settings["eps"], list(result.curve)
     if "patch" in result.settings or isinstance(eps, str):
@@ -24,7 +24,7 @@ def known_points(result: Result) -> list[CurvePoint]:
     return points
 
 
-def listed_points(result: Result) -> list[CurvePoint]:
+def listed_points(result: Measurement) -> list[CurvePoint]:
     """For a table. A whole curve, with a step for each sample, is read at a few round radii."""
     settings, points = result.settings, known_points(result)
     if not settings.get("smallest") or len(points) < 2:
@@ -47,5 +47,5 @@ def round_radii(largest: float, levels: int | None, most: int) -> list[float]:
     return [i * step / scale for i in range(int(largest * scale / step + 1e-6) + 1)]
 
 
-def _point(result: Result, radius: float, share: float) -> CurvePoint:
+def _point(result: Measurement, radius: float, share: float) -> CurvePoint:
     return CurvePoint(radius, share, wilson_interval(round(share * result.judged), result.judged))

@@ -8,13 +8,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from jostle.report import curves, wording
-from jostle.results.result import CurvePoint, Result
+from jostle.results.measurement import CurvePoint, Measurement
 
 _LEAST_TICK_GAP = 0.16  # of the axis: room for a label such as 16/255
 _MOST_TICK_STEPS = 5
 
 
-def work_line(axes: Axes, result: Result, **style: Any) -> Line2D:
+def work_line(axes: Axes, result: Measurement, **style: Any) -> Line2D:
     passes = [0, *(milestone.passes for milestone in result.history)]
     shares = [curves.unattacked(result), *(step.robust_accuracy for step in result.history)]
     (line,) = axes.plot(passes, shares, "o-", linewidth=1.5, markersize=3.5, **style)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from jostle.report import curves, wording
 from jostle.report.wording import percent, span
-from jostle.results.result import VERDICTS, Result
+from jostle.results.measurement import VERDICTS, Measurement
 
 
-def facts(result: Result) -> Iterator[tuple[str, str, str]]:
+def facts(result: Measurement) -> Iterator[tuple[str, str, str]]:
     """Each label, the figure to stress, if any, and the rest."""
     settings = result.settings
     yield "Clean accuracy", "", percent(result.clean_accuracy)
@@ -39,7 +39,7 @@ def limits(interval: tuple[float, float], count: int) -> str:
     return f" at most (95 % interval {span(interval)}, n = {count:,})"
 
 
-def by_radius(result: Result) -> tuple[list[str], list[list[str]]]:
+def by_radius(result: Measurement) -> tuple[list[str], list[list[str]]]:
     """Headings and rows. There are no rows where one radius is all that is known."""
     settings = result.settings
     points = curves.listed_points(result) if settings.get("smallest") else result.curve

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from jostle.data.samples import Samples
 from jostle.files import write_whole
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 
 def write_reports(
-    result: Result, data: Samples, html: Path | None, csv: Path | None, gallery: bool = True
+    result: Measurement, data: Samples, html: Path | None, csv: Path | None, gallery: bool = True
 ) -> None:
     """Without the `gallery`, no input is read."""
     if csv is not None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from jostle.data.samples import Samples
 from jostle.report import wording
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 _EXAMPLES = 6
 _FEATURES = 8
@@ -55,14 +55,14 @@ class Exhibit:
     features: list[Feature]
 
 
-def exhibits(result: Result, data: Samples) -> list[Exhibit]:
+def exhibits(result: Measurement, data: Samples) -> list[Exhibit]:
     """Evenly spaced among the broken samples, so that they are not picked for their looks."""
     broken = [index for index, verdict in enumerate(result.verdicts) if verdict == "broken"]
     count = min(_EXAMPLES, len(broken))
     return [_exhibit(result, data, broken[i * len(broken) // count]) for i in range(count)]
 
 
-def _exhibit(result: Result, data: Samples, index: int) -> Exhibit:
+def _exhibit(result: Measurement, data: Samples, index: int) -> Exhibit:
     row = torch.tensor([index])
     clean = data.inputs(row)[0].cpu().double()
     adversarial = result._examples.of(row).cpu().double().reshape(clean.shape)

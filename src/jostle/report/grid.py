@@ -9,7 +9,7 @@ import torch
 from jostle.report import wording
 from jostle.report.models import by_model, numbered
 from jostle.report.runs import Run, data_difference, grouped
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 FLAGS = {
     "partial": "A limit ended the search early, so the figure may be too high.",
@@ -76,7 +76,7 @@ def arrange(runs: Sequence[Run]) -> Grid:
     return Grid(names, columns, notes)
 
 
-def _questions(results: Sequence[Result]) -> Iterator[str]:
+def _questions(results: Sequence[Measurement]) -> Iterator[str]:
     """They also stand above distances, which are no robust accuracy."""
     asked = [result.question for result in results]
     for result, question in zip(results, asked, strict=True):
@@ -87,7 +87,7 @@ def _questions(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _columns(goal: list[Run], rows: Sequence[list[Run]], shared: list[str]) -> Iterator[Column]:
-    def cells(runs: list[Run], read: Callable[[list[Result]], Cell]) -> list[Cell | None]:
+    def cells(runs: list[Run], read: Callable[[list[Measurement]], Cell]) -> list[Cell | None]:
         found = ([run.result for run in row if run in runs] for row in rows)
         return [read(results) if results else None for results in found]
 
@@ -115,7 +115,7 @@ def _columns(goal: list[Run], rows: Sequence[list[Run]], shared: list[str]) -> I
     yield from medians
 
 
-def _heading(result: Result, shared: list[str]) -> str:
+def _heading(result: Measurement, shared: list[str]) -> str:
     settings = result.settings
     own = [words for words in wording.qualifiers(settings) if words not in shared]
     if wording.only_distances(settings):
@@ -127,28 +127,28 @@ def _share(share: float, flags: tuple[str, ...] = ()) -> Cell:
     return Cell(share, f"{100 * share:.2f}", flags)
 
 
-def _clean(results: list[Result]) -> Cell:
+def _clean(results: list[Measurement]) -> Cell:
     """A random model's runs may differ."""
     return _share(min(result.clean_accuracy for result in results))
 
 
-def _rejected(results: list[Result]) -> Cell:
+def _rejected(results: list[Measurement]) -> Cell:
     return _share(max(result.clean_rejected or 0 for result in results))
 
 
-def _standing(results: list[Result]) -> Cell:
+def _standing(results: list[Measurement]) -> Cell:
     standing = torch.stack([result.survivors for result in results]).all(0)
     return _share(int(standing.sum()) / results[0].judged, _flags(results))
 
 
-def _median(results: list[Result]) -> Cell:
+def _median(results: list[Measurement]) -> Cell:
     least = torch.stack([result.distances for result in results]).amin(0)
     median = replace(results[0], distances=least).median_distance
     assert median is not None
     return Cell(median, wording.distance(median, results[0].settings), _flags(results))
 
 
-def _flags(results: list[Result]) -> tuple[str, ...]:
+def _flags(results: list[Measurement]) -> tuple[str, ...]:
     """Runs together are at least as strong as each, so one sound run clears the others."""
     each = [[heading.lower() for heading in wording.alarms(result)] for result in results]
     return tuple(flag for flag in FLAGS if all(each) and any(flag in flags for flags in each))

@@ -5,10 +5,10 @@ from pathlib import PurePath
 from typing import Any
 
 from jostle.report import wording
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 
-def sentence(result: Result) -> str:
+def sentence(result: Measurement) -> str:
     """From the stored settings alone, so that an old run names the release that made it."""
     settings = result.settings
     protocol = [*_search(result), f"seed {settings['seed']}"]
@@ -26,7 +26,7 @@ def sentence(result: Result) -> str:
     return wording.printable(f"{text}.")
 
 
-def _search(result: Result) -> list[str]:
+def _search(result: Measurement) -> list[str]:
     if (effort := result.settings["effort"]) == "none":
         return ["without its own search"]
     # The first release recorded it in the manifest alone.
@@ -55,7 +55,7 @@ def _perturbations(settings: Mapping[str, Any]) -> str:
     return f"{norm} perturbations of radius {wording.radius(eps)}"
 
 
-def _samples(result: Result) -> str:
+def _samples(result: Measurement) -> str:
     selection, source = result.settings["selection"], result.settings["sources"].get("data")
     text = wording.counted(result.count, "sample")
     text += f" of {PurePath(source).name}" if source else ""
@@ -65,7 +65,7 @@ def _samples(result: Result) -> str:
     return f"{text} ({'; '.join(details)})" if details else text
 
 
-def _additions(result: Result) -> Iterator[str]:
+def _additions(result: Measurement) -> Iterator[str]:
     settings = result.settings
     if attacks := settings.get("attacks"):
         yield f"the further attack{'s' * (len(attacks) > 1)} {_listed(attacks)}"
@@ -81,7 +81,7 @@ def _additions(result: Result) -> Iterator[str]:
         yield f"an audit of {wording.counted(result.audit.audited, 'survivor')}"
 
 
-def _doubts(result: Result) -> Iterator[str]:
+def _doubts(result: Measurement) -> Iterator[str]:
     if not result.complete:
         yield "a limit ended the search early"
     if codes := wording.grave_codes(result):
@@ -90,3 +90,8 @@ def _doubts(result: Result) -> Iterator[str]:
 
 def _listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def summary(result: Measurement) -> dict[str, Any]:
+    """What `result.json` holds."""
+    return result._figures() | {"methods": sentence(result)}

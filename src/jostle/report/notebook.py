@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from jostle.report import facts
 from jostle.report.templating import render
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 
-def result_view(result: Result) -> str:
+def result_view(result: Measurement) -> str:
     headings, rows = facts.by_radius(result)
     return render(
         "notebook.html", result=result, facts=facts.facts(result), headings=headings, rows=rows

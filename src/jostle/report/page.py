@@ -6,10 +6,10 @@ from jostle.data.samples import Samples
 from jostle.report import charts, curves, per_class, recipe, wording
 from jostle.report.gallery import exhibits
 from jostle.report.templating import render
-from jostle.results.result import VERDICTS, Result
+from jostle.results.measurement import VERDICTS, Measurement
 
 
-def render_page(result: Result, data: Samples, gallery: bool = True) -> str:
+def render_page(result: Measurement, data: Samples, gallery: bool = True) -> str:
     """`data` is what was evaluated. Only the few inputs in the gallery are read."""
     settings, has_curve = result.settings, len(curves.known_points(result)) > 1
     only_distances = wording.only_distances(settings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from jostle.report.curves import unattacked
 from jostle.report.wording import only_distances
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class ClassResult:
     median_distance: float | None
 
 
-def weakest_first(result: Result) -> list[ClassResult]:
+def weakest_first(result: Measurement) -> list[ClassResult]:
     """The classes that have samples. Among equals, those with the most evidence come first."""
     members = defaultdict(list)
     for index, label in enumerate(result.labels.tolist()):
@@ -30,7 +30,7 @@ def weakest_first(result: Result) -> list[ClassResult]:
     return sorted(rows, key=lambda row: (getattr(row, figure), -row.count, row.label))
 
 
-def _of_class(result: Result, label: int, indices: list[int]) -> ClassResult:
+def _of_class(result: Measurement, label: int, indices: list[int]) -> ClassResult:
     verdicts = tuple(result.verdicts[index] for index in indices)
     own = {name: getattr(result, name)[indices] for name in ("distances", "labels", "predictions")}
     part = replace(result, verdicts=verdicts, **own)

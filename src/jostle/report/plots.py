@@ -19,14 +19,16 @@ from jostle.errors import InputError, require_choice
 from jostle.report import curves, drawing, per_class, wording
 from jostle.report.models import by_model
 from jostle.report.runs import Run, grouped
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 _PANEL_INCHES = (4.2, 3.1)
 _PANELS_IN_A_ROW = 3
 _MOST_CLASSES = 20
 _MARKERS, _DASHES = "osD^vPX", ("-", "--", "-.", ":")  # for print in black and white
 _NO_CURVE = "A patch, a radius of 0, and a radius for each sample or feature give no curve."
-_DRAWN = WeakKeyDictionary[Line2D, Result]()  # so that a later plot on the same axes keeps room
+_DRAWN = WeakKeyDictionary[
+    Line2D, Measurement
+]()  # so that a later plot on the same axes keeps room
 
 
 class _Figure(Figure):
@@ -38,7 +40,7 @@ class _Figure(Figure):
         return file.getvalue()
 
 
-def plot_result(result: Result, kind: str, axes: Axes | None, label: str | None) -> Figure:
+def plot_result(result: Measurement, kind: str, axes: Axes | None, label: str | None) -> Figure:
     require_choice("kind", kind, ("radius", "work", "classes"))
     if kind != "radius" and wording.only_distances(result.settings):
         raise InputError(f"The plot of {kind} needs a run with a radius. Give evaluate an eps.")
@@ -83,15 +85,15 @@ def file_of(figure: Figure, kind: str) -> bytes:
     return file.getvalue()
 
 
-def _has_curve(result: Result) -> bool:
+def _has_curve(result: Measurement) -> bool:
     return len(curves.known_points(result)) > 1
 
 
-def _alarms(results: Sequence[Result]) -> list[str]:
+def _alarms(results: Sequence[Measurement]) -> list[str]:
     return list(dict.fromkeys(flag for result in results for flag in wording.alarms(result)))
 
 
-def _flagged(name: str, results: Sequence[Result]) -> str:
+def _flagged(name: str, results: Sequence[Measurement]) -> str:
     flags = ", ".join(_alarms(results)).lower()
     return f"{name} ({flags})" if flags else name
 
@@ -101,7 +103,7 @@ def _style(place: int) -> dict[str, Any]:
     return {"color": f"C{place}", "marker": marker, "linestyle": dashes}
 
 
-def _curve(axes: Axes, results: Sequence[Result], **style: Any) -> Line2D:
+def _curve(axes: Axes, results: Sequence[Measurement], **style: Any) -> Line2D:
     """One model's runs. Those at single radii join in one line, with the least share at each."""
     lines, points = [], []
     for result in results:
@@ -119,7 +121,7 @@ def _curve(axes: Axes, results: Sequence[Result], **style: Any) -> Line2D:
     return lines[0]
 
 
-def _frame(axes: Axes, results: Sequence[Result]) -> None:
+def _frame(axes: Axes, results: Sequence[Measurement]) -> None:
     points = [point for result in results for point in curves.known_points(result)]
     settings = results[0].settings
     searched = not any(result.settings.get("smallest") for result in results)
@@ -132,7 +134,7 @@ def _frame(axes: Axes, results: Sequence[Result]) -> None:
     _keep_as_text([axes.xaxis.label])
 
 
-def _add_line(axes: Axes, result: Result, kind: str, label: str | None) -> list[Result]:
+def _add_line(axes: Axes, result: Measurement, kind: str, label: str | None) -> list[Measurement]:
     """Fit the axes to all results that they now show, and give those."""
     if kind == "radius":
         line = _curve(axes, [result])
@@ -152,7 +154,7 @@ def _add_line(axes: Axes, result: Result, kind: str, label: str | None) -> list[
     return shown
 
 
-def _by_class(axes: Axes, result: Result, label: str | None) -> None:
+def _by_class(axes: Axes, result: Measurement, label: str | None) -> None:
     if axes.containers:
         raise InputError("These axes already hold bars. Give each plot of classes its own axes.")
     every, data = per_class.weakest_first(result), result._origin.data
@@ -173,7 +175,7 @@ def _by_class(axes: Axes, result: Result, label: str | None) -> None:
     _legend(axes, {str(label or "attacked"): attacked[0], "clean": clean[0]}, **above)
 
 
-def _share_label(*results: Result) -> str:
+def _share_label(*results: Measurement) -> str:
     return textwrap.fill(", ".join(dict.fromkeys(result.question for result in results)), 32)
 
 

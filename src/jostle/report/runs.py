@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 from jostle.report import wording
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 from jostle.runs import identity
 from jostle.runs.fingerprints import fingerprint
 
@@ -21,7 +21,7 @@ _Item = TypeVar("_Item")
 class Run:
     """`name` is the one that the user gave to its model."""
 
-    result: Result
+    result: Measurement
     name: str | None = None
 
     @property

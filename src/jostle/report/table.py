@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 from jostle.data.samples import Samples
 from jostle.report.escaping import spreadsheet_text
+from jostle.report.methods import sentence
 from jostle.report.wording import has_plain_goal, printable
-from jostle.results.result import Result
+from jostle.results.measurement import Measurement
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def samples_csv(result: Result, data: Samples | None) -> str:
+def samples_csv(result: Measurement, data: Samples | None) -> str:
     """What is unknown or not finite is left empty."""
     columns, text = _columns(result, data), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -24,7 +25,7 @@ def samples_csv(result: Result, data: Samples | None) -> str:
     return text.getvalue()
 
 
-def samples_frame(result: Result) -> "DataFrame":
+def samples_frame(result: Measurement) -> "DataFrame":
     try:
         import pandas
     except ModuleNotFoundError as error:
@@ -35,11 +36,11 @@ def samples_frame(result: Result) -> "DataFrame":
     frame = pandas.DataFrame(_columns(result, data)).set_index("index")
     if data is not None and data.frame_index is not None:  # so that a join pairs the right rows
         frame.index = data.frame_index
-    frame.attrs = {"question": result.question, "methods": result.methods}
+    frame.attrs = {"question": result.question, "methods": sentence(result)}
     return frame
 
 
-def _columns(result: Result, data: Samples | None) -> dict[str, Sequence[object]]:
+def _columns(result: Measurement, data: Samples | None) -> dict[str, Sequence[object]]:
     index, labels = range(result.count), result.labels.tolist()
     names, class_names = (None, None) if data is None else (data.names, data.class_names)
     known = dict(enumerate(printable(str(name)) for name in class_names or ()))

@@ -5,7 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from jostle.report import wording
+from jostle.report import methods, wording
 
 
 def render(template: str, **values: object) -> str:
@@ -24,6 +24,7 @@ def _environment() -> Environment:
     )
     environment.globals["wording"] = wording
     environment.filters |= {
+        "methods": methods.sentence,
         "percent": wording.percent,
         "span": wording.span,
         "counted": wording.counted,

@@ -9,12 +9,13 @@ from rich.text import Text
 
 from jostle.report import facts, formats, wording
 from jostle.report.comparison import Comparison
+from jostle.report.methods import sentence
 from jostle.report.runs import Run, grouped, same_question
 from jostle.report.wording import counted, percent, printable, span
-from jostle.results.result import CAVEAT, Result
+from jostle.results.measurement import CAVEAT, Measurement
 
 
-def print_summary(result: Result, console: Console) -> None:
+def print_summary(result: Measurement, console: Console) -> None:
     lines: dict[str, RenderableType] = {
         label: Text.assemble((figure, "bold"), rest) for label, figure, rest in facts.facts(result)
     }
@@ -24,7 +25,7 @@ def print_summary(result: Result, console: Console) -> None:
     console.print(_labelled(lines))
     console.print(Text(result._caveat, "dim"))
     # On one line, so that it can be copied.
-    console.print(Text.assemble(("Methods: ", "bold"), result.methods), soft_wrap=True)
+    console.print(Text.assemble(("Methods: ", "bold"), sentence(result)), soft_wrap=True)
     for warning in result.warnings:
         heading = (f"Warning ({printable(warning.code)}): ", "yellow")
         console.print(Text.assemble(heading, printable(warning.message)))
@@ -105,7 +106,7 @@ def _pairs(pairs: Sequence[dict[str, Any]]) -> Table:
     return table
 
 
-def _print_alarms(result: Result, console: Console, prefix: str = "") -> None:
+def _print_alarms(result: Measurement, console: Console, prefix: str = "") -> None:
     for heading, reason in wording.alarms(result).items():
         console.print(Text(f"{prefix}{heading}: {printable(reason)}", "bold red"))
 

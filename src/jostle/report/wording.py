@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from jostle.results.result import Audit, Check, Result
+from jostle.results.measurement import Audit, Check, Measurement
 
 # Control characters, line breaks, changes of text direction, and undecodable bytes of file names.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -80,7 +80,7 @@ def value(number: float, sign: str = "") -> str:
     return f"{number:{sign}.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:{sign}.4g}"
 
 
-def median(result: Result) -> tuple[str, str]:
+def median(result: Measurement) -> tuple[str, str]:
     """The median of the smallest perturbations, and what qualifies it."""
     middle, settings = result.median_distance, result.settings
     assert middle is not None
@@ -145,7 +145,7 @@ def shared_qualifiers(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [words for words in first if all(words in own for own in others)]
 
 
-def full_question(result: Result) -> str:
+def full_question(result: Measurement) -> str:
     """For runs side by side, which may differ only in their reject classes."""
     rejecting = " or ".join(map(str, result.settings.get("reject", ())))
     return f"{result.question} (reject class {rejecting})" if rejecting else result.question
@@ -189,7 +189,7 @@ def bounds(settings: Mapping[str, Any]) -> tuple[float, float]:
     return -math.inf if low is None else low, math.inf if high is None else high
 
 
-def work(result: Result) -> str:
+def work(result: Measurement) -> str:
     return (
         f"{result.forward_passes:,} forward and {result.backward_passes:,} backward passes "
         f"in {duration(result.seconds)}"
@@ -219,7 +219,7 @@ def audit(found: Audit) -> str:
     )
 
 
-def alarms(result: Result) -> dict[str, str]:
+def alarms(result: Measurement) -> dict[str, str]:
     """Why the figure should not be quoted as it stands, under a one-word heading each."""
     found = {}
     if not result.complete:
@@ -231,7 +231,7 @@ def alarms(result: Result) -> dict[str, str]:
     return found
 
 
-def grave_codes(result: Result) -> list[str]:
+def grave_codes(result: Measurement) -> list[str]:
     """A partial result has a heading of its own."""
     codes = (warning.code for warning in result.warnings if warning.unreliable)
     return list(dict.fromkeys(code for code in codes if code != "partial"))

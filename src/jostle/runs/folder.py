@@ -9,24 +9,23 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
-from jostle.devices import host_by_default
 from jostle.errors import InputError
 from jostle.files import held, write_json, write_whole
 from jostle.results.examples import Examples
-from jostle.results.notice import Notice
-from jostle.results.result import (
+from jostle.results.measurement import (
     FORMAT_VERSION,
     VERDICTS,
     Audit,
     Check,
     CurvePoint,
+    Measurement,
     Milestone,
-    Result,
 )
+from jostle.results.notice import Notice
+from jostle.results.origin import Origin
 from jostle.results.store import DiskStore, Table, read_tensors
 from jostle.runs.fingerprints import threat_identity
 from jostle.runs.journal import SampleKeys
-from jostle.runs.origin import Origin
 
 _PER_SAMPLE = ("margins", "distances", "labels", "predictions", "adversarial_predictions")
 
@@ -112,7 +111,7 @@ class RunFolder:
         """Older manifests do not hold it."""
         return self.manifest().get("threat") or threat_identity(self.threat())
 
-    def save_result(self, result: Result) -> None:
+    def save_result(self, result: Measurement, summary: dict[str, Any]) -> None:
         """One file holds all of it, so that a crash cannot leave half of two results."""
         stages = sorted({stage for stage in result.broken_by if stage})
         examples = result._examples
@@ -122,12 +121,11 @@ class RunFolder:
             "segment": examples.segment,
             "row": examples.row,
         }
-        summary = result.to_dict()
         header = summary | {"stages": stages, "segments": list(examples.segments)}
         write_whole(self._result, save(table, {"jostle": json.dumps(header)}))
         write_json(self.path / "result.json", summary)
 
-    def load_result(self) -> Result:
+    def load_result(self) -> Measurement:
         manifest = self.manifest()
         with suppress(InputError):  # the result is whole without it
             manifest["threat"] = self.threat_identity()
@@ -139,7 +137,7 @@ class RunFolder:
         table, metadata = read_tensors(self._result)
         header = json.loads(metadata["jostle"])
         stages = [*header["stages"], None]
-        return Result(
+        return Measurement(
             verdicts=tuple(VERDICTS[code] for code in table["verdicts"].tolist()),
             broken_by=tuple(stages[code] for code in table["broken_by"].tolist()),
             warnings=tuple(Notice(**warning) for warning in header["warnings"]),
@@ -167,9 +165,3 @@ class RunFolder:
         return bool(self.store.names()) or any(
             p not in ours and not p.name.startswith(".") for p in self.path.glob("*")
         )
-
-
-@host_by_default()
-def load_result(run: str | Path) -> Result:
-    """The result stored in a run folder."""
-    return RunFolder(run).load_result()

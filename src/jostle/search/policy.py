@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from jostle.results.result import Audit, Check
+from jostle.results.measurement import Audit, Check
 from jostle.results.statistics import RISK, most_unseen, sample_size
 from jostle.search import ranking
 from jostle.search.evidence import Evidence, Prediction, Round

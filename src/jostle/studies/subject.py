@@ -18,7 +18,7 @@ from jostle.engine import Checker
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.models.classifier import Classifier, Model
-from jostle.models.door import open_model
+from jostle.models.opening import open_model
 from jostle.parts import Zero
 from jostle.report import wording
 from jostle.results.store import Table as Tensors

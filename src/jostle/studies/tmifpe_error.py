@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from jostle.attacks import tmifpe_pgd
 from jostle.errors import InputError
-from jostle.models.door import open_model
+from jostle.models.opening import open_model
 from jostle.parts.logits import nearest_rivals
 from jostle.results.store import Table as Tensors
 from jostle.studies.contest import require_dense_norm

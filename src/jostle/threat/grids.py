@@ -9,7 +9,7 @@ LEVEL_TOLERANCE = 1e-5
 
 
 class Grid(ABC):
-    coarse: bool
+    lossy: bool
     """Whether rounding is large enough that the search has to see it."""
     whole: Tensor | None = None
     """Marks the features that are whole numbers, if any are."""
@@ -40,7 +40,7 @@ class Floats(Grid):
 
     def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
-        self.coarse = dtype.itemsize < 4
+        self.lossy = dtype.itemsize < 4
 
     def exact(self, values: Tensor) -> Tensor:
         return values.double()
@@ -70,7 +70,7 @@ class WholeNumbers(Floats):
 
     def __init__(self, dtype: torch.dtype, whole: Tensor) -> None:
         super().__init__(dtype)
-        self.whole, self.coarse = whole, True
+        self.whole, self.lossy = whole, True
 
     def contains(self, values: Tensor) -> Tensor:
         return ~self.whole | (values.frac() == 0)
@@ -91,7 +91,7 @@ class WholeNumbers(Floats):
 class EightBit(Grid):
     """The 256 levels that an image file holds, spread over the box."""
 
-    coarse = True
+    lossy = True
     _STEPS = 255
     _NOISE = 1e-9  # in levels: lets eps = 8/255 reach the eighth level
 

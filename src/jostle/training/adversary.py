@@ -18,7 +18,7 @@ from jostle.data.samples import Tensors
 from jostle.devices import host_by_default
 from jostle.errors import InputError, require_count
 from jostle.models.classifier import Classifier, Traits
-from jostle.models.door import open_model
+from jostle.models.opening import open_model
 from jostle.parts.logits import widen
 from jostle.runs.ranks import Ranks
 from jostle.threat import Threat

@@ -9,7 +9,7 @@ from jostle.attacks.base import CallableAttack, perturb
 from jostle.data.samples import Samples, Tensors
 from jostle.engine import Checker
 from jostle.models.classifier import Model
-from jostle.models.door import open_model
+from jostle.models.opening import open_model
 from jostle.runs.ranks import Ranks
 from jostle.threat import Threat
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from jostle.data.samples import Samples
 from jostle.errors import InputError
 from jostle.models.context import isolated
-from jostle.models.door import open_model
 from jostle.models.normalized import with_normalization
+from jostle.models.opening import open_model
 from jostle.report.wording import percent
 from jostle.results.notice import Notice
 from jostle.runs.fingerprints import data_identity, model_identity

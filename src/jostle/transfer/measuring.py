@@ -17,9 +17,9 @@ from jostle.engine import Checker
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.models.classifier import Classifier, Model
-from jostle.models.door import open_model
 from jostle.models.memory import Batches
 from jostle.models.notices import about_state
+from jostle.models.opening import open_model
 from jostle.results.notice import Notice
 from jostle.runs.fingerprints import checked_inputs
 from jostle.runs.progress import Progress

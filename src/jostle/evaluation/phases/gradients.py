@@ -11,7 +11,6 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from jostle.evaluation.executor import Executor
 from jostle.models.context import seed_model_noise
-from jostle.models.door import open_model
 from jostle.models.extras import passing
 from jostle.models.gradients import (
     Backprop,
@@ -25,6 +24,7 @@ from jostle.models.gradients import (
 from jostle.models.gradients.bpda import Entries
 from jostle.models.inner import find_inner_network
 from jostle.models.memory import Attempt
+from jostle.models.opening import open_model
 from jostle.models.smoothing import measure_shifts
 from jostle.parts import TMIFPE, Corner
 from jostle.parts.losses import RivalMargin
@@ -126,12 +126,12 @@ def _smoothings(
 
 def _one_step(executor: Executor, way: Gradients, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Inputs before and after one step of attack, which is random where there is no gradient."""
-    x, about = executor.runner.fetch(samples)
+    x, annotations = executor.runner.fetch(samples)
     region = executor.threat.around(x, samples)
-    with passing(about.extras):
+    with passing(annotations.extras):
         (reading,) = way.read(
             region.center.view(x.shape),
-            [lambda logits: RivalMargin()(about.seen(logits), about.labels)],
+            [lambda logits: RivalMargin()(annotations.seen(logits), annotations.labels)],
         )
     gradient = reading.gradient.flatten(1).nan_to_num(0, 0, 0)
     chance = Streams.of(0, samples.to(x.device), "calibration").signs(region.width)

@@ -21,7 +21,7 @@ from jostle.evaluation.request import Request
 from jostle.models.classifier import Classifier
 from jostle.models.context import seed_model_noise
 from jostle.models.extras import Extras, passing
-from jostle.results.result import Milestone
+from jostle.results.measurement import Milestone
 from jostle.search.evidence import Evidence
 from jostle.search.plan import SearchAttack
 from jostle.streams import Streams
@@ -118,12 +118,12 @@ def _call(
 ) -> Iterator[Checked]:
     classifier = runner.checker.classifier
     for jobs in chosen.split(batch_size):
-        x, about = runner.fetch(samples[jobs])
-        model, aim = _CountedModel(classifier, about.extras), about.goal.aim
+        x, annotations = runner.fetch(samples[jobs])
+        model, aim = _CountedModel(classifier, annotations.extras), annotations.goal.aim
         named = {"targets": aim.clone()} if aim is not None and wants_targets(function) else {}
         seed_model_noise(classifier.device, int(Streams.of(seed, samples[jobs[:1]], name).keys))
         with torch.enable_grad(), callers_default():
-            found = function(model, x.clone(), about.labels.clone(), **named)
+            found = function(model, x.clone(), annotations.labels.clone(), **named)
         if not isinstance(found, Tensor | np.ndarray):
             raise InputError(
                 f"The attack {name} returned a {type(found).__name__}. It must return the "

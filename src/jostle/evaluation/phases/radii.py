@@ -59,14 +59,16 @@ def shrink(executor: Executor, evidence: Evidence, among: Tensor) -> Evidence:
     def work(chosen: Tensor, batch_size: int) -> Iterator[Checked]:
         for jobs in chosen.split(batch_size):
             rows = samples[jobs]
-            (x, about), enough = runner.fetch(rows), evidence.enough[rows]
+            (x, annotations), enough = runner.fetch(rows), evidence.enough[rows]
             region = runner.threat.around(x, rows)
             far = near = executor.points_at(best.place, rows).to(region.center)
             scale, least = torch.ones_like(far[:, :1]), best.margin[rows].to(far)
             for halving in range(1, _BISECTIONS + 1):
                 shorter = scale - 0.5**halving
                 trial = region.snap(region.shrunk(far, shorter))
-                margin = lead(widen(runner.logits(trial.view_as(x), about)), about.labels).to(far)
+                margin = lead(
+                    widen(runner.logits(trial.view_as(x), annotations)), annotations.labels
+                ).to(far)
                 holds = margin < enough.to(far)
                 near = trial.where(holds[:, None], near)
                 scale, least = shorter.where(holds[:, None], scale), margin.where(holds, least)

@@ -91,12 +91,12 @@ def _vote(executor: Executor, places: Tensor) -> Vote:
 
     def work(chosen: Tensor, batch_size: int) -> Iterator[tuple[Vote, None]]:
         for rows in chosen.split(batch_size):
-            x, about = runner.fetch(rows)
+            x, annotations = runner.fetch(rows)
             points = executor.points_at(places, rows).to(x).view(x.shape)
             points = points.where(points.isfinite(), x)
             seed = int(Streams.of(executor.seed, rows[:1], "vote").keys)
             seed_model_noise(checker.classifier.device, seed)
-            seen = checker.judge(points, about, _LEAST_DRAWS)
+            seen = checker.judge(points, annotations, _LEAST_DRAWS)
             wrong, distance = (
                 seen.wrong & threat.admits(x, points, rows),
                 threat.distance(x, points),

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,14 +12,8 @@ from jostle.devices import HOST, host_by_default
 from jostle.errors import InputError
 from jostle.results.examples import Examples
 from jostle.results.notice import Notice
+from jostle.results.origin import Origin
 from jostle.results.statistics import wilson_interval
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
-    from jostle.runs.origin import Origin
 
 FORMAT_VERSION = 1
 
@@ -82,8 +75,8 @@ class Milestone:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
-    """Made by `jostle.evaluate`. Tensors have one entry per sample and are on the CPU.
+class Measurement:
+    """The figures of an evaluation. Tensors have one entry per sample and are on the CPU.
 
     Attributes:
         verdicts: "misclassified" without any attack, "broken" by a checked example, "survived",
@@ -133,7 +126,7 @@ class Result:
     expected_accuracy: float | None = None
     check: Check | None = None
     _examples: Examples
-    _origin: "Origin"
+    _origin: Origin
 
     @property
     def count(self) -> int:
@@ -232,58 +225,8 @@ class Result:
         """(sample indices, their examples) in batches, without holding them all in memory."""
         return iter(self._examples)
 
-    @property
-    def methods(self) -> str:
-        """A sentence for a paper that names the protocol, the threat, the samples and the seed."""
-        from jostle.report.methods import sentence
-
-        return sentence(self)
-
-    @host_by_default()
-    def save(self, folder: str | Path) -> None:
-        """Write the run folder that `evaluate(..., out=folder)` would have written.
-
-        It describes the model and the data as they were evaluated, even if they have changed since.
-        """
-        from jostle.report.saving import save_run
-
-        save_run(self, folder)
-
-    @host_by_default()
-    def to_frame(self) -> "DataFrame":
-        """A pandas table with a row for each sample, and the columns of `samples.csv`."""
-        from jostle.report.table import samples_frame
-
-        return samples_frame(self)
-
-    @host_by_default()
-    def plot(
-        self,
-        kind: Literal["radius", "work", "classes"] = "radius",
-        ax: "Axes | None" = None,
-        *,
-        label: str | None = None,
-    ) -> "Figure":
-        """Plot the figure against the radius, against the passes spent, or for each class.
-
-        Args:
-            kind: Which of the three to draw.
-            ax: The matplotlib axes to draw on. By default those of a new figure. The curves of
-                several results may share them.
-            label: What to call this result in a legend.
-        """
-        from jostle.report.plots import plot_result
-
-        return plot_result(self, kind, ax, label)
-
-    @host_by_default()
-    def _repr_html_(self) -> str:
-        from jostle.report.notebook import result_view
-
-        return result_view(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The summary as plain data, ready for `json.dumps`."""
+    def _figures(self) -> dict[str, Any]:
+        """As plain data."""
         median, kinds = self.median_distance, VERDICTS[: None if "targets" in self.settings else -1]
         optional = {
             "expected_accuracy": self.expected_accuracy,
@@ -298,7 +241,6 @@ class Result:
             "robust_accuracy": self.robust_accuracy,
             "interval": list(self.interval),
             "note": self._caveat,
-            "methods": self.methods,
             "count": self.count,
             "verdict_counts": {verdict: self.verdicts.count(verdict) for verdict in kinds},
             "complete": self.complete,

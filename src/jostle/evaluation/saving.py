@@ -6,7 +6,8 @@ from torch import Tensor
 
 from jostle.errors import InputError
 from jostle.report.files import write_reports
-from jostle.results.result import Result
+from jostle.report.methods import summary
+from jostle.results.measurement import Measurement
 from jostle.results.store import Table
 from jostle.runs.folder import RunFolder
 from jostle.runs.journal import SampleKeys
@@ -14,7 +15,7 @@ from jostle.runs.journal import SampleKeys
 _FILE_SUFFIXES = (".html", ".htm", ".csv", ".json", ".md", ".tex", ".pdf", ".svg", ".png")
 
 
-def save_run(result: Result, path: str | Path) -> None:
+def save_run(result: Measurement, path: str | Path) -> None:
     folder, origin, store = RunFolder(path), result._origin, result._examples.store
     if folder.path.suffix.lower() in _FILE_SUFFIXES and not folder.path.is_dir():
         raise InputError(
@@ -41,7 +42,7 @@ def save_run(result: Result, path: str | Path) -> None:
             folder.save_sample_keys(SampleKeys(keys, keys))
         for name in store.names():
             folder.store.write(name, _under_keys(store.whole(name), keys))
-        folder.save_result(result)
+        folder.save_result(result, summary(result))
         assert origin.data is not None
         write_reports(
             result,

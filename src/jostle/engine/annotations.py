@@ -13,7 +13,7 @@ from jostle.threat import MISCLASSIFICATION, Goal
 
 
 @dataclass(frozen=True)
-class About:
+class Annotations:
     """One row for each sample, on the attack's device."""
 
     labels: Tensor
@@ -21,7 +21,7 @@ class About:
     extras: Extras = field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Samples, goal: Goal, samples: Tensor, device: torch.device) -> "About":
+    def of(cls, data: Samples, goal: Goal, samples: Tensor, device: torch.device) -> "Annotations":
         extras = {name: send(rows, device) for name, rows in data.extras(samples).items()}
         return cls(send(data.labels[samples], device), goal.of(samples, device), extras)
 
