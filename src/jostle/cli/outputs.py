@@ -1,0 +1,84 @@
+"""Keep a command's outputs from replacing its inputs, or each other."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import combinations
+from pathlib import Path
+
+from jostle.errors import InputError
+
+# What MNIST's images and CIFAR's batches are read with, from the same folder.
+_COMPANIONS = ("*idx1-ubyte*", "*meta", "*meta.txt", "*_label_names.txt")
+
+
+def refuse_overwriting(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Raise an `InputError` if an output would replace an input or another output.
+
+    A folder stands for all that it holds, and None for a flag that was left out. Files are told
+    apart as the system does it, so no link or other spelling of a path hides one.
+    """
+    written = [path.expanduser() for path in outputs if path]
+    for first, second in combinations(written, 2):
+        for inner, outer in ((first, second), (second, first)):
+            if _spelled_out(inner).is_relative_to(_spelled_out(outer)):
+                raise InputError(f"Writing {inner} would clash with {outer}. Choose another path.")
+    existing: dict[object, Path] = {key: path for path in written if (key := _identity(path))}
+    if not existing:  # which spares a large data set from being listed
+        return
+    for source in (path.expanduser() for path in inputs if path):
+        # An output folder inside an input folder is no danger: it was empty when jostle took it.
+        around = _resolved(source).parents if _identity(source) else ()
+        for path in (source, *around, *_files_in(source)):
+            if output := existing.get(_identity(path)):
+                raise InputError(
+                    f"Writing to {output} could overwrite {source if path in around else path}, "
+                    "which this command needs. Choose another path for the output."
+                )
+
+
+def model_files(spec: str | None) -> list[Path]:
+    """List the files or folders that a model's or an attack's name may point to."""
+    if spec is None:
+        return []
+    prefix, _, rest = spec.partition(":")
+    name, _, checkpoint = rest.partition("=")
+    source = f"{prefix}:{name}".rpartition(":")[0]
+    code = source if source.endswith(".py") else f"{source.replace('.', '/')}.py"
+    hub_folder = name if prefix in ("timm", "hf") else ""
+    return [Path(text) for text in (code, hub_folder, checkpoint) if text]
+
+
+def data_files(data: Path | None) -> Iterator[Path]:
+    """List what --data stands for: its own path, a pattern's matches and their companions."""
+    if data is not None:
+        yield (data := data.expanduser())
+        for pattern in (data.name, *_COMPANIONS) if data.name and not data.is_dir() else ():
+            yield from data.parent.glob(pattern.replace("**", "*"))
+
+
+def _resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
+
+
+def _spelled_out(path: Path) -> Path:
+    """Spell a file that may not exist yet as macOS and Windows would compare it."""
+    return Path(unicodedata.normalize("NFC", str(_resolved(path))).casefold())
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = _resolved(path).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (identity := _identity(Path(parent))) in seen:  # a link to a folder above
+            folders.clear()
+        else:
+            seen.add(identity)
+            yield from (Path(parent, name) for name in files)
