@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
-from jostle.report import curves, drawing, wording
+from jostle.report import curves, wording
+from jostle.report import lines as lines_
 from jostle.results.measurement import Measurement
 
 # Stand-ins for the style sheet's variables, which follow the reader's light or dark mode.
@@ -20,7 +21,7 @@ _FONT_SIZE = 9.5
 
 def work_chart(result: Measurement) -> Markup:
     axes = _axes("forward and backward passes")
-    drawing.work_line(axes, result, color=_ACCENT, clip_on=False)
+    lines_.work_line(axes, result, color=_ACCENT, clip_on=False)
     axes.set_xlim(0, max(1, *(milestone.passes for milestone in result.history)) * 1.03)
     _scale_shares(axes, max(curves.unattacked(result), result.interval[1]))
     return _svg(axes, "work")
@@ -29,9 +30,9 @@ def work_chart(result: Measurement) -> Markup:
 def radius_chart(result: Measurement) -> Markup:
     settings, points = result.settings, curves.known_points(result)
     axes, searched = _axes(wording.radius_label(settings)), not settings.get("smallest")
-    draw = drawing.searched_radii if searched else drawing.whole_curve
+    draw = lines_.searched_radii if searched else lines_.whole_curve
     draw(axes, points, color=_ACCENT, clip_on=False)
-    drawing.mark_radii(axes, [point.eps for point in points], settings, searched)
+    lines_.mark_radii(axes, [point.eps for point in points], settings, searched)
     _scale_shares(axes, max(point.interval[1] for point in points))
     return _svg(axes, "radius")
 
@@ -49,7 +50,7 @@ def _axes(label: str) -> Axes:
 
 
 def _scale_shares(axes: Axes, highest: float) -> None:
-    drawing.mark_shares(axes, highest)
+    lines_.mark_shares(axes, highest)
     for line in axes.get_ygridlines():
         line.set_clip_on(False)
 

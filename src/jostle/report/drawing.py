@@ -1,73 +1,106 @@
-"""The curves that the page, a notebook and a paper's figure share, drawn on any axes."""
+"""What all of jostle's figures share. Import it late, since matplotlib takes a while to load.
 
-from collections.abc import Mapping, Sequence
+A figure for a file is a function that draws on an empty `Figure`:
+
+    def draw(figure):
+        left, right = panels(figure, 2)
+        plot_values(left, steps, accuracies, "RGD")
+        plot_differences(right, names, gaps, "against PGD (points)")
+
+    files = render(draw)  # {"png": b"...", "pdf": b"..."}
+
+`render` uses jostle's own look, whatever the user's matplotlib settings. The other functions
+follow the settings that are in force.
+"""
+
+import io
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import matplotlib.style
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from jostle.report import curves, wording
-from jostle.results.measurement import CurvePoint, Measurement
+from jostle.report.tables import Value
+from jostle.report.wording import printable
 
-_LEAST_TICK_GAP = 0.16  # of the axis: room for a label such as 16/255
-_MOST_TICK_STEPS = 5
+Drawing = Callable[[Figure], object]
 
-
-def work_line(axes: Axes, result: Measurement, **style: Any) -> Line2D:
-    passes = [0, *(milestone.passes for milestone in result.history)]
-    shares = [curves.unattacked(result), *(step.robust_accuracy for step in result.history)]
-    (line,) = axes.plot(passes, shares, "o-", linewidth=1.5, markersize=3.5, **style)
-    axes.axhspan(*result.interval, color=line.get_color(), alpha=0.12, linewidth=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep="", usetex=False, useMathText=False))
-    return line
-
-
-def whole_curve(axes: Axes, points: Sequence[CurvePoint], **style: Any) -> Line2D:
-    """A step at each sample's smallest perturbation, in a band of 95 % intervals."""
-    radii, shares, lows, highs = _columns(points)
-    (line,) = axes.plot(radii, shares, drawstyle="steps-post", linewidth=1.5, **style)
-    colour = line.get_color()
-    axes.fill_between(radii, lows, highs, step="post", color=colour, alpha=0.12, linewidth=0)
-    return line
-
-
-def searched_radii(axes: Axes, points: Sequence[CurvePoint], **style: Any) -> Line2D:
-    radii, shares, lows, highs = _columns(points)
-    style = {"marker": "o", "markersize": 4, **style}
-    if len(points) <= 2:  # two points say nothing of the way between them
-        style["linestyle"] = ""
-    (line,) = axes.plot(radii, shares, linewidth=1.5, **style)
-    axes.vlines(radii, lows, highs, color=line.get_color(), alpha=0.25, linewidth=5)
-    return line
+_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000"]
+_SETTINGS = {
+    "text.parse_math": False,  # a model's name may hold dollar signs
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "lines.markersize": 4,
+}
+_PANEL_INCHES = (4.2, 3.1)
+_UNDATED: dict[str, dict[str, Any]] = {
+    "png": {},
+    "pdf": {"CreationDate": None},
+    "svg": dict.fromkeys(("Creator", "Date", "Format", "Type")),
+}
+_SETTINGS_LOCK = threading.RLock()  # matplotlib's settings belong to the whole process
 
 
-def mark_radii(
-    axes: Axes, radii: Sequence[float], settings: Mapping[str, Any], searched: bool
+def render(
+    drawing: Drawing,
+    formats: Iterable[str] = ("png", "pdf"),
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, bytes]:
+    """Draw a figure in jostle's look, changed by matplotlib's `settings`, and give its files."""
+    with _SETTINGS_LOCK, matplotlib.style.context(["default", _SETTINGS, dict(settings or {})]):
+        figure = Figure(figsize=(5.5, 3.4), layout="constrained")
+        drawing(figure)
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if axis.get_scale() == "log":  # its own labels are written as mathematics
+                axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+                axis.set_minor_formatter(NullFormatter())
+        return {kind: file_of(figure, kind) for kind in formats}
+
+
+def file_of(figure: Figure, kind: str) -> bytes:
+    """The figure as a "png", "pdf" or "svg" file without a date in it."""
+    file = io.BytesIO()
+    # Publishers refuse the default fonts, of Type 3.
+    with _SETTINGS_LOCK, matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format=kind, dpi=200, metadata=_UNDATED[kind])
+    return file.getvalue()
+
+
+def panels(figure: Figure, columns: int, rows: int = 1, **sharing: Any) -> list[Axes]:
+    """Size the figure for a grid of axes, and give them row by row. `sharing` is as in pyplot."""
+    figure.set_size_inches(_PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows)
+    return list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+
+
+def plot_values(
+    axes: Axes, x: Sequence[float], values: Sequence[Value], label: str, **line: Any
 ) -> None:
-    """Ticks at the ascending `radii` if they were `searched` one by one, and else at round ones."""
-    levels = wording.levels(settings)
-    ticks = _spaced(radii) if searched else curves.round_radii(radii[-1], levels, _MOST_TICK_STEPS)
-    axes.set_xlim(-0.04 * radii[-1], 1.04 * radii[-1])
-    axes.set_xticks(ticks, [wording.size(tick, settings) for tick in ticks])
+    """Draw a line with a bar for each value's interval, or else its standard deviation."""
+    means = [value.mean for value in values]
+    axes.errorbar(x, means, _error_bars(values), label=label, marker="o", capsize=2, **line)
 
 
-def mark_shares(axes: Axes, highest: float) -> None:
-    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, max(highest, 0.05))
-    axes.set_yticks(ticks)
-    axes.set_ylim(0, ticks[-1])
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+def plot_differences(axes: Axes, names: Sequence[str], values: Sequence[Value], label: str) -> None:
+    """Draw one row for each paired difference, beside a line at zero."""
+    rows, means = range(len(names)), [value.mean for value in values]
+    axes.axvline(0, color="grey", linewidth=0.8)
+    axes.errorbar(means, rows, xerr=_error_bars(values), fmt="o", capsize=3)
+    axes.set_yticks(rows, [printable(name) for name in names])
+    axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
 
 
-def _columns(points: Sequence[CurvePoint]) -> list[tuple[float, ...]]:
-    return list(zip(*((p.eps, p.robust_accuracy, *p.interval) for p in points), strict=True))
-
-
-def _spaced(radii: Sequence[float]) -> list[float]:
-    """Those of the ascending `radii` whose labels do not collide. Both ends stay."""
-    gap, kept = _LEAST_TICK_GAP * radii[-1], [radii[0]]
-    for radius in radii[1:-1]:
-        if min(radius - kept[-1], radii[-1] - radius) >= gap:
-            kept.append(radius)
-    return [*kept, radii[-1]]
+def _error_bars(values: Sequence[Value]) -> list[list[float]]:
+    ends = [v.interval or (v.mean - (v.sd or 0), v.mean + (v.sd or 0)) for v in values]
+    below = [max(0, value.mean - low) for value, (low, _) in zip(values, ends, strict=True)]
+    above = [max(0, high - value.mean) for value, (_, high) in zip(values, ends, strict=True)]
+    return [below, above]

@@ -16,7 +16,8 @@ from matplotlib.text import Text
 from matplotlib.ticker import PercentFormatter
 
 from jostle.errors import InputError, require_choice
-from jostle.report import curves, drawing, per_class, wording
+from jostle.report import curves, per_class, wording
+from jostle.report import lines as lines_
 from jostle.report.models import by_model
 from jostle.report.runs import Run, grouped
 from jostle.results.measurement import Measurement
@@ -109,7 +110,7 @@ def _curve(axes: Axes, results: Sequence[Measurement], **style: Any) -> Line2D:
     for result in results:
         if result.settings.get("smallest"):
             unmarked = style | {"marker": ""}
-            lines.append(drawing.whole_curve(axes, curves.known_points(result), **unmarked))
+            lines.append(lines_.whole_curve(axes, curves.known_points(result), **unmarked))
         else:
             points += curves.known_points(result)
     if points:
@@ -117,7 +118,7 @@ def _curve(axes: Axes, results: Sequence[Measurement], **style: Any) -> Line2D:
         least = {f"{point.eps:g}": point for point in points}.values()
         ascending = sorted(least, key=lambda point: point.eps)
         style |= {"linestyle": ""} if lines else {}  # the whole curve already joins them
-        lines.append(drawing.searched_radii(axes, ascending, clip_on=False, **style))
+        lines.append(lines_.searched_radii(axes, ascending, clip_on=False, **style))
     return lines[0]
 
 
@@ -125,8 +126,8 @@ def _frame(axes: Axes, results: Sequence[Measurement]) -> None:
     points = [point for result in results for point in curves.known_points(result)]
     settings = results[0].settings
     searched = not any(result.settings.get("smallest") for result in results)
-    drawing.mark_radii(axes, sorted({point.eps for point in points}), settings, searched)
-    drawing.mark_shares(axes, max(point.interval[1] for point in points))
+    lines_.mark_radii(axes, sorted({point.eps for point in points}), settings, searched)
+    lines_.mark_shares(axes, max(point.interval[1] for point in points))
     norms = ", ".join(dict.fromkeys(wording.radius_label(one.settings) for one in results))
     limits = ", ".join(wording.shared_qualifiers([one.settings for one in results]))
     axes.set_xlabel("\n".join([norms, *textwrap.wrap(limits, 44, max_lines=3)]))
@@ -139,13 +140,13 @@ def _add_line(axes: Axes, result: Measurement, kind: str, label: str | None) -> 
     if kind == "radius":
         line = _curve(axes, [result])
     else:
-        line = drawing.work_line(axes, result, clip_on=False)
+        line = lines_.work_line(axes, result, clip_on=False)
     _DRAWN[line] = result
     shown = [_DRAWN[one] for one in axes.lines if one in _DRAWN]
     if kind == "radius":
         _frame(axes, shown)
     else:
-        drawing.mark_shares(axes, max(max(curves.unattacked(r), r.interval[1]) for r in shown))
+        lines_.mark_shares(axes, max(max(curves.unattacked(r), r.interval[1]) for r in shown))
         axes.set(xlabel="forward and backward passes", ylabel=_share_label(*shown))
     if label is not None:
         line.set_label(_flagged(str(label), [result]))
