@@ -239,3 +239,27 @@ def test_a_model_whose_outputs_are_nan_is_never_kept_as_the_best(data, tmp_path)
     with pytest.raises(InputError, match="NaN for clean input"):
         train(network(FailsInEval), data, out=tmp_path, **QUICK)
     assert not (tmp_path / "best.safetensors").exists()
+
+
+def test_a_model_that_gives_one_answer_is_named_and_saved(tmp_path):
+    """The classes lie 0.2 apart, so at a radius of 0.3 the commoner class is the best answer."""
+    y = (torch.arange(200) % 4 == 0).long()
+    data = (0.4 + 0.2 * y[:, None]).expand(-1, 4), y
+    torch.manual_seed(0)
+    model, settings = nn.Linear(4, 2), QUICK | {"epochs": 4, "batch_size": 16, "lr": 0.5}
+    for _ in range(2):  # the second call finds the run finished
+        with pytest.warns(UserWarning, match="one-answer.*a third of eps"):
+            history = train(model, data, out=tmp_path / "wide", **settings | {"eps": 0.3})
+        assert history.gives_one_answer
+    assert not model(data[0]).argmax(1).any()
+    assert load_file(tmp_path / "wide" / "best.safetensors")["weight"].equal(model.weight)
+    assert json.loads((tmp_path / "wide" / "history.json").read_text())["gives_one_answer"]
+    assert not train(model, data, out=tmp_path / "near", **settings | {"eps": 0.02}).warnings
+
+
+def test_a_good_model_of_a_rare_class_is_not_said_to_give_one_answer(tmp_path):
+    y = (torch.arange(1500) % 100 == 0).long()
+    model = nn.Linear(1, 2)
+    model.load_state_dict({"weight": torch.tensor([[0.0], [20]]), "bias": torch.tensor([10.0, 0])})
+    settings = QUICK | {"epochs": 1, "batch_size": 512}
+    assert not train(model, (y[:, None].float(), y), out=tmp_path, **settings).gives_one_answer

@@ -8,6 +8,14 @@ from jostle.training.overfitting import COLLAPSE, diagnose
 
 FORMAT_VERSION = 1
 
+_ONE_ANSWER = Notice(
+    "The training failed: the model gives the same class for nearly all inputs. The usual cause is "
+    "a radius too large to start with. Train for a few epochs at a third of eps, and then at the "
+    "full eps in a new folder, starting from those weights (--checkpoint). If that fails too, "
+    "lower lr or train for longer.",
+    "one-answer",
+)
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -31,11 +39,19 @@ class Epoch:
 
 @dataclass(frozen=True)
 class History:
-    """What `train` returns."""
+    """What `train` returns.
+
+    Attributes:
+        epochs: Every epoch so far.
+        held_out: How many samples the accuracies are measured on.
+        gives_one_answer: The training failed, since the model of the best epoch gives one class
+            for nearly all inputs. `train` then warns `one-answer`, and `jostle train` ends with a
+            failing exit code. All files are saved as usual.
+    """
 
     epochs: tuple[Epoch, ...]
     held_out: int
-    """How many samples the accuracies are measured on."""
+    gives_one_answer: bool = False
 
     @property
     def best(self) -> Epoch:
@@ -44,7 +60,7 @@ class History:
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        """Of the first catastrophic overfitting, and of a training attack that is too weak."""
+        """Warnings of catastrophic overfitting, a weak training attack, and one answer for all."""
         found, peak = [], 0.0
         for epoch in self.epochs:
             own, robust = epoch.training_attack_accuracy, epoch.robust_accuracy
@@ -52,6 +68,8 @@ class History:
             notice = None if own is None else diagnose(own, robust, peak, self.held_out)
             if notice and (notice.code == COLLAPSE or epoch is self.best):
                 found.append(Notice(f"Epoch {epoch.number}: {notice}", notice.code))
+        if self.gives_one_answer:
+            found.append(_ONE_ANSWER)
         return tuple({notice.code: notice for notice in reversed(found)}.values())
 
     def to_dict(self) -> dict[str, Any]:
@@ -60,6 +78,7 @@ class History:
             "format_version": FORMAT_VERSION,
             "held_out": self.held_out,
             "best_epoch": self.best.number,
+            "gives_one_answer": self.gives_one_answer,
             "epochs": [asdict(epoch) for epoch in self.epochs],
             "warnings": [notice.to_dict() for notice in self.warnings],
         }

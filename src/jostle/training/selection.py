@@ -11,10 +11,14 @@ from jostle.engine import Checker
 from jostle.models.classifier import Model
 from jostle.models.opening import open_model
 from jostle.runs.ranks import Ranks
+from jostle.streams import Streams
 from jostle.threat import Threat
 
 # Not the attack of the training, which a model can learn to mislead. This one needs no tuning.
 _JUDGE = Attack(steps=10, stop_early=True)
+_MOST_PREDICTED = 1000
+_LEAST_OTHERS = 10
+_NEARLY_ALL = 0.95
 
 
 def accuracies(
@@ -41,3 +45,19 @@ def accuracies(
             counts = [n + int(mask.sum()) for n, mask in zip(counts, standing, strict=True)]
     clean, robust, own = (sum(n) / len(data) for n in zip(*ranks.gather(counts), strict=True))
     return clean, robust, own
+
+
+def gives_one_answer(model: Model, data: Samples, batch_size: int) -> bool:
+    """Whether the model gives its commonest class to nearly all samples of the other classes too.
+
+    Counting only those spares a good model on data where one class is nearly all there is.
+    """
+    # Rare classes are drawn as often as common ones.
+    draws = Streams.of(0, torch.arange(len(data))).uniform(1)[:, 0]
+    rows = (draws * data.labels.bincount()[data.labels]).argsort()[:_MOST_PREDICTED]
+    with open_model(model, data, batch_size=batch_size) as classifier:
+        batches = (data.inputs(batch) for batch in rows.split(batch_size))
+        answers = torch.cat([classifier(x).argmax(1).cpu() for x in batches])
+    commonest = answers.mode().values
+    misled = answers[data.labels[rows] != commonest] == commonest
+    return len(misled) >= _LEAST_OTHERS and bool(misled.double().mean() >= _NEARLY_ALL)

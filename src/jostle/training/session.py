@@ -29,7 +29,7 @@ from jostle.training.learner import Learner
 from jostle.training.methods import trades_attack
 from jostle.training.overfitting import COLLAPSE
 from jostle.training.recipe import Recipe
-from jostle.training.selection import accuracies
+from jostle.training.selection import accuracies, gives_one_answer
 
 _SAVE_EVERY = 60.0  # seconds
 
@@ -93,8 +93,6 @@ class Session:
                     f"The ranks see different contents in {self._folder.path}. Give a folder that "
                     "all machines share, at the same path."
                 )
-            if state.epochs:
-                self._publish(state)  # a kill may have come between saving and publishing
             with isolated(self._device):
                 self._network.train()
                 while len(state.epochs) < self._recipe.epochs:
@@ -102,7 +100,11 @@ class Session:
         self._model.load_state_dict(state.best)
         self._network.eval()
         self._progress.status = ""
-        history = self._history(state)
+        failed = self._ranks.from_leader(
+            lambda: gives_one_answer(self._network, self._data, self._share)
+        )
+        history = History(tuple(state.epochs), len(self._held_out), failed)
+        self._ranks.from_leader(lambda: self._folder.publish(state, history))
         for notice in history.warnings:
             if notice.code != COLLAPSE:  # which was named when it happened
                 self._warn(notice)

@@ -70,7 +70,8 @@ def train(
         progress: Show progress on standard error.
 
     Returns:
-        Each epoch's loss and held-out accuracies, and any warning of catastrophic overfitting.
+        Each epoch's loss and held-out accuracies, and any warnings. If its `gives_one_answer` is
+        true, the training failed.
 
     Raises:
         InputError: The arguments cannot be used. The message names the cause and the cure.
