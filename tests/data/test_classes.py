@@ -3,8 +3,8 @@
 import pytest
 from torchvision.models import ResNet18_Weights
 
-from jostle.data.goal import class_number
 from jostle.data.loading import load_data
+from jostle.data.question import class_numbers
 from jostle.errors import InputError
 from tests.data.files import write_images
 
@@ -68,7 +68,7 @@ def test_accents_match_in_either_form(labels):
 
 def test_a_typed_class_finds_its_decomposed_folder(tmp_path):
     write_images(tmp_path, ["a/1.png", "cafe\u0301/1.png"])
-    assert class_number("targets", "caf\u00e9", load_data(tmp_path)) == 1
+    assert class_numbers("targets", ["caf\u00e9"], load_data(tmp_path)) == [1]
 
 
 @pytest.mark.parametrize(

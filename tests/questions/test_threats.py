@@ -210,7 +210,7 @@ def test_a_folder_keeps_its_threat(tmp_path):
         ({"eps": 0.1, "bounds": (0, [1, 0.5])}, "outside its bounds"),
         ({"eps": 0.1, "bounds": ([0, 2], 1)}, "the other way"),
         ({"eps": 0.1, "targets": 1, "reject": 1}, "both a target and a rejection"),
-        ({"eps": 0.1, "targets": "cat"}, "number of a class"),
+        ({"eps": 0.1, "targets": "cat"}, "names the class 'cat'"),
         ({"eps": 0.1, "targets": [1, 2]}, "40 inputs but 2 targets"),
     ],
 )
@@ -235,7 +235,7 @@ def test_features_of_any_unit_reach_their_radius():
 @pytest.mark.parametrize(
     "threat",
     [
-        {"eps": 0.1, "mask": [0]},
+        {"eps": 0.1, "mask": [False]},
         {"eps": 0.5, "integer": True},
         {"eps": 0.5 / 255, "eight_bit": True},
         {"eps": {0: 0.1}, "mask": {0: False}},

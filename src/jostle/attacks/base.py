@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jostle.data.goal import read_goal
 from jostle.data.loading import as_samples
+from jostle.data.question import read_threat
 from jostle.data.samples import Samples, Tensors
 from jostle.devices import host_by_default, send, with_float64
 from jostle.engine import Checker, Jobs, Method, Runner
@@ -17,7 +17,8 @@ from jostle.engine.runner import require_support
 from jostle.errors import InputError, require_count
 from jostle.models import notices
 from jostle.models.classifier import Classifier, Model
-from jostle.models.extras import accepted_by, taking_by_keyword
+from jostle.models.extras import accepted_by
+from jostle.models.fitting import fitted
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
 from jostle.models.opening import open_model
@@ -25,6 +26,7 @@ from jostle.parts.logits import nearest_rivals
 from jostle.results.notice import HARMFUL_SHARE, Notice
 from jostle.streams import Streams
 from jostle.threat import Threat
+from jostle.types import Array, Bounds, Classes, Features, Inputs, Radius
 
 _READS_WORTH_A_TRIAL = 500
 
@@ -34,17 +36,17 @@ class CallableAttack(Method[State]):
     def __call__(
         self,
         model: Model,
-        x: Any,
-        y: Tensor,
+        x: Inputs,
+        y: Array,
         *,
-        eps: Any = None,
+        eps: Radius | None = None,
         norm: str = "Linf",
         patch: int | tuple[int, int] | None = None,
-        targets: Any = None,
-        reject: Any = None,
-        bounds: Any = (0.0, 1.0),
-        mask: Any = None,
-        integer: Any = None,
+        targets: Classes | None = None,
+        reject: Classes | None = None,
+        bounds: Bounds = (0.0, 1.0),
+        mask: Features | None = None,
+        integer: Features | None = None,
         eight_bit: bool = False,
         seed: int = 0,
         batch_size: int | None = None,
@@ -56,17 +58,17 @@ class CallableAttack(Method[State]):
         default all of `x` is one batch.
         """
         data = Tensors(x, y) if isinstance(x, Tensor) else as_samples((x, y), accepted_by(model))
-        threat = Threat.build(
-            data.shape,
-            eps,
-            norm,
-            bounds,
-            mask,
-            eight_bit,
-            integer=integer,
+        threat = read_threat(
+            data,
+            eps=eps,
+            norm=norm,
             patch=patch,
-            goal=read_goal(targets, reject, data),
-            feature_names=data.feature_names,
+            targets=targets,
+            reject=reject,
+            bounds=bounds,
+            mask=mask,
+            integer=integer,
+            eight_bit=eight_bit,
         )
         require_support(self, threat)
         for code, message in data.notices:
@@ -74,7 +76,7 @@ class CallableAttack(Method[State]):
         size = len(data) if batch_size is None else batch_size
         require_count("batch_size", size)
         require_count("seed", seed, least=0)
-        model = taking_by_keyword(model, data.input_name)
+        model = fitted(model, data)
         with open_model(model, data, batch_size=size, seed=seed, keep_autocast=True) as classifier:
             return perturb(self, classifier, data, threat, seed, size)
 

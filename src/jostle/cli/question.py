@@ -39,7 +39,7 @@ def read_flags(flags: SimpleNamespace) -> None:
 
 
 def threat_of(flags: SimpleNamespace, loaded: "Loaded") -> "Threat":
-    from jostle.data.goal import read_goal
+    from jostle.data.question import read_goal
     from jostle.data.tensor_files import read_array
     from jostle.threat import Threat
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from jostle.data.goal import of_classes
 from jostle.data.loading import load_data
+from jostle.data.question import of_classes
 from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import limit
 from jostle.devices import HOST

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jostle.data.classes import label
-from jostle.data.columns import listed
 from jostle.data.label_text import read_categories, read_labels
 from jostle.data.samples import Tensors
 from jostle.data.source import Labels
 from jostle.errors import InputError
+from jostle.names import listed
 
 
 def is_frame(value: Any) -> bool:
@@ -31,7 +31,8 @@ def from_frame(frame: Any, y: Any, extras: Mapping[str | int, Any]) -> Tensors:
     labels = _labels(y)
     samples = Tensors(_features(frame), labels.numbers, extras)
     samples.feature_names = [str(column) for column in frame.columns]
-    if list(frame.index) != list(range(len(frame))):
+    samples.boolean_columns = [n for n, dtype in enumerate(frame.dtypes) if dtype.kind == "b"]
+    if not np.array_equal(frame.index, np.arange(len(frame))):
         samples.frame_index, samples.names = frame.index, [str(row) for row in frame.index]
     label(samples, labels)
     return samples

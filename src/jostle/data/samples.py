@@ -31,6 +31,8 @@ class Samples(ABC):
     """Of a data frame: its index, unless that only counts the rows."""
     feature_names: Sequence[str] | None = None
     """Of a table: its columns."""
+    boolean_columns: Sequence[int] = ()
+    """Of a table: the positions of the columns that hold True or False."""
     input_name: str | None = None
     """The key of the perturbed input, if the data came as dicts."""
     extra_names: Sequence[str | int] = ()

@@ -20,7 +20,8 @@ class Subset(Samples):
         self.names = None if whole.names is None else [whole.names[i] for i in chosen.tolist()]
         self.class_names, self.feature_names = whole.class_names, whole.feature_names
         self.input_name, self.extra_names = whole.input_name, whole.extra_names
-        self.notices = whole.notices
+        self.notices, self.sources = whole.notices, whole.sources
+        self.boolean_columns, self.ranked = whole.boolean_columns, whole.ranked
         self.origin = chosen if whole.origin is None else whole.origin[chosen]
         self.selection = ", from ".join(filter(None, [selection, whole.selection]))
 

@@ -7,6 +7,7 @@ import torch
 from jostle.evaluation.clean import CleanPass
 from jostle.evaluation.executor import Executor
 from jostle.evaluation.notices import GIVE_SURROGATE
+from jostle.evaluation.numbering import require_same_numbering
 from jostle.evaluation.record import Record
 from jostle.evaluation.request import Request
 from jostle.models.gradients import Smoothed
@@ -16,7 +17,7 @@ from jostle.search import ranking
 from jostle.search.evidence import Evidence
 from jostle.search.plan import Plan
 
-_LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be luck
+_LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be chance
 _MOST_REJECTED = 0.5
 _ALWAYS_UNRELIABLE = {"batch-dependent", "partial"}
 
@@ -42,6 +43,7 @@ def of_the_model(executor: Executor, request: Request) -> None:
 
 def of_the_clean_pass(executor: Executor, clean: CleanPass) -> None:
     record, threat, labels = executor.record, executor.threat, executor.data.labels
+    require_same_numbering(executor.data, clean.prediction, executor.traits.classes)
     asked_for_clean = threat.eps.numel() == 1 and not threat.eps.any()
     if not (asked_for_clean or executor.free_features):
         record.warn("nothing-can-change", unreliable=True)

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import torch
 
-from jostle.data.goal import read_goal
+from jostle.data.by_name import aligned
 from jostle.data.loading import as_samples
+from jostle.data.question import read_threat
 from jostle.data.samples import Tensors
 from jostle.devices import host_by_default
 from jostle.errors import InputError
@@ -17,29 +18,29 @@ from jostle.evaluation.result import Result
 from jostle.evaluation.session import run_evaluation
 from jostle.models.classifier import Model
 from jostle.models.extras import accepted_by
-from jostle.threat import Threat
+from jostle.types import Array, Bounds, Classes, Data, Features, Radius
 
 
 @host_by_default()
 def evaluate(
     model: Model,
-    data: Any,
+    data: Data,
     *,
-    eps: Any = None,
+    eps: Radius | None = None,
     norm: str = "Linf",
     patch: int | tuple[int, int] | None = None,
-    targets: Any = None,
-    reject: Any = None,
+    targets: Classes | None = None,
+    reject: Classes | None = None,
     smallest: bool = False,
-    bounds: Any = (0.0, 1.0),
-    mask: Any = None,
-    integer: Any = None,
+    bounds: Bounds = (0.0, 1.0),
+    mask: Features | None = None,
+    integer: Features | None = None,
     eight_bit: bool = False,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     effort: Literal["quick", "default", "thorough", "none"] = "default",
     attacks: Sequence[Any] | Mapping[str, Any] = (),
-    examples: Any = None,
+    examples: Array | None = None,
     radii: Sequence[float] = (),
     audit: int = 0,
     surrogate: Model | None = None,
@@ -77,7 +78,8 @@ def evaluate(
         bounds: The pair (lower, upper) of valid input values. Each is a number, which may be
             infinite, or has a value per channel or feature. A dict gives a pair by column name,
             and leaves other columns unbounded.
-        mask: 1 where an input may change, for all samples or for each, or those columns' names.
+        mask: 1 where an input may change, for all samples or for each, or those columns' names
+            or positions.
         integer: The features that stay whole numbers: their names, positions or flags.
         eight_bit: Accept only examples that lose nothing when saved as 8-bit images.
         mean: Subtracted from the raw inputs before the model sees them, per channel.
@@ -117,17 +119,17 @@ def evaluate(
         )
     with torch.inference_mode(False):
         samples = as_samples(data, accepted_by(model))
-        threat = Threat.build(
-            samples.shape,
-            eps,
-            norm,
-            bounds,
-            mask,
-            eight_bit,
-            integer=integer,
+        threat = read_threat(
+            samples,
+            eps=eps,
+            norm=norm,
             patch=patch,
-            goal=read_goal(targets, reject, samples),
-            feature_names=samples.feature_names,
+            targets=targets,
+            reject=reject,
+            bounds=bounds,
+            mask=mask,
+            integer=integer,
+            eight_bit=eight_bit,
             may_be_unlimited=smallest,
         )
         request = Request(
@@ -136,7 +138,9 @@ def evaluate(
             std=std,
             effort=effort,
             attacks=read_attacks(attacks),
-            examples=None if examples is None else read_examples(examples, samples),
+            examples=None
+            if examples is None
+            else read_examples(aligned("examples", examples, samples), samples),
             radii=radii,
             smallest=bool(smallest),
             audit=audit,

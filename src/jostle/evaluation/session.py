@@ -21,10 +21,9 @@ from jostle.evaluation.result import Result
 from jostle.evaluation.storage import admit, open_store
 from jostle.evaluation.summary import summarize
 from jostle.models.classifier import Classifier, Model, Passes
-from jostle.models.extras import taking_by_keyword
+from jostle.models.fitting import fitted
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
-from jostle.models.normalized import with_normalization
 from jostle.models.opening import open_model
 from jostle.models.surrogate import open_surrogate
 from jostle.models.tf32 import without_tf32
@@ -69,14 +68,10 @@ def _open_models(
     options = {"batch_size": request.batch_size, "device": request.device, "seed": request.seed}
     passes, surrogate = Passes(), None
 
-    def prepared(given: Model) -> Model:
-        given = taking_by_keyword(given, data.input_name)
-        return with_normalization(given, request.mean, request.std)
-
     if request.surrogate is not None:  # first, while modules that the two share have their modes
-        normalized = prepared(request.surrogate)
+        normalized = fitted(request.surrogate, data, request.mean, request.std)
         surrogate = open_surrogate(normalized, data, stack, passes=passes, **options)
-    normalized = prepared(model)
+    normalized = fitted(model, data, request.mean, request.std)
     classifier = stack.enter_context(open_model(normalized, data, passes=passes, **options))  # type: ignore[arg-type]
     classifier.check_question(data.labels, request.threat.goal)
     if not request.threat.goal.applies(data.labels).any():

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from jostle.data.question import named_classes
 from jostle.evaluation.clean import CleanPass
 from jostle.evaluation.course import Ending
 from jostle.evaluation.diagnostics import final_warnings
@@ -91,6 +92,7 @@ def _settings(
     executor: Executor, request: Request, earlier_attacks: Sequence[str]
 ) -> dict[str, Any]:
     autocast, segments = executor.traits.autocast, executor.dispatcher.journal.segments
+    goal = request.threat.goal
     return request.deciding_settings() | {
         "attacks": list(dict.fromkeys([*earlier_attacks, *(one.name for one in request.attacks)])),
         "examples": any(one.stage == examples.EXAMPLES for one in segments),
@@ -104,6 +106,7 @@ def _settings(
         "classes": executor.traits.classes,
         **({"extra_inputs": list(names)} if (names := executor.data.extra_names) else {}),
         **column_settings(request.threat, executor.data.shape, executor.data.feature_names),
+        **({"named_classes": named} if (named := named_classes(goal, executor.data)) else {}),
         "selection": executor.data.selection,
         "draws": executor.gradients.draws,
         "votes": executor.checker.votes,

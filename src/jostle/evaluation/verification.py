@@ -13,9 +13,9 @@ from jostle.devices import host_by_default
 from jostle.engine import Annotations, Checker
 from jostle.errors import InputError, require_count
 from jostle.models.classifier import Model
-from jostle.models.extras import accepted_by, taking_by_keyword
+from jostle.models.extras import accepted_by
+from jostle.models.fitting import fitted
 from jostle.models.memory import Batches
-from jostle.models.normalized import with_normalization
 from jostle.models.opening import open_model
 from jostle.runs.fingerprints import data_identity, model_identity
 from jostle.runs.folder import RunFolder
@@ -53,8 +53,7 @@ def verify(
     size = settings["batch_size"] if batch_size is None else batch_size
     require_count("batch_size", size)
     first = samples.inputs(torch.arange(1))
-    model = taking_by_keyword(model, samples.input_name)
-    normalized = with_normalization(model, settings["mean"], settings["std"])
+    normalized = fitted(model, samples, settings["mean"], settings["std"])
     with open_model(
         normalized, samples, batch_size=size, device=device, seed=_OWN_DRAWS
     ) as classifier:

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from jostle.models.state import in_training
-
 Extras = Mapping[str | int, Tensor]
 """By keyword, or by position counted from 1."""
 
@@ -33,20 +31,6 @@ def accepted_by(model: Any) -> list[str]:
         )
         return [argument.name for argument in arguments[2:]]
     return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)][1:]
-
-
-def taking_by_keyword(model: Any, name: str | None) -> Any:
-    """For data whose perturbed input has the name of a later parameter, as `inputs_embeds` has."""
-    return _ByKeyword(model, name) if name and name in accepted_by(model) else model
-
-
-class _ByKeyword(nn.Module):
-    def __init__(self, model: Any, name: str) -> None:
-        super().__init__()
-        self.model, self.name, self.training = model, name, in_training(model)
-
-    def forward(self, x: Tensor, **named: Tensor) -> Any:
-        return self.model(**{self.name: x}, **named)
 
 
 @contextmanager

@@ -147,10 +147,11 @@ class Measurement:
     def question(self) -> str:
         """What `robust_accuracy` is the share of."""
         target = self.settings.get("targets")
+        if isinstance(target, str):
+            return "robustness against targets"
         if target is not None:
-            return (
-                f"robustness against {'targets' if isinstance(target, str) else f'target {target}'}"
-            )
+            names = self.settings.get("named_classes", {})
+            return f"robustness against target {names.get(str(target), target)}"
         return "correct or rejected" if self.settings.get("reject") else "robust accuracy"
 
     @property

@@ -1,7 +1,7 @@
 """Read the arguments that describe what the attacker may change."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from jostle.errors import InputError, require_count
-from jostle.threat.columns import Columns, are_names
+from jostle.threat.columns import Columns
 from jostle.threat.norms import Norm
 
 
@@ -29,8 +29,8 @@ def read_limits(bounds: Any, shape: tuple[int, ...], columns: Columns) -> tuple[
     by_channel = (1, -1, *[1] * (len(shape) - 2))
     if isinstance(bounds, Mapping):
         (pairs,) = replace(columns, shape=shape[1:2]).spread("bounds", bounds, (None, None))
-        table = torch.stack([_range_of_column(pair) for pair in pairs], 1)
-        ends = [end.view(by_channel) for end in table]
+        table = torch.tensor([_range_of_column(pair) for pair in pairs], dtype=torch.float64).T
+        ends = [end.reshape(by_channel) for end in table]
     else:
         ends = _ends(bounds)
         if len(ends) > 2 and all(end.shape == (2,) for end in ends):
@@ -63,10 +63,11 @@ def _ends(pair: Any) -> list[Tensor]:
         return []
 
 
-def _range_of_column(pair: Any) -> Tensor:
-    if [end.numel() for end in _ends(pair)] != [1, 1]:
+def _range_of_column(pair: Any) -> list[float]:
+    ends = _ends(pair)
+    if [end.numel() for end in ends] != [1, 1]:
         raise InputError(f"bounds needs a pair such as (0, 5) for each column; got {pair!r}.")
-    return torch.stack([end.view(()) for end in _ends(pair)])
+    return [float(end) for end in ends]
 
 
 def _is_foreign(values: Any) -> bool:
@@ -74,42 +75,53 @@ def _is_foreign(values: Any) -> bool:
     return hasattr(values, "__array__") and not isinstance(values, Tensor)
 
 
-def read_mask(mask: Any, shape: tuple[int, ...], columns: Columns) -> Tensor:
-    if isinstance(mask, Mapping):
-        mask = columns.spread("mask", mask, True)
-    elif are_names(mask):
-        mask = columns.marking("mask", [mask] if isinstance(mask, str) else mask)
-    values = per_sample("mask", mask, shape, dtype=None)
+def read_features(name: str, given: Any, shape: tuple[int, ...], columns: Columns) -> Tensor:
+    """A table of flags like that of `per_sample`, from flags, or from names or positions."""
+    if isinstance(given, Mapping):
+        flags = {bool(flag) for flag in given.values()}
+        if len(flags) > 1 and len(given) < shape[1]:
+            raise InputError(
+                f"{name} marks some columns with True and others with False, so those that it "
+                "does not name could be either. Name all columns, or only those of one kind."
+            )
+        given = columns.spread(name, given, flags != {True})
+    elif isinstance(given, str):
+        given = columns.marking(name, [given])
+    elif (listed := _listed_columns(name, given, shape)) is not None:
+        given = columns.marking(name, listed)
+    values = per_sample(name, given, shape, dtype=None)
     if not ((values == 0) | (values == 1)).all():
-        raise InputError("mask must hold only 1 (may change) and 0 (fixed).")
+        raise InputError(f"{name} must list columns, or hold only 1 and 0, or True and False.")
     return values.bool()
 
 
-def read_integer(integer: Any, shape: tuple[int, ...], columns: Columns) -> Tensor | None:
-    """From True, flags in the shape of one input, or the names or positions of columns."""
-    if are_names(integer):
-        integer = columns.marking("integer", [integer] if isinstance(integer, str) else integer)
-    try:
-        values = torch.as_tensor(np.array(integer) if _is_foreign(integer) else integer).cpu()
-    except (TypeError, ValueError, RuntimeError):
-        raise InputError(
-            f"integer must list columns, or flag each feature; got {integer!r}."
-        ) from None
-    binary = bool(((values == 0) | (values == 1)).all())
-    if values.dtype != torch.bool and values.ndim <= 1:
-        flags = binary and values.shape == shape[1:]
-        if flags and values.numel() <= 2:
-            raise InputError(
-                f"integer={values.tolist()} could be positions or flags. Give True or False for "
-                "each feature."
-            )
-        if not flags:
-            values = torch.tensor(columns.marking("integer", values.flatten().tolist()))
-    elif not binary:
-        raise InputError("integer must flag each feature with True or False.")
-    values = values[None] if values.shape == shape[1:] else values
-    whole = per_sample("integer", values.bool(), (1, *shape[1:]), dtype=None)
-    return whole if whole.any() else None
+def _listed_columns(name: str, given: Any, shape: tuple[int, ...]) -> list[Any] | None:
+    """The names or positions in `given`, or None if it holds flags."""
+    if not isinstance(given, Iterable) or getattr(given, "ndim", 1) != 1:
+        return None
+    items = given.tolist() if hasattr(given, "tolist") else list(given)
+    items = [item.item() if isinstance(item, np.generic) else item for item in items]
+    if any(isinstance(item, str) for item in items):
+        return items
+    if not all(type(item) is int for item in items):
+        return None
+    if not set(items) <= {0, 1} or len(items) not in (shape[0], shape[-1]):
+        return items
+    if len(shape) > 2 or len(set(items)) < len(items):
+        return None
+    if len(items) == 1 < shape[1]:
+        return items
+    raise InputError(
+        f"{name}={items} could be positions or flags. Give True or False for each feature."
+    )
+
+
+def read_integer(integer: Any, shape: tuple[int, ...], columns: Columns) -> Tensor:
+    """As `read_features`, for all samples alike. A single number is a position."""
+    integer = [integer] if type(integer) is int else integer
+    if getattr(integer, "shape", None) == shape[1:] and len(shape) > 2:
+        integer = integer[None]
+    return read_features("integer", integer, (1, *shape[1:]), columns)
 
 
 def read_patch(patch: Any) -> tuple[int, int]:

@@ -62,6 +62,7 @@ class Threat:
         patch: Any = None,
         goal: Goal = MISCLASSIFICATION,
         feature_names: Sequence[str] | None = None,
+        boolean_columns: Sequence[int] = (),
         may_be_unlimited: bool = False,
     ) -> Self:
         """Check a caller's arguments against the `shape` of the whole data set."""
@@ -77,12 +78,20 @@ class Threat:
             raise InputError("Give the radius as eps, such as 8/255, or the size of a patch.")
         if isinstance(eps, Mapping):
             eps = columns.spread("eps", eps, 0)
+        low, high = arguments.read_limits(bounds, shape, columns)
+        whole = arguments.read_integer(False if integer is None else integer, shape, columns)
+        if boolean_columns:  # whole numbers from 0 to 1
+            flags = torch.isin(torch.arange(shape[1]), torch.tensor(boolean_columns))[None]
+            whole = whole | flags
+            if (low < 0).any() or (high > 1).any():
+                low, high = low.clamp(0, 1).where(flags, low), high.clamp(0, 1).where(flags, high)
         threat = cls(
             kind.for_inputs(columns.shape),
             arguments.per_sample("eps", 0 if eps is None else eps, shape),
-            *arguments.read_limits(bounds, shape, columns),
-            None if mask is None else arguments.read_mask(mask, shape, columns),
-            None if integer is None else arguments.read_integer(integer, shape, columns),
+            low,
+            high,
+            None if mask is None else arguments.read_features("mask", mask, shape, columns),
+            whole if whole.any() else None,
             eight_bit,
             goal,
             unlimited=eps is None,
