@@ -107,12 +107,9 @@ def measure(name: str, args: argparse.Namespace) -> dict:
     return {
         "set": f"`{name}`",
         "instances": len(rows),
-        "calls": len(groups),
         "breakable": len(breakable),
         "broken": len(breakable) - len(missed),
-        "missed rows": ", ".join(map(str, missed)),
-        "safe rows broken": ", ".join(str(row) for row in broken if verdicts[row] == "unsat"),
-        "unknown broken": sum(verdicts[row] == "unknown" for row in broken),
+        "safe ones broken": sum(verdicts[row] == "unsat" for row in broken),
         "passes": f"{passes:,}",
     }
 
@@ -142,9 +139,9 @@ def main() -> None:
     for place, name in enumerate(args.names):
         row = measure(name, args)
         if place == 0:
-            print(f"| {' | '.join(row)} |\n|---|--:|--:|--:|--:|---|---|--:|--:|")
-        print(f"| {' | '.join(str(value) or 'none' for value in row.values())} |", flush=True)
-        sound &= not row["safe rows broken"]
+            print(f"| {' | '.join(row)} |\n|---|--:|--:|--:|--:|--:|")
+        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+        sound &= not row["safe ones broken"]
     if not sound:
         sys.exit("An instance that is proven safe was broken.")
 

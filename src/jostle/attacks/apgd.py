@@ -133,7 +133,7 @@ class APGD(CallableAttack[_Ascent]):
 
     def _read(self, task: Task, point: Tensor, inside: Tensor, probe: Probe) -> Asking[_Sighting]:
         objective = objective_of(self.loss, task, strict=True)
-        # Only the last draw may count as a success, or more draws would mean more luck.
+        # Only the last draw may count as a success, or more draws would raise its chance.
         earlier: Tensor | int = 0
         for _ in range(self.draws - 1):
             draw = yield from probe.gradient(point, objective, torch.zeros_like(inside))

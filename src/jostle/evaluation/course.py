@@ -57,7 +57,7 @@ def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: E
     settled = not (executor.stopped or threat.unlimited)
 
     plan = replace(plan, audit=None)
-    evidence = radii.deepen_thin_examples(executor, evidence) if searching else evidence
+    evidence = radii.widen_narrow_margins(executor, evidence) if searching else evidence
     if request.smallest:
         evidence = smallest.minimise(executor, evidence, request, plan, attack)
         settled |= not executor.stopped

@@ -88,8 +88,8 @@ def at_the_end(executor: Executor, request: Request, evidence: Evidence) -> None
     if not traits.random:
         if count := int((evidence.unconfirmed & evidence.standing).sum()):
             record.warn("unconfirmed", record.matters(count), count=count)
-        if record.matters(thin := int(evidence.thin.sum())):
-            record.warn("thin-margins", count=thin)
+        if record.matters(count := int(evidence.barely_broken.sum())):
+            record.warn("thin-margins", count=count)
     for name, reasons in setup.given_up.items():
         if reasons:
             record.warn("plain-path", name=name, reason=reasons[0])

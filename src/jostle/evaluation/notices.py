@@ -11,7 +11,7 @@ TEXTS = {
     "and an input counts as misclassified when it is in most fresh draws. If the noise is strong, "
     "check that more draws give the same figure.",
     "close-votes": "{count} of the survivors won the final vote at their worst point so narrowly "
-    "that it may have been luck. The expected accuracy does not depend on such close calls.",
+    "that it may have been chance. The expected accuracy does not depend on such close calls.",
     "probabilities": "The model returns probabilities, not logits. The search used {cure}, and so "
     "do the margins of survivors. Return logits to be safe.",
     "log-probabilities": "The model returns log-probabilities, not logits. Their margins are the "

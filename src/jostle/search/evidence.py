@@ -76,7 +76,7 @@ class Evidence:
         clean, least: For each slot, the margin at the clean input and the least one seen.
         margin: The least margin seen to any rival.
         enough: An example below this margin will hold at another batch size or on another device.
-        noise: A change of margin up to this may be rounding, or the luck of a random model.
+        noise: A change of margin up to this may be rounding, or the noise of a random model.
         best: The job whose example is reported, if one broke the sample.
         point, point_margin: The segment and the row of the best stored point or −1, and its margin.
         read_gradient, found_slope, met_nan: Some gradient was read, was not zero, was not finite.
@@ -150,7 +150,7 @@ class Evidence:
         return self.read_gradient & ~self.found_slope
 
     @property
-    def thin(self) -> Tensor:
+    def barely_broken(self) -> Tensor:
         """Marks the samples whose example is adversarial by less than `enough`."""
         return self.best.broken & (self.best.margin >= self.enough)
 

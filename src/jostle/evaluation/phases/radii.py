@@ -21,9 +21,9 @@ Attacking = Callable[[Executor, Evidence, Plan], Evidence]
 _BISECTIONS = 8
 
 
-def deepen_thin_examples(executor: Executor, evidence: Evidence) -> Evidence:
+def widen_narrow_margins(executor: Executor, evidence: Evidence) -> Evidence:
     """One more descent for each example that another batch size or device might undo."""
-    if not len(samples := evidence.thin.nonzero()[:, 0]):
+    if not len(samples := evidence.barely_broken.nonzero()[:, 0]):
         return evidence
     stage, targets = "deepening", evidence.rivals[samples, evidence.least[samples].argmin(1)]
     order = executor.order(stage, repertoire.descent(16, 0.3), evidence, samples, targets)
@@ -47,7 +47,7 @@ def descend(
         between = evidence.best.broken & ~evidence.within(eps)
         found = attack(there := executor.at(eps), evidence.restarted(between), plan)
         diagnostics.of_a_search(executor.record, plan, found)
-        found = found if request.effort == "none" else deepen_thin_examples(there, found)
+        found = found if request.effort == "none" else widen_narrow_margins(there, found)
         evidence = shrink(executor, evidence.with_nearest(found.best), found.best.broken)
     return evidence
 

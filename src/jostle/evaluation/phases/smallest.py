@@ -20,7 +20,7 @@ from jostle.search import ranking, repertoire
 from jostle.search.evidence import Evidence
 from jostle.search.plan import Plan, SearchAttack
 
-_THINNER = 0.1  # of a clear margin, which would add to every distance
+_NARROWER = 0.1  # of a clear margin, which would add to every distance
 _FIRST_GUESS = 0.02  # of the box
 _TRIED = 8  # samples
 _RIVALS, _FOLLOWED, _NEAR_ENOUGH = 9, 3, 1.3
@@ -58,8 +58,8 @@ def minimise(
 ) -> Evidence:
     """By gradients, and then by searches at a fixed radius below each distance."""
     unlimited, quick = executor.threat.unlimited, request.effort == "quick"
-    thinner = min(1.0, max(_THINNER, executor.traits.resolution / CLEAR_MARGIN))
-    evidence = replace(evidence, enough=evidence.enough * thinner)
+    narrower = min(1.0, max(_NARROWER, executor.traits.resolution / CLEAR_MARGIN))
+    evidence = replace(evidence, enough=evidence.enough * narrower)
     evidence = own_attacks.call_functions_on_all(executor, evidence, request)
     among = evidence.searched if unlimited else evidence.best.broken
     evidence = _minimise(executor, evidence, _FIRST, _listed(among))
