@@ -67,7 +67,7 @@ def final_vote(
 def _settle(executor: Executor, evidence: Evidence) -> Tensor:
     """The places of the worst points, each of which is the end of one more descent.
 
-    The least margin that a search has seen is partly chance, and the last point of a descent is not.
+    The least margin that a search has seen is partly chance. The last point of a descent is not.
     """
     order = executor.order("settling", _SETTLING, evidence, executor.record.asked.nonzero()[:, 0])
     jobs = replace(order.jobs, keep="last", enough=None)
