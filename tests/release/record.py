@@ -1,14 +1,10 @@
-"""How release 0.1.0 wrote `stored/` and `surface.json`. Kept as a record of their origin.
+"""How each release wrote its files in `stored/`. Kept as a record of their origin.
 
 They are never regenerated: they stand for what users already have, and a later release would only
 write what it can read itself. Add a new format's fixtures beside them.
 """
 
-import json
-import shutil
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import cross_entropy
 
 import jostle
-from tests.release import net, surface, user
+from tests.release import net, user
 from tests.release.net import STORED
 
 
@@ -94,21 +90,3 @@ def write_search_4():
             jostle.evaluate(given, user.data(), **arguments, **limit, out=out)
         for file in ("report.html", ".lock", "samples.csv"):
             (out / file).unlink(missing_ok=True)
-
-
-def write_surface():
-    folder = Path(tempfile.mkdtemp())
-    entries = {part: describe(folder) for part, describe in surface.PARTS.items()}
-    shutil.rmtree(folder)
-
-    def lines(part):
-        pairs = (json.dumps({k: v}, ensure_ascii=False)[1:-1] for k, v in entries[part].items())
-        return f'"{part}": {{\n  ' + ",\n  ".join(pairs) + "\n}"
-
-    with surface.SNAPSHOT.open("x", encoding="utf-8") as file:
-        file.write("{\n" + ",\n".join(map(lines, entries)) + "\n}\n")
-
-
-if __name__ == "__main__":
-    write_stored()
-    write_surface()

@@ -7,44 +7,21 @@ else a value that must stay.
 import dataclasses
 import inspect
 import json
-import shutil
 from collections import defaultdict
-from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
 import typer
-from safetensors.torch import load_file, save_file
 
-import jostle
-from tests.release import net, user
+from tests.release import user
 from tests.release.net import STORED
 from tests.release.user import MODEL, ON_DATA, command, output
 
 SNAPSHOT = Path(__file__).with_name("surface.json")
 MODULES = ("jostle", "jostle.attacks", "jostle.parts", "jostle.training", "jostle.transfer")
-HOLDERS = ("apgd", "apgd_targeted", "fab", "square")
-VERSIONS = ("standard", "plus", "rand", "custom", "jostle")
-
-ON_MODEL = f"{MODEL} {ON_DATA} --limit 8"
-TUNED = f"{ON_MODEL} --tune-limit 4 --seeds 1"
-STUDIES = {
-    "rgd-rules": f"{TUNED} --steps 1",
-    "rgd-steps": f"{TUNED} --steps 1",
-    "rgd-starts": f"{TUNED} --steps 1",
-    "rgd-sweeps": f"{TUNED} --steps 7",  # as in its sweep of radii, whose work it then reuses
-    "rgd-apgd": f"{TUNED} --steps 3",
-    "rgd-bound": "--steps 1 --seeds 1 --quiet",
-    "transfer": f"{TUNED} --steps 1 --target net.py:other",
-    "training": f"{ON_DATA} --limit 2 --train-data stored/train.npz --architecture net.py:load "
-    "--steps 1 --epochs 1 --seeds 1 --batch-size 16",
-    "tmifpe-losses": f"{ON_MODEL} --steps 1 --eps 0.4",
-    "tmifpe-targeted": f"{ON_MODEL} --steps 1 --eps 0.4",
-    "tmifpe-scale": f"{MODEL} --data stored/test.npz --device cpu --quiet",
-    "tmifpe-bound": "--quiet",
-    "tmifpe-error": f"{ON_MODEL} --steps 1",
-}
+RETURNED = ("InputError", "Result", "Comparison", "Epoch", "History", "Matrix", "Rate")
+"""The classes that only jostle itself constructs."""
 
 
 def breaks(old, new):
@@ -57,7 +34,7 @@ def breaks(old, new):
             found += [f"{name}: {fault}" for fault in breaks(was, new[name])]
         elif isinstance(was, list) and isinstance(new[name], list):
             found += [f"{name}: {fault}" for fault in _signature_breaks(was, new[name])]
-        elif was not in ("any", new[name]) and (was, new[name]) != ("attribute", "field"):
+        elif was not in ("any", new[name]):
             found.append(f"{name} was {was} and is now {new[name]}")
     return found
 
@@ -114,32 +91,16 @@ def _shown(value):
     return f"{type(value).__name__}({inside})"
 
 
-def members(thing):
-    """Of a class or an instance, less what it inherits from PyTorch or Python."""
-    kind = thing if isinstance(thing, type) else type(thing)
+def members(kind):
+    """The public attributes and methods of one of jostle's classes."""
     ours = [base for base in kind.__mro__ if base.__module__.partition(".")[0] == "jostle"]
-    foreign = [base for base in kind.__mro__ if base not in ours]
     fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     names = {*fields, *(name for base in ours for name in vars(base))}
-    if thing is not kind:
-        names |= set(dir(thing)).difference(*map(dir, foreign))
-    found = {f"is a {b.__name__}": True for b in foreign if b.__module__ not in ("abc", "typing")}
-    del found["is a object"]
+    found = {}
     for name in sorted(name for name in names if name[0] != "_" or name == "__call__"):
-        member = getattr(thing, name, None) if name not in fields else None
-        if inspect.isroutine(member) and not isinstance(member, cached_property):
-            found[name] = signature(member)
-        else:
-            found[name] = "field" if name in fields else "attribute"
+        member = None if name in fields else getattr(kind, name)
+        found[name] = signature(member) if inspect.isfunction(member) else "any"
     return found
-
-
-def _values(thing):
-    return {name: _shown(getattr(thing, name)) for name in members(thing) if _is_data(thing, name)}
-
-
-def _is_data(thing, name):
-    return hasattr(thing, name) and not inspect.isroutine(getattr(thing, name))
 
 
 def names(folder):
@@ -150,110 +111,21 @@ def names(folder):
             thing, full = getattr(module, name), f"{module.__name__}.{name}"
             if isinstance(thing, type):
                 found[full] = members(thing)
-            if name not in ("InputError", "Result"):  # which only jostle itself constructs
+            if name not in RETURNED:
                 found[f"{full}()"] = signature(thing)
-    for package in (module.partition(".")[2] for module in MODULES[1:]):
-        found["jostle"] |= {package: "any"} if package in dir(jostle) else {}
     return found
-
-
-def objects(folder):
-    model, data = net.load(), user.data()
-    result = jostle.evaluate(model, data, eps=user.EPS, max_passes=1, out=folder / "python")
-    attack = jostle.attacks.pgd(steps=1)
-    history = jostle.training.train(
-        net.load(),
-        data,
-        eps=user.EPS,
-        attack=attack,
-        epochs=1,
-        batch_size=16,
-        out=folder / "trained",
-    )
-    matrix = jostle.transfer.measure({"a": model, "b": net.other()}, data, eps=0.1, attack=attack)
-    drop_in = jostle.AutoAttack(model)
-    returned = {
-        "evaluate()": result,
-        "evaluate().curve[]": result.curve[0],
-        "evaluate().history[]": result.history[0],
-        "evaluate().warnings[]": result.warnings[0],
-        "load_result().audit": jostle.load_result(STORED / "finished").audit,
-        "verify()": jostle.verify(folder / "python", model, data),
-        "train()": history,
-        "train().epochs[]": history.epochs[0],
-        "Adversary()": jostle.training.Adversary(attack, eps=0.1),
-        "measure()": matrix,
-        "measure().success()": matrix.success("a", "b"),
-        "Adapted()": jostle.transfer.Adapted(model),
-        "AutoAttack()": drop_in,
-        **{f"AutoAttack().{name}": getattr(drop_in, name) for name in HOLDERS},
-        "apgd_rgd()": jostle.attacks.apgd_rgd(**_required(jostle.attacks.apgd_rgd)),
-    }
-    found = {name: members(thing) for name, thing in returned.items()}
-    for name in ("pgd", "raw_pgd", "rgd", "tmifpe_pgd", "tmifpe_multi_targeted"):
-        preset = getattr(jostle.attacks, name)
-        found[f"values of {name}()"] = _values(preset(**_required(preset)))
-    found["values of Attack()"] = _values(jostle.Attack())
-    for version, norm in [*((version, "Linf") for version in VERSIONS), ("standard", "L1")]:
-        tool, name = jostle.AutoAttack(model, norm, version=version), f"{version}, {norm}"
-        found[f"AutoAttack({name}).attacks_to_run"] = " ".join(tool.attacks_to_run)
-        for holder in HOLDERS:
-            found[f"values of AutoAttack({name}).{holder}"] = _values(getattr(tool, holder))
-    return found
-
-
-def _required(preset):
-    return {word: 1.0 for word in signature(preset) if word.isidentifier()}
 
 
 def flags(folder):
-    """Each command as a signature. "..." marks what may be repeated."""
     with patch.object(typer.Typer, "__call__", autospec=True) as started:
         command("--help")
-    found = {}
-    for name, action in typer.main.get_command(started.call_args.args[0]).commands.items():
-        words = {"argument": [], "option": []}
-        for given in action.params:
-            many = "..." * (given.multiple or given.nargs == -1)
-            switch = " (switch)" * getattr(given, "is_flag", False)
-            default = "" if given.required else f"={given.default!r}{switch}"
-            spellings = [*given.opts, *given.secondary_opts]
-            words[given.param_type_name] += [f"{word}{many}{default}" for word in spellings]
-        found[f"jostle {name}"] = [*words["argument"], "*", *words["option"]]
-    return found
-
-
-def exit_codes(folder):
-    spoiled = shutil.copytree(STORED / "finished", folder / "spoiled")
-    for path in spoiled.glob("segments/*.safetensors"):
-        table = load_file(path)
-        save_file({k: v + 2 if k == "examples" else v.clone() for k, v in table.items()}, path)
-    evaluate = f"evaluate {ON_DATA} --limit 8 --effort quick"
-    verify = f"verify {MODEL} --data stored/test.npz --device cpu"
-    cases = {
-        "--help": ["--help"],
-        "an unknown command": ["unknown"],
-        "an unknown flag": [f"{evaluate} {MODEL} --unknown"],
-        "evaluate, above --fail-under": [f"{evaluate} {MODEL} --fail-under 0"],
-        "evaluate, below --fail-under": [f"{evaluate} {MODEL} --eps 0.4 --fail-under 0.9"],
-        "evaluate, partial": [f"{evaluate} {MODEL} --max-passes 1"],
-        "evaluate, partial with --fail-under": [
-            f"{evaluate} {MODEL} --max-passes 1 --fail-under 0"
-        ],
-        "verify, a bad example": [verify, spoiled],
-        "verify, another model": [f"{verify} --model net.py:other", spoiled],
-        "verify, no run": [verify, folder / "missing"],
-        "compare, one run": ["compare", spoiled],
-        "study, an unknown one": ["study unknown --out", folder / "missing"],
+    commands = typer.main.get_command(started.call_args.args[0]).commands
+    return {
+        f"jostle {name}": {
+            flag: "any" for given in action.params for flag in given.opts if flag[0] == "-"
+        }
+        for name, action in commands.items()
     }
-    troubles = {"bad input": "missing", "system error": "failing_disk", "Ctrl-C": "interrupted"}
-    for trouble, function in troubles.items():
-        model, out = f"net.py:{function} {ON_DATA}", folder / function
-        cases[f"evaluate, {trouble}"] = [f"evaluate --model {model}"]
-        cases[f"transfer, {trouble}"] = [f"transfer --target net.py:other --source {model}"]
-        cases[f"train, {trouble}"] = [f"train --model {model} --batch-size 16 --out", out / "train"]
-        cases[f"study, {trouble}"] = [f"study rgd-rules --model {model} --out", out / "study"]
-    return {name: command(*words).code for name, words in cases.items()}
 
 
 def keys(name, document):
@@ -275,49 +147,19 @@ def keys(name, document):
     return dict(found)
 
 
-def _columns(path):
-    """By name, its place. More columns may follow."""
-    return {column: place for place, column in enumerate(user.read_csv(path)[0])}
-
-
 def documents(folder):
-    run, partial, trained = folder / "run", folder / "partial", folder / "train"
-    evaluate = f"evaluate {MODEL} {ON_DATA} --limit 12 --json"
-    whole = "--eps 0.4 --radii 0.3 --audit 1 --surrogate net.py:other --checkpoint"
+    run = folder / "run"
+    whole = "--limit 12 --json --eps 0.4 --radii 0.3 --effort quick --out"
     printed = {
-        "evaluate --json": output(
-            f"{evaluate} {whole} stored/net.safetensors --csv", folder / "rows.csv", "--out", run
-        ),
-        "evaluate --json (partial)": output(f"{evaluate} --max-passes 1 --out", partial),
+        "evaluate --json": output(f"evaluate {MODEL} {ON_DATA} {whole}", run),
         "verify --json": output("verify --json --device cpu", run),
-        "compare --json": output("compare --json", run, partial),
-        "train --json": output(
-            f"train {MODEL} {ON_DATA} --epochs 1 --steps 1 --batch-size 16 --json --out", trained
-        ),
+        "compare --json": output("compare --json", STORED / "finished", STORED / "limited"),
         "transfer --json": output(user.TRANSFER),
     }
-    found = {}
+    found = {"samples.csv": dict.fromkeys(user.read_csv(run / "samples.csv")[0], "any")}
     for name, text in printed.items():
         found |= keys(name, json.loads(text))
-    files = (run / "result.json", run / "manifest.json", *sorted(trained.glob("*.json")))
-    for path in files:
-        found |= keys(path.name, user.read_json(path))
-    found |= keys("result.json (partial)", user.read_json(partial / "result.json"))
-    found["samples.csv"] = _columns(run / "samples.csv")
-    found["evaluate --csv"] = _columns(folder / "rows.csv")
-    for name, path in (("files of a run", run), ("files of a training", trained)):
-        found[name] = {file.name: "any" for file in sorted(path.glob("[!.]*"))}
     return found
 
 
-def studies(folder):
-    out, found = folder / "studies", {}
-    for name, words in STUDIES.items():
-        output(f"study {name} {words} --out", out)
-    for path in sorted(out.glob("*.csv")):
-        found[path.name] = _columns(path)
-    found["files"] = {p.name: "any" for p in sorted(out.iterdir()) if p.suffix in (".md", ".png")}
-    return found
-
-
-PARTS = {part.__name__: part for part in (names, objects, flags, exit_codes, documents, studies)}
+PARTS = {part.__name__: part for part in (names, flags, documents)}

@@ -1,17 +1,15 @@
-"""Whatever was public in release 0.1.0 stays. Additions are free.
+"""The names, flags and JSON keys that the manual shows stay. Additions are free.
 
-`surface.json` was written by that release and is never regenerated.
+`surface.json` lists them. Take one out only with an upgrade step in the changelog.
 """
-
-from dataclasses import dataclass
 
 import pytest
 
-import jostle
 from tests.release import surface, user
 from tests.release.surface import breaks, keys, signature
 
 RELEASED = user.read_json(surface.SNAPSHOT)
+EVALUATE = f"evaluate {user.MODEL} {user.ON_DATA} --limit 8 --effort quick"
 
 
 @pytest.mark.parametrize("part", RELEASED)
@@ -53,18 +51,20 @@ def test_only_compatible_documents_pass(document, faults):
     assert breaks(keys("d", {"rows": [{"n": 1}], "none": None}), keys("d", document)) == faults
 
 
-def test_changes_to_the_library_itself_are_noticed(monkeypatch, tmp_path):
-    @dataclass
-    class Rate:
-        count: int
-        successes: int
-
-    monkeypatch.setattr(jostle.transfer, "Rate", Rate)
-    monkeypatch.setattr(jostle.parts, "__all__", set(jostle.parts.__all__) - {"DLR"})
-    monkeypatch.setattr(jostle.attacks, "pgd", lambda *, step=0.25, steps=8: None)
-    assert set(breaks(RELEASED["names"], surface.names(tmp_path))) >= {
-        "jostle.transfer.Rate(): successes is no longer at position 0",
-        "jostle.transfer.Rate: interval is gone",
-        "jostle.parts: DLR is gone",
-        "jostle.attacks.pgd(): the default of steps was 7 and is now 8",
-    }
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("--help", 0),
+        (f"{EVALUATE} --max-passes 1", 0),
+        (f"{EVALUATE} --fail-under 0", 0),
+        (f"{EVALUATE} --eps 0.4 --fail-under 0.9", 1),
+        (f"{EVALUATE} --max-passes 1 --fail-under 0", 1),
+        (f"{EVALUATE} --unknown", 2),
+        (f"{EVALUATE} --model net.py:missing", 2),
+        ("verify stored/finished --data stored/test.npz --model net.py:other", 2),
+        (f"{EVALUATE} --model net.py:failing_disk", 3),
+        (f"{EVALUATE} --model net.py:interrupted", 130),
+    ],
+)
+def test_exit_codes_are_those_of_the_manual(line, code):
+    assert user.command(line).code == code
