@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from safetensors.torch import save_file
 from torch import nn
 from typer.testing import CliRunner
@@ -15,6 +16,7 @@ from tests.linear import exact_margins, linear_case
 
 MODEL_FILE = """
 import os
+import torch
 from torch import nn
 
 class Net(nn.Sequential):
@@ -25,7 +27,16 @@ class Net(nn.Sequential):
         os.environ["CALLS"] = str(Net.calls)
         if os.environ["CALLS"] == os.environ.get("STOP_AT"):
             raise KeyboardInterrupt
-        return float(os.environ.get("GAIN", 1)) * super().forward(x)
+        defence = os.environ.get("DEFENCE")
+        if defence == "rounding":
+            x = x + ((255 * x).round() / 255 - x).detach()
+        if defence == "no gradient":
+            x = x.detach() + 0 * x
+        z = float(os.environ.get("GAIN", 1)) * super().forward(x)
+        if defence == "threshold":  # doubtful inputs get a fixed answer
+            doubtful = z.topk(2).values.diff().abs() < float(os.environ["THRESHOLD"])
+            z = z.where(~doubtful, torch.eye(z.shape[1])[0])
+        return z
 
 def load():
     Net.calls = 0
@@ -49,6 +60,7 @@ class LinearProject:
     @classmethod
     def write(cls, folder, classes, name="net.py"):
         model, x, y = linear_case(classes)
+        x = (255 * x).round() / 255
         (folder / name).write_text(MODEL_FILE.format(classes=classes))
         save_file(model.state_dict(), folder / "net.safetensors")
         np.savez(folder / "test.npz", x=x[:60].numpy(), y=y[:60].numpy())
@@ -107,14 +119,16 @@ class Studies:
 
 @pytest.fixture
 def studies(tmp_path, monkeypatch):
-    for name in ("CALLS", "GAIN", "STOP_AT"):
+    for name in ("CALLS", "DEFENCE", "GAIN", "STOP_AT"):
         monkeypatch.setenv(name, "1" if name == "GAIN" else "")
+    # Writing a figure takes longer than a tiny study, so figures are drawn and then dropped.
+    monkeypatch.setattr(outcome, "render", lambda drawing: drawing(Figure()) or {})
     return Studies(tmp_path / "out")
 
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    """Drawing takes longer than a tiny study. Each study's first test draws."""
+    """For tests that repeat a study."""
     monkeypatch.setattr(outcome, "render", lambda drawing: {})
 
 

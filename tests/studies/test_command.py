@@ -1,6 +1,5 @@
 import os
 import shutil
-from dataclasses import fields
 from inspect import signature
 
 import pytest
@@ -11,7 +10,9 @@ from jostle.cli.study import study
 from jostle.data.samples import Tensors
 from jostle.studies.cache import Cache
 from jostle.studies.options import Options
+from jostle.studies.registry import STUDIES
 from jostle.studies.study import Study
+from tests.release.net import STORED
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -22,9 +23,9 @@ def calls():
     return int(os.environ["CALLS"])
 
 
-def test_every_flag_is_an_option():
+def test_every_flag_serves_a_study():
     flags = set(signature(study).parameters) - {"name", "out", "quiet"}
-    assert flags == {field.name for field in fields(Options)}
+    assert flags == {flag for definition in STUDIES.values() for flag in definition.flags}
 
 
 def test_an_interrupted_study_goes_on(studies, fourway, monkeypatch):
@@ -37,21 +38,73 @@ def test_an_interrupted_study_goes_on(studies, fourway, monkeypatch):
     studies.run("tmifpe-losses", *fourway.flags, *QUICK)
     assert calls() < whole / 2
     assert studies.table("accuracy") == wanted
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"damaged", lambda old: old[:-16] + bytes(16)])
+def test_a_damaged_measurement_is_made_again(studies, fourway, damage):
+    studies.run("tmifpe-losses", *fourway.flags, *QUICK)
+    whole, wanted = calls(), studies.table("accuracy")
     for path in studies.out.glob("measurements/*.safetensors"):
-        path.write_bytes(b"damaged")
+        path.write_bytes(damage(path.read_bytes()))
     studies.run("tmifpe-losses", *fourway.flags, *QUICK)
     assert (calls(), studies.table("accuracy")) == (whole, wanted)
 
 
-@pytest.mark.parametrize("change", [("--eps", 0.06), ("--norm", "L2"), ("--limit", 59), "code"])
-def test_nothing_is_reused_for_another_question(studies, fourway, monkeypatch, change):
+def test_nothing_is_reused_for_another_question(studies, fourway):
     studies.run("tmifpe-losses", *fourway.flags, *QUICK)
     whole = calls()
-    if change == "code":
-        change = ()
-        monkeypatch.setenv("GAIN", "2")
-    studies.run("tmifpe-losses", *fourway.flags, *QUICK, *change)
-    assert calls() > 0.8 * whole
+    for change in (("--eps", 0.06), ("--norm", "L2"), ("--limit", 59)):
+        studies.run("tmifpe-losses", *fourway.flags, *QUICK, *change)
+        assert calls() > 0.8 * whole, change
+
+
+def test_nothing_is_reused_for_another_defence(studies, fourway, monkeypatch):
+    """None of these changes a weight or a clean output."""
+    least_gap = fourway.model(fourway.x).detach().topk(2).values.diff().abs().min()
+    monkeypatch.setenv("THRESHOLD", str(0.99 * float(least_gap)))
+
+    def new_files(defence, *flags):
+        monkeypatch.setenv("DEFENCE", defence)
+        before = set(studies.out.glob("measurements/*.safetensors"))
+        studies.run("tmifpe-losses", *fourway.flags, *QUICK, *flags)
+        return len(set(studies.out.glob("measurements/*.safetensors")) - before)
+
+    everything, wanted = new_files(""), studies.table("accuracy")
+    for defence in ("rounding", "threshold", "no gradient"):
+        assert new_files(defence) == everything, defence
+    assert studies.table("accuracy")[1]["robust accuracy (%)"] > wanted[1]["robust accuracy (%)"]
+    assert new_files("", "--batch-size", 25) == 0
+    assert studies.table("accuracy") == wanted
+
+
+@pytest.mark.parametrize(("late_rows", "reused"), [("z", True), ("z.roll(1, 1)", False)])
+def test_an_earlier_releases_cache_must_fit_every_clean_prediction(
+    studies, tmp_path, caplog, late_rows, reused
+):
+    """The change spares the first sample, whose output is all that the release stored."""
+    shutil.copytree(STORED / "study", studies.out)
+    (tmp_path / "changed.py").write_text(
+        "from tests.release import net, user\n"
+        "def load():\n"
+        "    model, last = net.load(), user.data()[0][-1]\n"
+        "    def change(_, x, z):\n"
+        f"        return z.where((x[0] != last).flatten(1).any(1, True), {late_rows})\n"
+        "    model.register_forward_hook(change)\n"
+        "    return model\n"
+    )
+    flags = ("--model", f"{tmp_path}/changed.py:load", "--data", STORED / "test.npz")
+    studies.run("tmifpe-losses", *flags, "--eps", 0.08, "--steps", 20, "--autoattack-limit", 0)
+    assert ("earlier release" in caplog.text) == reused
+    assert len(list(studies.out.glob("measurements/*.safetensors"))) == 8 + 1 + 6 * (not reused)
+
+
+@pytest.mark.parametrize("flag", ["--data", "--checkpoint", "--tune-data", "--classes"])
+def test_an_input_is_never_overwritten(studies, binary, flag):
+    (studies.out / "measurements").mkdir(parents=True)
+    (precious := studies.out / "rgd-rules-accuracy.csv").write_text("a,label\n0.5,1\n")
+    result = studies.invoke("rgd-rules", *binary.flags, flag, precious)
+    assert (result.exit_code, precious.read_text()) == (2, "a,label\n0.5,1\n")
+    assert "could overwrite" in result.stderr
 
 
 def test_the_batch_size_does_not_change_a_result(studies, fourway):

@@ -6,15 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jostle.attacks import APGD, apgd_rgd, pgd
+from jostle.report.drawing import render
+from jostle.studies import outcome
+from jostle.studies.rgd_bound import TwoLayers, gains_and_bounds
 from jostle.studies.stepwise import FirstSteps, Watched
-from jostle.studies.theorem import TwoLayers, gains_and_bounds
-from jostle.studies.tuning import HIDDEN_SIGN, RAW_GRID, RULES, SIGN_GRID, Search, search_step
+from jostle.studies.tuning import HIDDEN_SIGN, RAW_SIZES, RULES, SIGN_SIZES, StepSearch, search_step
 
 EPS = 0.05
 ACCURACY = "robust accuracy (%)"
 
 
-def test_the_rules_reach_the_exact_worst_case(studies, binary):
+def test_the_rules_reach_the_exact_worst_case(studies, binary, monkeypatch):
+    monkeypatch.setattr(outcome, "render", render)
     studies.run("rgd-rules", *binary.tuned_flags, "--eps", EPS)
     rows = studies.table("accuracy")
     assert [row["rule"] for row in rows] == ["PGD", "PGD (raw)", "RGD", "hidden sign"]
@@ -50,11 +53,11 @@ def test_the_start_does_not_matter_to_pgd_on_a_linear_model(studies, binary):
 
 
 def test_the_sweeps_follow_the_exact_curve(studies, binary):
-    studies.run("rgd-sweeps", *binary.tuned_flags, "--eps", EPS, "--steps", "5,4")
+    studies.run("rgd-sweeps", *binary.tuned_flags, "--eps", EPS, "--steps", "7,4")
     radii = {row["ε"]: row[ACCURACY] for row in studies.table("radius") if row["rule"] == "PGD"}
     assert radii == {eps: binary.exact_accuracy(eps) for eps in (0.025, 0.05, 0.1)}
     steps = {row["steps"]: row[ACCURACY] for row in studies.table("steps") if row["rule"] == "PGD"}
-    assert steps == dict.fromkeys((4, 5), binary.exact_accuracy(0.1))
+    assert steps == dict.fromkeys((4, 7), binary.exact_accuracy(0.1))
 
 
 def test_apgd_opens_at_the_clean_accuracy_and_ends_at_the_exact_one(studies, binary):
@@ -84,11 +87,11 @@ def test_watching_or_cutting_an_attack_shows_its_real_points(attack, digits):
         assert torch.equal(move.after, read[move.step + 1])
 
 
-def test_the_search_goes_past_the_end_of_its_grid():
-    assert search_step(lambda step: abs(step - 700), RAW_GRID).best == 90000 / 128
-    assert search_step(lambda step: abs(step - 0.09), SIGN_GRID).best == pytest.approx(0.2 / 2.25)
-    assert list(search_step(lambda step: 1.0, SIGN_GRID).scores) == list(SIGN_GRID.steps)
-    assert Search({1: 5, 2: 3, 3: 3, 4: 3, 5: 9}).best == 3
+def test_the_search_goes_past_the_end_of_its_sizes():
+    assert search_step(lambda step: abs(step - 700), RAW_SIZES).best == 90000 / 128
+    assert search_step(lambda step: abs(step - 0.09), SIGN_SIZES).best == pytest.approx(0.2 / 2.25)
+    assert list(search_step(lambda step: 1.0, SIGN_SIZES).scores) == list(SIGN_SIZES.ascending)
+    assert StepSearch({1: 5, 2: 3, 3: 3, 4: 3, 5: 9}).best == 3
 
 
 @given(

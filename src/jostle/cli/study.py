@@ -2,21 +2,21 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
+from pkgutil import resolve_name
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
 from jostle.cli import groups, options
 from jostle.cli.exits import explaining_errors
+from jostle.cli.outputs import data_files, model_files, refuse_overwriting
 from jostle.errors import InputError, require_choice
-from jostle.studies.options import Options
-from jostle.studies.registry import SUMMARIES, find_study
-
-if TYPE_CHECKING:
-    from jostle.studies.outcome import Outcome
+from jostle.studies.options import read_options
+from jostle.studies.registry import STUDIES
 
 Text = str | None
 Count = int | None
@@ -54,18 +54,20 @@ def study(
         File, groups.data(help="Samples for the step search. By default held out from --data.")
     ] = None,
     tune_limit: Annotated[
-        Count, groups.data(help="Search steps on at most this many samples.")
+        Count, groups.data(help="Search steps on at most this many samples: 1000.")
     ] = None,
     schedule: Annotated[
-        Text, groups.attack(help="cosine or linear, in the T-MIFPE studies.")
+        Text, groups.attack(help="How T-MIFPE's step falls from 2 eps: cosine or linear.")
     ] = None,
     autoattack_limit: Annotated[
         Count,
         groups.attack(help="Run AutoAttack on this many of the samples only. 0 leaves it out."),
     ] = None,
     train_data: Annotated[File, groups.data(help="The samples to train on.")] = None,
-    architecture: Annotated[Text, groups.training(help="The network to train.")] = None,
-    epochs: Annotated[Count, groups.training(help="How long to train.")] = None,
+    architecture: Annotated[
+        Text, groups.training(help="The networks to train. By default cnn,resnet,wide_resnet.")
+    ] = None,
+    epochs: Annotated[Count, groups.training(help="How long to train. By default 30.")] = None,
     target: Annotated[
         list[str] | None, groups.model(help="A model to transfer to. Repeat it for several.")
     ] = None,
@@ -76,16 +78,17 @@ def study(
     flags = SimpleNamespace(**locals())
     del flags.name, flags.out, flags.quiet
     with explaining_errors("Repeat the command to go on."):
-        require_choice("The study", name, SUMMARIES)
+        require_choice("The study", name, STUDIES)
         options.read_numbers(flags)
         flags.steps = None if steps is None else _counts("--steps", steps)
         flags.target = target or None
-        _run(name, Options(**vars(flags)), out.expanduser(), quiet)
+        given = {flag: value for flag, value in vars(flags).items() if value is not None}
+        _run(name, given, out.expanduser(), quiet)
 
 
 # \b keeps the list from being wrapped as one paragraph.
 study.__doc__ = "Rerun an experiment of the RGD or T-MIFPE paper, on your own model.\n\n\b\n" + (
-    "\n".join(f"{name:17}{summary}" for name, summary in SUMMARIES.items())
+    "\n".join(f"{name:17}{definition.summary}" for name, definition in STUDIES.items())
 )
 
 
@@ -96,64 +99,62 @@ def _counts(flag: str, text: str) -> list[int]:
         raise InputError(f"{flag} takes whole numbers such as 7 or 5,10, not {text!r}.") from None
 
 
-def _run(name: str, chosen: Options, out: Path, quiet: bool) -> None:
+def _inputs(given: dict[str, Any]) -> Iterator[Path | None]:
+    yield from (given.get("checkpoint"), given.get("classes"))
+    for flag in ("data", "tune_data", "train_data"):
+        yield from data_files(given.get(flag))
+    architectures = [name.strip() for name in given.get("architecture", "").split(",")]
+    for spec in (given.get("model"), *given.get("target", ()), *filter(None, architectures)):
+        yield from model_files(spec)
+
+
+def _run(name: str, given: dict[str, Any], out: Path, quiet: bool) -> None:
+    chosen = read_options(name, given)  # before the imports, which take seconds
+
+    import torch
+    from rich.console import Console
+
     from jostle.cli.sources import check_hub_flags, load_sources
     from jostle.data.loading import load_data
     from jostle.data.samples import Samples
+    from jostle.models.classifier import Model
+    from jostle.report.tables import terminal_text
+    from jostle.report.wording import printable
     from jostle.results.notice import Notice
     from jostle.runs.progress import Progress
     from jostle.studies.cache import Cache
-    from jostle.studies.outcome import write_outcome
-    from jostle.studies.study import Source, Study
+    from jostle.studies.outcome import replaceable_files, write_outcome
+    from jostle.studies.study import Study
     from jostle.threat.arguments import read_bounds
 
-    definition = find_study(name)
-    chosen = chosen.fitted_to(name, definition.NEEDS, definition.TAKES)
-    bounds = read_bounds(chosen.bounds or (0, 1))
-    check_hub_flags(chosen.model or "", chosen.mean, chosen.std, bounds)
-    reading = {key: value for key, value in chosen.given().items() if key in options.PREPARATION}
+    refuse_overwriting(replaceable_files(name, out), _inputs(given))
+    bounds = read_bounds(chosen.bounds)
+    check_hub_flags(chosen.model, chosen.mean, chosen.std, bounds)
+    reading = {flag: value for flag, value in given.items() if flag in options.PREPARATION}
 
-    def load(model: str, checkpoint: Path | None, data: Path) -> Source:
-        sources = {"model": model, "checkpoint": checkpoint, "data": data, "data_options": reading}
+    def load(flag: str) -> tuple[Model, Samples, torch.device]:
+        sources = {"model": chosen.model, "checkpoint": given.get("checkpoint")}
+        sources |= {"data": given[flag], "data_options": reading}
         loaded = load_sources(sources, bounds, chosen.device, chosen.batch_size)
         for code, message in loaded.data.notices:
             Notice(message, code).warn()
-        return Source(loaded.model, loaded.data, loaded.device)
+        return loaded.model, loaded.data, loaded.device
 
-    def load_alone(data: Path) -> Samples:
-        return load_data(data, bounds=bounds, **reading)
+    def load_alone(flag: str) -> Samples:
+        return load_data(given[flag], bounds=bounds, **reading)
 
-    cache = Cache(out)
+    run, cache = resolve_name(f"jostle.studies.{STUDIES[name].function}"), Cache(out)
     with cache.claimed(), redirect_stdout(sys.stderr), warnings.catch_warnings():
         # AutoAttack warns in Python's way, and a line of jostle's source would tell a user nothing.
         warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
         with Progress(not quiet) as progress:
-            outcome = definition.run(Study(chosen, cache, progress, load, load_alone))
-        page = write_outcome(name, outcome, out)
-    _print(outcome)
-    if not quiet:
-        print(f"Tables and figures: {page}", file=sys.stderr)
-
-
-def _print(outcome: "Outcome") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    from jostle.studies.tables import Cell, shown
-
+            outcome = run(Study(chosen, cache, progress, load, load_alone))
+        write_outcome(name, outcome, out)
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _LOG_WIDTH)
-
-    def text(cell: Cell) -> Text:
-        return Text(shown(cell).encode(console.encoding, "replace").decode(console.encoding))
-
     for note in outcome.notes:
-        console.print(text(note))
+        console.print(terminal_text(note, console))
     for table in outcome.tables.values():
-        grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
-        for column, numeric in zip(table.columns, table.numeric(), strict=True):
-            grid.add_column(text(column), justify="right" if numeric else "left", overflow="fold")
-        for row in table.rows:
-            grid.add_row(*map(text, row))
-        console.print("", text(table.title), grid, sep="\n")
+        console.line()
+        console.print(table)
+    if not quiet:
+        print(printable(f"Tables and figures: {out / name}.md"), file=sys.stderr)

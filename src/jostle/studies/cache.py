@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load, save
+from torch import Tensor
 
 from jostle.errors import InputError
-from jostle.files import held, write_whole
-from jostle.results.store import Table as Tensors
+from jostle.files import DamagedFileError, held, read_tensors, write_tensors
 
 CACHE_VERSION = 1
 """Raise it with any change to an attack or a study that alters what a key stands for."""
+
+Tensors = dict[str, Tensor]
 
 
 class Cache:
@@ -32,17 +32,21 @@ class Cache:
             yield
 
     def path(self, key: object) -> Path:
-        """A name, without a suffix, for all that `key` decides. Attacks count by their `repr`."""
+        """Name a file or folder after `key`, in which attacks count by their `repr`."""
         text = json.dumps([CACHE_VERSION, key], sort_keys=True, default=repr)
         return self.folder / hashlib.sha256(text.encode()).hexdigest()[:32]
 
-    def remember(self, key: object, measure: Callable[[], Tensors]) -> Tensors:
-        """What `measure` gives, on the CPU. `key` must hold everything that it depends on."""
-        path = self.path(key).with_suffix(".safetensors")
+    def read(self, key: object) -> Tensors | None:
+        """Give the entry under `key`, or None if it is missing or damaged."""
         try:
-            return load(path.read_bytes())
-        except (FileNotFoundError, SafetensorError):
-            pass  # a damaged measurement is made again
-        found = {name: tensor.cpu().contiguous().clone() for name, tensor in measure().items()}
-        write_whole(path, save(found))
+            return read_tensors(self.path(key).with_suffix(".safetensors"))[0]
+        except DamagedFileError:
+            return None
+
+    def remember(self, key: object, measure: Callable[[], Tensors]) -> Tensors:
+        """Give what `measure` gives, on the CPU. `key` must hold all that this depends on."""
+        found = self.read(key)
+        if found is None:
+            found = {name: tensor.cpu() for name, tensor in measure().items()}
+            write_tensors(self.path(key).with_suffix(".safetensors"), found)
         return found

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jostle.files import write_whole
+from jostle.report.drawing import Drawing, render
 from jostle.report.escaping import markdown_text
-from jostle.studies.figures import Drawing, render
-from jostle.studies.tables import Table
+from jostle.report.tables import Table
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Outcome:
     figures: Mapping[str, Drawing]
 
 
-def write_outcome(name: str, outcome: Outcome, out: Path) -> Path:
-    """Write NAME.md with everything, and NAME-KEY.csv, .tex, .png and .pdf. Gives the first."""
+def write_outcome(name: str, outcome: Outcome, out: Path) -> None:
+    """Write NAME.md with everything, and NAME-KEY.csv, .tex, .png and .pdf."""
 
     def write_text(file: str, text: str) -> None:
         write_whole(out / file, text.encode(errors="backslashreplace"))
@@ -36,4 +36,9 @@ def write_outcome(name: str, outcome: Outcome, out: Path) -> Path:
             write_whole(out / f"{name}-{key}.{suffix}", content)
         page.append(f"![{key}]({name}-{key}.png)\n")
     write_text(f"{name}.md", "\n".join(page))
-    return out / f"{name}.md"
+
+
+def replaceable_files(name: str, out: Path) -> list[Path]:
+    """List the files in `out` that are named like those that the study `name` writes."""
+    patterns = (f"{name}.md", *(f"{name}-*.{suffix}" for suffix in ("csv", "tex", "png", "pdf")))
+    return [path for pattern in patterns for path in out.glob(pattern)]

@@ -8,83 +8,68 @@ from torch import Tensor
 from jostle.attacks import APGD, apgd_rgd
 from jostle.engine import Task
 from jostle.errors import require_count
+from jostle.report.drawing import panels
+from jostle.report.paired import paired_difference
 from jostle.report.wording import counted
-from jostle.studies.figures import panels, plot_differences, plot_values
-from jostle.studies.options import MODEL_FLAGS, TUNING_FLAGS
 from jostle.studies.outcome import Outcome
+from jostle.studies.rows import (
+    ACCURACY,
+    ACCURACY_NOTE,
+    Row,
+    accuracy,
+    plot_gaps,
+    plot_lines,
+    table_of,
+)
 from jostle.studies.stepwise import FirstSteps
 from jostle.studies.study import Study
-from jostle.studies.subject import Subject
-from jostle.studies.tables import Cell, Table
-from jostle.studies.tuning import RAW_GRID, tune
-from jostle.studies.values import PAIRED_NOTE, accuracy, paired_difference
-
-NEEDS = ("model", "data")
-TAKES = MODEL_FLAGS | TUNING_FLAGS | {"eps": 16 / 255, "steps": (100,), "seeds": 5}
+from jostle.studies.tuning import RAW_SIZES, tune
 
 _OPENING = 2
+_GAP = "against APGD"
 
 
 @dataclass(frozen=True, kw_only=True)
 class _APGDFromZero(APGD):
-    """Tells what RGD adds from what its zero start does."""
+    """APGD from the clean input, which separates the effect of RGD from that of its start."""
 
     def _start(self, task: Task) -> Tensor:
         return task.region.center
 
 
 def run(study: Study) -> Outcome:
-    require_count("--steps", study.steps, least=_OPENING + 1)
+    steps = study.steps
+    require_count("--steps", steps, least=_OPENING + 1)
     subject, tuning = study.subject_and_tuning()
-    size = tune(
-        tuning,
-        "APGD + RGD",
-        lambda step: FirstSteps(apgd_rgd(step=step, steps=study.steps), _OPENING),
-        RAW_GRID,
-    ).best
-    attacks = {
-        "APGD": (APGD(steps=study.steps), study.seeds),
-        "APGD, zero start": (_APGDFromZero(steps=study.steps), 1),
-        "APGD + RGD": (apgd_rgd(step=size, steps=study.steps), 1),
-    }
-    stages = {name: _stages(subject, name, *how) for name, how in attacks.items()}
-    marks = [*range(_OPENING + 1), study.steps]
 
-    gaps = {
-        (name, mark): paired_difference(found[place], stages["APGD"][place])
-        for place, mark in enumerate(marks)
-        for name, found in stages.items()
-        if name != "APGD"
+    def opening(size: float) -> FirstSteps:
+        return FirstSteps(apgd_rgd(step=size, steps=steps), _OPENING)
+
+    size = tune(tuning, "APGD + RGD", opening, RAW_SIZES).best
+    attacks = {
+        "APGD": (APGD(steps=steps), study.options.seeds),
+        "APGD, zero start": (_APGDFromZero(steps=steps), 1),
+        "APGD + RGD": (apgd_rgd(step=size, steps=steps), 1),
     }
-    rows: list[list[Cell]] = [
-        [mark, name, accuracy(found[place]), gaps.get((name, mark))]
-        for place, mark in enumerate(marks)
-        for name, found in stages.items()
-    ]
+    rows: list[Row] = []
+    for step in (*range(_OPENING + 1), steps):
+        found = {}
+        for name, (attack, seeds) in attacks.items():
+            cut = FirstSteps(attack, step) if step < steps else replace(attack, stop_early=True)
+            hits = found[name] = subject.survivors(cut, seeds, name)
+            gap = None if name == "APGD" else paired_difference(hits, found["APGD"])
+            rows.append({"step": step, "attack": name, ACCURACY: accuracy(hits), _GAP: gap})
 
     def draw(figure: Figure) -> None:
-        opening, ending = panels(figure, 2)
-        for name, found in stages.items():
-            plot_values(opening, marks[:-1], [accuracy(hits) for hits in found[:-1]], name)
-        opening.set(xlabel="step", ylabel="robust accuracy (%)", xticks=marks[:-1])
-        opening.legend()
-        shown = {f"{name}, step {n}": gap for (name, n), gap in gaps.items() if n >= _OPENING}
-        plot_differences(ending, list(shown), list(shown.values()), "against APGD (points)")
-        figure.set_figwidth(8.5)
+        early, late = panels(figure, 2)
+        plot_lines(early, [r for r in rows if r["step"] <= _OPENING], "step", ACCURACY, "attack")
+        plot_gaps(late, [r for r in rows if r["step"] >= _OPENING], _GAP, "{attack}, step {step}")
 
     note = (
         f"RGD's step, {size:.4g} on one sample's loss, was chosen by the accuracy after its two "
         f"steps on {counted(len(tuning.data), 'other sample')}."
     )
-    columns = ["step", "attack", "robust accuracy (%)", "against APGD"]
+    table = table_of("Robust accuracy at the best point so far", rows)
     return Outcome(
-        [subject.describe(), note, PAIRED_NOTE],
-        {"accuracy": Table("Robust accuracy at the best point so far", columns, rows)},
-        {"accuracy": draw},
+        [subject.describe(), note, ACCURACY_NOTE], {"accuracy": table}, {"accuracy": draw}
     )
-
-
-def _stages(subject: Subject, name: str, attack: APGD, seeds: int) -> list[Tensor]:
-    """The survivors at the start, after each opening step, and at the end."""
-    runs = [*(FirstSteps(attack, n) for n in range(_OPENING + 1)), replace(attack, stop_early=True)]
-    return [subject.survivors(run, seeds, name) for run in runs]

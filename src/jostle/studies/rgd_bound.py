@@ -1,51 +1,48 @@
 """RGD, Theorem 1: the bound on a step's gain beside the real gain, on random networks."""
 
-from functools import partial
+import math
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from jostle.studies.figures import panels, plot_values
+from jostle.attacks import Attack
+from jostle.report.drawing import panels
+from jostle.report.tables import Value
 from jostle.studies.outcome import Outcome
+from jostle.studies.rows import Row, over_seeds, plot_lines, table_of
+from jostle.studies.stepwise import Transition, Watched
 from jostle.studies.study import Study
-from jostle.studies.tables import Cell, Table
-from jostle.studies.theorem import TwoLayers, gains_and_bounds
 from jostle.studies.tuning import RULES, Rule, search_step
-from jostle.studies.values import Value, over_seeds
-
-NEEDS = ()
-TAKES = {"eps": 8 / 255, "steps": (7,), "seeds": 5}
 
 _FEATURES, _HIDDEN, _SAMPLES = 64, 32, 1000
 
 
 def run(study: Study) -> Outcome:
-    found = {}
+    rows = []
     for rule in RULES:
         study.progress.begin(rule.name, 1)
-        gains, bounds = zip(*(_run(study, rule, seed) for seed in range(study.seeds)), strict=True)
-        found[rule] = torch.stack(gains), torch.stack(bounds)
-    rows: list[list[Cell]] = [
-        [rule.name, step + 1, *_summary(gains[:, step], bounds[:, step])]
-        for rule, (gains, bounds) in found.items()
-        for step in range(study.steps)
-    ]
+        runs = torch.stack([_measure(study, rule, seed) for seed in range(study.options.seeds)], 2)
+        for step in range(study.steps):
+            rows.append({"rule": rule.name, "step": step + 1} | _summary(*runs[:, step]))
+
+    def draw(figure: Figure) -> None:
+        for axes, column in zip(panels(figure, 2), ("mean gain", "mean bound"), strict=True):
+            plot_lines(axes, rows, "step", column)
+
     note = (
         f"The theorem's network, with {_FEATURES} inputs, {_HIDDEN} hidden units and Gaussian "
         f"weights, on {_SAMPLES:,} uniform inputs whose wanted outputs are 0 or 1. Each seed draws "
         "a network, and chooses each rule's step size by the last loss on other inputs."
     )
-    columns = ["rule", "step", "mean gain", "mean bound", "largest gain / bound", "violations"]
-    return Outcome(
-        [note],
-        {"gain": Table("The gain of each step and its bound", columns, rows)},
-        {"gain": partial(_draw, found)},
-    )
+    table = table_of("The gain of each step and its bound", rows)
+    return Outcome([note], {"gain": table}, {"gain": draw})
 
 
-def _run(study: Study, rule: Rule, seed: int) -> tuple[Tensor, Tensor]:
+def _measure(study: Study, rule: Rule, seed: int) -> Tensor:
+    """Give the gains and their bounds on one random network, as (2, steps, samples)."""
     generator = torch.Generator().manual_seed(seed)
     network = TwoLayers.random(_FEATURES, _HIDDEN, generator)
     tuning, tested = torch.rand(2, _SAMPLES, _FEATURES, generator=generator).double()
@@ -53,28 +50,61 @@ def _run(study: Study, rule: Rule, seed: int) -> tuple[Tensor, Tensor]:
 
     def attack(x: Tensor, size: float) -> tuple[Tensor, Tensor, Tensor]:
         preset = rule.preset(step=size, steps=study.steps)
-        return gains_and_bounds(network, preset, x, y, study.options.eps or 0, seed)
+        return gains_and_bounds(network, preset, x, y, study.options.eps, seed)
 
-    search = search_step(lambda size: -float(attack(tuning, size)[2].mean()), rule.grid)
-    return attack(tested, search.best)[:2]
+    search = search_step(lambda size: -float(attack(tuning, size)[2].mean()), rule.sizes)
+    return torch.stack(attack(tested, search.best)[:2])
 
 
-def _summary(gains: Tensor, bounds: Tensor) -> list[Cell]:
+def _summary(gains: Tensor, bounds: Tensor) -> Row:
     tightest = (gains / bounds).where(bounds > 0, 0).max()
-    return [
-        over_seeds(gains.mean(1), ".3g"),
-        over_seeds(bounds.mean(1), ".3g"),
-        Value(float(tightest), style=".3f"),
-        int((gains > bounds + 1e-12).sum()),
-    ]
+    return {
+        "mean gain": over_seeds(gains.mean(1), ".3g"),
+        "mean bound": over_seeds(bounds.mean(1), ".3g"),
+        "largest gain / bound": Value(float(tightest), spec=".3f"),
+        "violations": int((gains > bounds + 1e-12).sum()),
+    }
 
 
-def _draw(found: dict[Rule, tuple[Tensor, Tensor]], figure: Figure) -> None:
-    grid = panels(figure, 2)
-    for part, (axes, name) in enumerate(zip(grid, ("mean gain", "mean bound"), strict=True)):
-        for rule, measured in found.items():
-            values = [over_seeds(step) for step in measured[part].mean(2).T]
-            plot_values(axes, range(1, len(values) + 1), values, rule.name)
-        axes.set(xlabel="step", ylabel=name)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    grid[0].legend()
+@dataclass(frozen=True)
+class TwoLayers:
+    """f(x) = w₁ᵀ ReLU(W₂x), with the loss G = ½(f(x) − y)²."""
+
+    outer: Tensor
+    inner: Tensor
+
+    @classmethod
+    def random(cls, features: int, hidden: int, generator: torch.Generator) -> Self:
+        def weights(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=generator).double() / math.sqrt(shape[-1])
+
+        return cls(weights(hidden), weights(hidden, features))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (x @ self.inner.T).relu() @ self.outer[:, None]
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        return _squared_error(self(x), y, None)
+
+    def bound(self, before: Tensor, after: Tensor, y: Tensor) -> Tensor:
+        """Compute (√2/2)·|w₁|ᵀ|W₂||δ' − δ|·(√G' + √G)."""
+        reach = (after - before).abs() @ (self.outer.abs() @ self.inner.abs())
+        return math.sqrt(0.5) * reach * (self.loss(after, y).sqrt() + self.loss(before, y).sqrt())
+
+
+def gains_and_bounds(
+    network: TwoLayers, attack: Attack, x: Tensor, y: Tensor, eps: float, seed: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Give the gain and its bound, as (steps, samples), and the last loss. `y` holds 0 and 1."""
+    gains, bounds = [], []
+
+    def note(move: Transition) -> None:
+        gains.append(network.loss(move.after, y) - network.loss(move.before, y))
+        bounds.append(network.bound(move.before, move.after, y))
+
+    last = Watched(replace(attack, loss=_squared_error), note)(network, x, y, eps=eps, seed=seed)
+    return torch.stack(gains), torch.stack(bounds), network.loss(last, y)
+
+
+def _squared_error(outputs: Tensor, y: Tensor, _: Tensor | None) -> Tensor:
+    return (outputs[:, -1] - y).square() / 2  # an attack reads a single output z as (0, z)

@@ -16,7 +16,7 @@ from jostle.studies.scenarios import behind_top
 from jostle.threat import L2
 
 Scale = Callable[[Tensor, Tensor, float], Tensor]
-"""(each logit's distance to the top, labels or targets, λ) to a loss's factor on the logits."""
+"""Gives a loss's factor on the logits from their distances to the top, the classes and λ."""
 
 LOSSES: dict[str, tuple[Loss, Scale]] = {
     "CE": (CrossEntropy(), lambda behind, *_: torch.ones_like(behind[:, 0])),
@@ -26,7 +26,7 @@ LOSSES: dict[str, tuple[Loss, Scale]] = {
 
 
 @dataclass(frozen=True)
-class Twins:
+class RoundedModel:
     """A model at the precision `dtype`, and the same rounded weights in float64."""
 
     rounded: Classifier
@@ -34,7 +34,11 @@ class Twins:
     dtype: torch.dtype
 
     def errors(self, x: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
-        """(samples, losses, 4): error, the loss's own error, share of wrong signs, lost or not."""
+        """Measure each loss's gradient, as (samples, losses, 4).
+
+        The four are its error, the error of the loss alone, its share of wrong signs, and
+        whether it is all zero.
+        """
         x = x.to(self.dtype).double()
         real = [_objective(loss, labels, targets) for loss, _ in LOSSES.values()]
         ideal = [self._ideal(scale, labels, targets) for _, scale in LOSSES.values()]
@@ -43,10 +47,12 @@ class Twins:
         alone = _gradients(lambda x: self.exact(x).to(self.dtype), self.exact, x, real)
         signs = (wholes.sign() != truths.sign()).double().mean(2)
         lost = (wholes == 0).all(2).double()
-        return torch.stack([_turn(wholes, truths), _turn(alone, truths), signs, lost], 2)
+        return torch.stack(
+            [_direction_error(wholes, truths), _direction_error(alone, truths), signs, lost], 2
+        )
 
     def _ideal(self, scale_of: Scale, labels: Tensor, targets: Tensor | None) -> Objective:
-        """Cross-entropy's gradient over 1 − p: unlike the gradient, safe from cancellation."""
+        """Build a loss whose gradient is cross-entropy's over 1 − p, and so cannot cancel."""
         classes = labels if targets is None else targets
 
         def objective(logits: Tensor) -> Tensor:
@@ -66,12 +72,12 @@ def _objective(loss: Loss, labels: Tensor, targets: Tensor | None) -> Objective:
 def _gradients(
     forward: Callable[[Tensor], Tensor], owner: Classifier, x: Tensor, objectives: list[Objective]
 ) -> Tensor:
-    """(samples, objectives, features). As in an attack, what is not finite counts as zero."""
+    """Give (samples, objectives, features). As in an attack, what is not finite counts as zero."""
     readings = Backprop(owner, forward).read(x, objectives)
     return torch.stack([reading.gradient.flatten(1) for reading in readings], 1).nan_to_num(0, 0, 0)
 
 
-def _turn(gradients: Tensor, truths: Tensor) -> Tensor:
-    """The distance between unit vectors, as no attack step depends on a gradient's length."""
+def _direction_error(gradients: Tensor, truths: Tensor) -> Tensor:
+    """Compare at unit length, as the attack's steps do not depend on a gradient's length."""
     found, wanted = (L2.unit(rows.flatten(0, 1)) for rows in (gradients, truths))
     return (found - wanted).norm(dim=1).view(truths.shape[:2])

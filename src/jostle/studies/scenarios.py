@@ -25,7 +25,7 @@ class Scenario(StrEnum):
         return self in (Scenario.BROKEN, Scenario.REACHED)
 
     def leading_term(self, logits: Tensor, classes: Tensor, scale: Tensor) -> Tensor:
-        """G, for each row's label or target in `classes` and its c in `scale`."""
+        """Compute G, for each row's label or target in `classes` and its c in `scale`."""
         shares = (scale[:, None] * logits).softmax(1)
         ranked = shares.sort(1, descending=True).values
         if self is Scenario.BROKEN:
@@ -36,4 +36,5 @@ class Scenario(StrEnum):
 
 
 def behind_top(logits: Tensor) -> Tensor:
+    """Give each logit's distance to the highest."""
     return logits.amax(1, keepdim=True) - logits

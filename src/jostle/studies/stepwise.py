@@ -13,7 +13,7 @@ from jostle.engine.queries import answer_together
 
 
 @dataclass(frozen=True)
-class _Relay(CallableAttack[Any]):
+class _Wrapper(CallableAttack[Any]):
     attack: CallableAttack[Any]
 
     def _length(self) -> int:
@@ -33,8 +33,8 @@ class _Relay(CallableAttack[Any]):
 
 
 @dataclass(frozen=True)
-class FirstSteps(_Relay):
-    """The opening of a longer run, which a short run with its own schedule is not."""
+class FirstSteps(_Wrapper):
+    """The first steps of a longer run. A short run would follow another schedule."""
 
     steps: int
     """0 stays at the start."""
@@ -61,8 +61,8 @@ class Transition:
 
 
 @dataclass(frozen=True)
-class Watched(_Relay):
-    """No job ends early, so the rows of a batch keep in step and batches come in order."""
+class Watched(_Wrapper):
+    """Calls `watch` after each step. No job ends early, so the batches come in order."""
 
     watch: Callable[[Transition], None]
 

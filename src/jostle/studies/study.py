@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
@@ -11,6 +10,7 @@ from jostle.data.subset import Subset, limit
 from jostle.errors import InputError
 from jostle.models.classifier import Model
 from jostle.models.normalized import with_normalization
+from jostle.report.wording import counted
 from jostle.runs.progress import Progress
 from jostle.studies.cache import Cache
 from jostle.studies.options import Options
@@ -21,50 +21,34 @@ _MOST_HELD_OUT = 5  # one sample in this many
 
 
 @dataclass(frozen=True)
-class Source:
-    """A model on its device, and all of a data set, fitted to that model."""
-
-    model: Model
-    data: Samples
-    device: torch.device
-
-
-@dataclass(frozen=True)
 class Study:
     options: Options
     cache: Cache
     progress: Progress
-    load: Callable[[str, Path | None, Path], Source]
-    """Takes a model as --model names it, its checkpoint, and the data's path."""
-    load_data: Callable[[Path], Samples]
-    """For a study that has no model yet."""
+    load: Callable[[str], tuple[Model, Samples, torch.device]]
+    """Loads --model on its device, and the data that a flag such as "tune_data" names."""
+    load_data: Callable[[str], Samples]
+    """Loads such data for a study that has no model yet."""
 
     @property
     def steps(self) -> int:
-        """For a study that takes one number of steps."""
-        assert self.options.steps
+        """The number of steps, in a study that takes only one."""
         return self.options.steps[0]
 
-    @property
-    def seeds(self) -> int:
-        return self.options.seeds or 1
-
     def subject(self) -> Subject:
-        """--model on --data."""
-        source = self._source(self.options.data)
-        return self._subject(source, self.limited(source.data))
+        """Load --model and --data."""
+        model, data, device = self.load("data")
+        return self._named_subject(model, self.limited(data), device)
 
-    def subject_and_tuning(self) -> tuple[Subject, Subject]:
-        """--model on --data, and on other samples to choose step sizes with."""
-        source = self._source(self.options.data)
-        tuning = self.options.tune_data and self._source(self.options.tune_data).data
-        tested, tuning = self.split(source.data, tuning or None)
-        return self._subject(source, tested), self._subject(source, tuning)
+    def subject_and_tuning(self) -> list[Subject]:
+        """Load --model and --data, and other samples to choose step sizes with."""
+        model, data, device = self.load("data")
+        tuning = self.load("tune_data")[1] if self.options.tune_data else None
+        return [self._named_subject(model, part, device) for part in self.split(data, tuning)]
 
     def subject_of(self, name: str, model: Model, data: Samples, device: torch.device) -> Subject:
         options = self.options
-        bounds = options.bounds or (0.0, 1.0)
-        threat = Threat.build(data.shape, options.eps or 0.0, options.norm or "Linf", bounds)
+        threat = Threat.build(data.shape, options.eps, options.norm, options.bounds)
         return Subject(
             name, model, data, threat, device, options.batch_size, self.cache, self.progress
         )
@@ -73,9 +57,8 @@ class Study:
         return limit(data, self.options.limit or len(data))
 
     def split(self, data: Samples, tuning: Samples | None) -> tuple[Samples, Samples]:
-        """The samples to test on and those to tune on, which come from `data` if there are none."""
-        options, tested = self.options, self.limited(data)
-        wanted = options.tune_limit or len(data)
+        """Give the samples to test on and to tune on. Without `tuning`, hold some of `data` out."""
+        tested, wanted = self.limited(data), self.options.tune_limit
         if tuning is not None:
             require_distinct(data, tuning, "--tune-data")
             return tested, limit(tuning, wanted)
@@ -94,15 +77,14 @@ class Study:
             tested = self.limited(Subset(data, rest, "those not held out"))
         return tested, Subset(data, held, "held out")
 
-    def _source(self, data: Path | None) -> Source:
-        assert self.options.model is not None
-        assert data is not None
-        return self.load(self.options.model, self.options.checkpoint, data)
-
-    def _subject(self, source: Source, data: Samples) -> Subject:
-        model = with_normalization(source.model, self.options.mean, self.options.std)
-        subject = self.subject_of(str(self.options.model), model, data, source.device)
-        subject.require_correct_samples()
+    def _named_subject(self, model: Model, data: Samples, device: torch.device) -> Subject:
+        model = with_normalization(model, self.options.mean, self.options.std)
+        subject = self.subject_of(self.options.model, model, data, device)
+        if not subject.correct.any():
+            raise InputError(
+                f"The model gets none of the {counted(len(data), 'sample')} right, so there is "
+                "nothing to attack. Check the checkpoint, the labels, --mean and --std."
+            )
         return subject
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, Self
 
 import torch
@@ -15,22 +14,19 @@ from jostle.attacks import Attack
 from jostle.attacks.base import CallableAttack
 from jostle.data.samples import Samples
 from jostle.engine import Checker
-from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.models.classifier import Classifier, Model
 from jostle.models.opening import open_model
 from jostle.parts import Zero
 from jostle.report import wording
-from jostle.results.store import Table as Tensors
-from jostle.runs.fingerprints import data_identity, model_identity
-from jostle.runs.identity import same_model
+from jostle.runs.fingerprints import data_identity
 from jostle.runs.progress import Progress
-from jostle.studies.cache import Cache
+from jostle.studies.cache import Cache, Tensors
+from jostle.studies.identity import SEEDS_APART, behaviour, identify
 from jostle.threat import Threat
 
 _PIECE_VALUES = 32_000_000
 _LARGEST_PIECE = 2000
-_SEEDS_APART = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -63,13 +59,15 @@ class Subject:
         request = Request(threat=threat, batch_size=batch_size)
         self.batch_size = request.batch_size_for(features, device)
         self._piece_size = max(1, min(_LARGEST_PIECE, _PIECE_VALUES // features))
+        data_key = data_identity(data, threat, progress)
+        pieces = torch.arange(len(data)).split(self._piece_size)
         with self.opened() as classifier:
             classifier.check_classes("labels", data.labels)
             self.classes = classifier.classes
-            self.identity = [self._model_key(classifier), data_identity(data, threat, progress)]
-        clean = self.measure("clean", None, self._classify, among=torch.ones(len(data)).bool())
-        self.correct = clean["right"]
-        """Which samples the model gets right without an attack."""
+            self.correct = self._classify(classifier)
+            """Which samples the model gets right without an attack. Never read from the cache."""
+            observed = behaviour(classifier, data, self.batch_size) | {"right": self.correct}
+            self.identity = identify(cache, classifier, data, data_key, observed, pieces)
 
     @property
     def eps(self) -> float:
@@ -87,13 +85,6 @@ class Subject:
             f"accuracy of {wording.percent(float(self.correct.double().mean()))}.{threat}"
         )
 
-    def require_correct_samples(self) -> None:
-        if not self.correct.any():
-            raise InputError(
-                f"The model gets none of the {wording.counted(len(self.data), 'sample')} right, so "
-                "there is nothing to attack. Check the checkpoint, the labels, --mean and --std."
-            )
-
     @contextmanager
     def opened(self) -> Iterator[Classifier]:
         with open_model(
@@ -101,19 +92,19 @@ class Subject:
         ) as classifier:
             yield classifier
 
-    def survivors(
-        self, attack: CallableAttack[Any], seeds: int = 1, label: str = "attack"
-    ) -> Tensor:
-        """(runs, samples): right both before and after `attack`. One run if it draws nothing."""
+    def logits(self, x: Tensor) -> Tensor:
+        with self.opened() as classifier:
+            return torch.cat([classifier(batch) for batch in x.split(self.batch_size)])
+
+    def survivors(self, attack: CallableAttack[Any], seeds: int, label: str) -> Tensor:
+        """Mark the samples that are right both before and after `attack`, as (runs, samples)."""
 
         def survive(piece: Piece) -> Tensors:
             return {"survived": ~self.broken(piece, self.attacked(attack, piece))}
 
-        runs = []
-        for seed in range(runs_of(attack, seeds)):
-            found = self.measure(label, ["survivors", attack], survive, seed)
-            runs.append(self.spread(found.get("survived")))
-        return torch.stack(runs)
+        key = ["survivors", attack]
+        runs = (self.measure(label, key, survive, seed) for seed in seeds_for(attack, seeds))
+        return torch.stack([self.spread(run.get("survived")) for run in runs])
 
     def attacked(self, attack: CallableAttack[Any], piece: Piece) -> Tensor:
         return attack(
@@ -134,7 +125,7 @@ class Subject:
             return torch.cat([confirm(self.threat, *b)[0] for b in zip(*batches, strict=True)])
 
     def spread(self, flags: Tensor | None, among: Tensor | None = None) -> Tensor:
-        """From a flag for each sample that `measure` saw to one for all: false for the others."""
+        """Extend the flags of the samples that `measure` saw to all, with false for the others."""
         whole, seen = torch.zeros_like(self.correct), self.correct if among is None else among
         return whole if flags is None else whole.masked_scatter_(seen, flags)
 
@@ -146,16 +137,16 @@ class Subject:
         seed: int = 0,
         among: Tensor | None = None,
     ) -> Tensors:
-        """The tensors that `work` gives for each piece, joined. `key` says what `work` does.
+        """Join the tensors that `work` gives for each piece. `key` says what `work` does.
 
-        It sees the samples marked in `among`: by default the correct ones. If none, it gives {}.
+        `among` marks the samples to measure, by default the correct ones. With none, it gives {}.
         """
         chosen = (self.correct if among is None else among).nonzero()[:, 0]
-        threat = [self.eps, str(self.threat.norm), self.threat.bounds] if key else None
+        threat = [self.eps, str(self.threat.norm), self.threat.bounds]
         self.progress.begin(wording.printable(label), len(chosen))
         found = []
         for number, index in enumerate(chosen.split(self._piece_size) if len(chosen) else ()):
-            own_seed = seed + number * _SEEDS_APART
+            own_seed = seed + number * SEEDS_APART
 
             def measure_piece(index: Tensor = index, seed: int = own_seed) -> Tensors:
                 x, y = self.data.inputs(index), self.data.labels[index]
@@ -166,26 +157,16 @@ class Subject:
             self.progress.advance(len(index))
         return {name: torch.cat([part[name] for part in found]) for name in (found or [{}])[0]}
 
-    def _classify(self, piece: Piece) -> Tensors:
-        batches = zip(
-            *(t.split(self.batch_size) for t in (piece.x, piece.y, piece.index)), strict=True
-        )
-        with self.opened() as classifier:
-            judge = Checker(classifier).judge_clean
-            return {"right": torch.cat([~judge(*batch).wrong for batch in batches])}
-
-    def _model_key(self, classifier: Classifier) -> list[object]:
-        """The weights, and a number that tells apart models that share them but not their code."""
-        first = self.data.inputs(torch.arange(1))
-        new = model_identity(classifier, first)
-        key = [new["weights"], str(classifier.dtype), first.flatten()[:256].tolist()]
-        outputs = {"outputs": torch.tensor(new["outputs"])}
-        for variant in count():
-            seen = self.cache.remember(["model", key, variant], lambda: outputs)
-            if same_model(new | {"outputs": seen["outputs"].tolist()}, new):
-                break
-        return [*key[:2], variant]
+    def _classify(self, classifier: Classifier) -> Tensor:
+        self.progress.begin("clean", len(self.data))
+        wrong = []
+        for index in torch.arange(len(self.data)).split(self.batch_size):
+            x, y = self.data.inputs(index).to(self.device), self.data.labels[index].to(self.device)
+            wrong.append(Checker(classifier).judge_clean(x, y, index).wrong)
+            self.progress.advance(len(index))
+        return ~torch.cat(wrong).cpu()
 
 
-def runs_of(attack: CallableAttack[Any], seeds: int) -> int:
-    return 1 if isinstance(attack, Attack) and isinstance(attack.start, Zero) else seeds
+def seeds_for(attack: CallableAttack[Any], count: int) -> range:
+    """Give the seeds to run `attack` with: only one if it has no random start."""
+    return range(1 if isinstance(attack, Attack) and isinstance(attack.start, Zero) else count)

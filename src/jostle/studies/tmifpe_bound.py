@@ -7,15 +7,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from jostle.parts.scaling import best_scale, top_gap, underflow_limit
-from jostle.studies.figures import panels
+from jostle.report.drawing import panels
+from jostle.report.tables import Cell, Table, Value
 from jostle.studies.outcome import Outcome
 from jostle.studies.scenarios import PRECISIONS, Scenario, behind_top
 from jostle.studies.study import Study
-from jostle.studies.tables import Cell, Table
-from jostle.studies.values import Value
-
-NEEDS = ()
-TAKES: dict[str, object] = {}
 
 
 @dataclass(frozen=True)
@@ -57,8 +53,8 @@ def run(study: Study) -> Outcome:
     for case in _CASES:
         for precision, dtype in PRECISIONS.items():
             t = case.best_t(dtype)
-            bounds = [Value(bound, style=".2e") for bound in case.bounds([case.gap, 1, t], dtype)]
-            rows.append([str(case.scenario), precision, Value(t, style=".4f"), *bounds])
+            bounds = [Value(bound, spec=".2e") for bound in case.bounds([case.gap, 1, t], dtype)]
+            rows.append([str(case.scenario), precision, Value(t, spec=".4f"), *bounds])
     notes = [
         "The bound is the precision's machine epsilon over G(t), for a gradient of size 1 between "
         "the top two logits. CE has t = Δ, MIFPE t = 1, and T-MIFPE t = t*, with its floor.",

@@ -14,20 +14,16 @@ from jostle.attacks import tmifpe_pgd
 from jostle.errors import InputError
 from jostle.models.opening import open_model
 from jostle.parts.logits import nearest_rivals
-from jostle.results.store import Table as Tensors
-from jostle.studies.contest import require_dense_norm
-from jostle.studies.figures import panels
-from jostle.studies.options import MODEL_FLAGS
+from jostle.report.drawing import panels
+from jostle.report.tables import Value
+from jostle.studies.cache import Tensors
 from jostle.studies.outcome import Outcome
-from jostle.studies.rounding import LOSSES, Twins
+from jostle.studies.rounding import LOSSES, RoundedModel
+from jostle.studies.rows import Row, table_of
 from jostle.studies.scenarios import PRECISIONS, Scenario
 from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject
-from jostle.studies.tables import Cell, Table
-from jostle.studies.values import Value
-
-NEEDS = ("model", "data")
-TAKES = MODEL_FLAGS | {"eps": 8 / 255, "norm": "Linf", "steps": (10,)}
+from jostle.studies.tmifpe_losses import require_dense_norm
 
 _LEAST_DRAWN = 1e-17  # stands in for 0 on the logarithmic axis
 
@@ -38,7 +34,7 @@ def run(study: Study) -> Outcome:
     require_dense_norm(study.options)
     subject = study.subject()
     for dtype in PRECISIONS.values():
-        with _twins(subject, dtype):
+        with _rounded(subject, dtype):
             pass  # refuse a model that cannot change its precision before any work
     work = partial(_measure, subject, study.steps)
     found = subject.measure("gradients", ["error", study.steps], work)
@@ -48,8 +44,9 @@ def run(study: Study) -> Outcome:
         for precision in PRECISIONS
         if len(found[key := f"{scenario.name} {precision}"])
     }
-    rows: list[list[Cell]] = [
-        [str(scenario), len(measured), precision, loss, *_summary(measured[:, number])]
+    rows = [
+        {"scenario": str(scenario), "samples": len(measured), "precision": precision, "loss": loss}
+        | _summary(measured[:, number])
         for (scenario, precision), measured in errors.items()
         for number, loss in enumerate(LOSSES)
     ]
@@ -62,14 +59,12 @@ def run(study: Study) -> Outcome:
         f"The successful scenarios are at the points that {study.steps} steps of T-MIFPE broke. "
         f"The figure shows an error of 0 at {_LEAST_DRAWN:g}.",
     ]
-    columns = ["scenario", "samples", "precision", "loss", "median error", "90th percentile"]
-    columns += ["median, loss alone", "wrong signs (%)", "lost (%)"]
-    table = Table("The measured error of the input gradient", columns, rows)
+    table = table_of("The measured error of the input gradient", rows)
     return Outcome(notes, {"error": table}, {"error": partial(_draw, errors)})
 
 
 @contextmanager
-def _twins(subject: Subject, dtype: torch.dtype) -> Iterator[Twins]:
+def _rounded(subject: Subject, dtype: torch.dtype) -> Iterator[RoundedModel]:
     advice = (
         "This study copies the model and runs it in 16, 32 and 64 bits, so it needs an nn.Module "
         "with floating-point weights that works after .half() and .double()."
@@ -83,12 +78,12 @@ def _twins(subject: Subject, dtype: torch.dtype) -> Iterator[Twins]:
         for model, wanted in ((rounded, dtype), (exact, torch.float64)):
             with opened(model) as trial:
                 if trial.dtype != wanted:
-                    raise InputError("It has no weights.")
+                    raise InputError("it has no weights.")
     except (InputError, RuntimeError, TypeError, PicklingError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"The model cannot run in {dtype}: {reason}\n{advice}") from error
     with opened(rounded) as first, opened(exact) as second:
-        yield Twins(first, second, dtype)
+        yield RoundedModel(first, second, dtype)
 
 
 def _measure(subject: Subject, steps: int, piece: Piece) -> Tensors:
@@ -97,30 +92,32 @@ def _measure(subject: Subject, steps: int, piece: Piece) -> Tensors:
     points = {False: (piece.x, piece.y), True: (attacked[broken], piece.y[broken])}
     found = {}
     for precision, dtype in PRECISIONS.items():
-        with _twins(subject, dtype) as twins:
+        with _rounded(subject, dtype) as model:
             for scenario in Scenario:
                 x, labels = points[scenario.fooled]
                 errors = [torch.zeros(0, len(LOSSES), 4, dtype=torch.float64)]
                 for start in range(0, len(x), subject.batch_size):
                     rows = slice(start, start + subject.batch_size)
-                    errors.append(_errors(twins, scenario, x[rows], labels[rows]).cpu())
+                    errors.append(_errors(model, scenario, x[rows], labels[rows]).cpu())
                 found[f"{scenario.name} {precision}"] = torch.cat(errors)
     return found
 
 
-def _errors(twins: Twins, scenario: Scenario, x: Tensor, labels: Tensor) -> Tensor:
+def _errors(model: RoundedModel, scenario: Scenario, x: Tensor, labels: Tensor) -> Tensor:
     # The nearest rival trails at a clean input, and leads at a broken one.
-    targets = nearest_rivals(twins.exact(x), labels, 1)[:, 0] if scenario.targeted else None
-    return twins.errors(x, labels, targets)
+    targets = nearest_rivals(model.exact(x), labels, 1)[:, 0] if scenario.targeted else None
+    return model.errors(x, labels, targets)
 
 
-def _summary(measured: Tensor) -> list[Cell]:
+def _summary(measured: Tensor) -> Row:
     whole, alone, signs, lost = measured.unbind(1)
-    sizes = (whole.median(), whole.quantile(0.9), alone.median())
-    return [
-        *(Value(float(size), style=".1e") for size in sizes),
-        *(Value(100 * float(flags.mean())) for flags in (signs, lost)),
-    ]
+    return {
+        "median error": Value(float(whole.median()), spec=".1e"),
+        "90th percentile": Value(float(whole.quantile(0.9)), spec=".1e"),
+        "median, loss alone": Value(float(alone.median()), spec=".1e"),
+        "wrong signs (%)": Value(100 * float(signs.mean())),
+        "lost (%)": Value(100 * float(lost.mean())),
+    }
 
 
 def _draw(errors: _Errors, figure: Figure) -> None:

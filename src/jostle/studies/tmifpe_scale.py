@@ -10,18 +10,13 @@ from torch import Tensor
 
 from jostle.parts.logits import widen
 from jostle.parts.scaling import T_FLOOR, best_t, top_gap
-from jostle.results.store import Table as Tensors
-from jostle.studies.figures import panels
-from jostle.studies.options import MODEL_FLAGS
+from jostle.report.drawing import panels
+from jostle.report.tables import Cell, Table, Value
+from jostle.studies.cache import Tensors
 from jostle.studies.outcome import Outcome
 from jostle.studies.scenarios import Scenario, behind_top
 from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject
-from jostle.studies.tables import Cell, Table
-from jostle.studies.values import Value
-
-NEEDS = ("model", "data")
-TAKES = MODEL_FLAGS
 
 _CLASS_COUNTS = (10, 100, 1000)
 _TWO_CLASS_PEAK = T_FLOOR - 1
@@ -35,7 +30,7 @@ def run(study: Study) -> Outcome:
     found = subject.measure("t*", "scale", partial(_scales, subject))
     t = found["t"]
     limits: list[list[Cell]] = [
-        [classes, *(Value(end, style=".4f") for end in (*_interval(classes), _peak(classes)))]
+        [classes, *(Value(end, spec=".4f") for end in (*_interval(classes), _peak(classes)))]
         for classes in sorted({*_CLASS_COUNTS, subject.classes})
     ]
     measures = {
@@ -47,7 +42,7 @@ def run(study: Study) -> Outcome:
         "median G(1) / G(t*)": found["at one"].median(),
         "least G(1) / G(t*)": found["at one"].min(),
     }
-    rows: list[list[Cell]] = [[name, Value(float(v), style=".3f")] for name, v in measures.items()]
+    rows: list[list[Cell]] = [[name, Value(float(v), spec=".3f")] for name, v in measures.items()]
     note = "t* is that of an untargeted attack's first step, on the samples that are right."
     columns = ["classes", "paper's least t*", "paper's largest t*", "largest possible t*"]
     return Outcome(
@@ -61,9 +56,7 @@ def run(study: Study) -> Outcome:
 
 
 def _scales(subject: Subject, piece: Piece) -> Tensors:
-    with subject.opened() as classifier:
-        logits = torch.cat([classifier(x) for x in piece.x.split(subject.batch_size)])
-    behind = behind_top(widen(logits).double())
+    behind = behind_top(widen(subject.logits(piece.x)).double())
     ratios = behind / top_gap(behind)[:, None]
     t = best_t(ratios.sort(1).values[:, 1:].clamp_min(1))
     term = partial(Scenario.UNBROKEN.leading_term, -ratios, piece.y)
@@ -71,26 +64,26 @@ def _scales(subject: Subject, piece: Piece) -> Tensors:
 
 
 def _envelope(t: float, classes: int) -> float:
-    """Δ·G(t) when all rivals tie: the upper bound. For two classes, it is the lower bound."""
+    """Give the upper bound on Δ·G(t), where all rivals tie. Two classes give the lower bound."""
     rivals = (classes - 1) * math.exp(-t)
     return t * rivals / (1 + rivals)
 
 
 def _peak(classes: int) -> float:
-    """1 + W((K − 1)/e)."""
-    return _crossing(lambda t: t - 1 - (classes - 1) * math.exp(-t), 1, 100)
+    """Find where the upper bound peaks, at 1 + W((K − 1)/e)."""
+    return _bisect(lambda t: t - 1 - (classes - 1) * math.exp(-t), 1, 100)
 
 
 def _interval(classes: int) -> tuple[float, float]:
-    """Where the upper bound is above the peak of the lower one."""
+    """Find where the upper bound is above the peak of the lower one."""
 
     def excess(t: float) -> float:
         return _envelope(t, classes) - _TWO_CLASS_PEAK
 
-    return _crossing(excess, 0, _peak(classes)), _crossing(excess, 100, _peak(classes))
+    return _bisect(excess, 0, _peak(classes)), _bisect(excess, 100, _peak(classes))
 
 
-def _crossing(function: Callable[[float], float], below: float, above: float) -> float:
+def _bisect(function: Callable[[float], float], below: float, above: float) -> float:
     for _ in range(_HALVINGS):
         middle = (below + above) / 2
         below, above = (middle, above) if function(middle) < 0 else (below, middle)
@@ -99,7 +92,6 @@ def _crossing(function: Callable[[float], float], below: float, above: float) ->
 
 def _draw(t: Tensor, figure: Figure) -> None:
     bounds, values = panels(figure, 2)
-    figure.set_size_inches(9, 3.3)
     grid = torch.logspace(-1, math.log10(20), 400).tolist()
     for classes in reversed(_CLASS_COUNTS):
         bounds.plot(grid, [_envelope(t, classes) for t in grid], label=f"upper, K = {classes}")
