@@ -84,6 +84,13 @@ def exact_distances(model, data, order=1):
     return (margins / (weight[data.labels, None] - weight).norm(order, dim=2)).nan_to_num(math.inf)
 
 
+def bonett_price(only_first, only_second, count):
+    """The 95 % interval for a difference of paired proportions, by its closed form."""
+    first, second = (only_first + 1) / (count + 2), (only_second + 1) / (count + 2)
+    half = 1.959964 * math.sqrt((first + second - (first - second) ** 2) / (count + 2))
+    return [max(-1, first - second - half), min(1, first - second + half)]
+
+
 def parse(html):
     parser = _Parser()
     parser.feed(html)

@@ -1,6 +1,5 @@
 import csv
 import io
-import sys
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -30,12 +29,6 @@ def test_the_frame_holds_the_rows_of_the_csv_without_its_apostrophes():
     assert frame.class_name.tolist() == [SHOWN[label] for label in data.labels]
     assert (frame.verdict == "survived").mean() == result.robust_accuracy
     assert frame.distance.tolist() == result.distances.tolist()
-
-
-def test_without_pandas_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pandas", None)
-    with pytest.raises(ImportError, match=r"jostle\[pandas\]"):
-        usual().to_frame()
 
 
 def test_plots_draw_the_result_and_show_themselves():

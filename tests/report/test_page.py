@@ -199,13 +199,32 @@ def test_names_stay_text():
     assert shlex.split(text(by_id(page, "command"))) == words
 
 
-def test_the_heading_leaves_folders_to_the_settings():
-    sources = {"model": "/home/me/net.py:build", "data": "/sets/test.npz", "command": ["jostle"]}
-    result = replace(usual(), settings=usual().settings | {"sources": sources})
-    page = parse(render_page(result, samples()))
+@pytest.mark.parametrize(
+    "home", ["/home/alice/", "/home/alice b/", "C:\\Users\\alice\\", "../alice/"]
+)
+def test_what_people_pass_on_names_no_folders(home):
+    words = ["jostle", f"--out={home}run/", "--data", f"{home}test.npz", "--eps", "8/255"]
+    sources = {"model": f"{home}net.py:build", "checkpoint": f"{home}a.pt", "command": words}
+    sources |= {"data": f"{home}test.npz", "attack_specs": [f"{home}mine.py:go"]}
+    sources |= {"data_options": {"classes": f"{home}names.txt", "limit": 3}}
+    warning = Notice(f"{home}test.npz is odd at 8/255 (see '/opt/alice/x.py').", "ties")
+    result = replace(usual(), settings=usual().settings | {"sources": sources}, warnings=(warning,))
+    data = samples()
+    data.names = [f"{home}cat.png"] * 40
+    html, comparison = render_page(result, data), jostle.compare([result, result])
+    tables = comparison.to_markdown(), comparison.to_csv(), comparison.to_latex()
+    for shown in (html, result._repr_html_(), result.methods, comparison._repr_html_(), *tables):
+        assert "alice" not in shown
+    page = parse(html)
     assert text(page.find(".//h1")) == "net.py:build"
     assert "40 samples of test.npz" in text(page.find(".//header"))
-    assert "/home/me/net.py:build" in text(by_id(page, "settings"))
+    assert text(by_id(page, "command")) == "jostle --out=run/ --data test.npz --eps 8/255"
+    assert "ties test.npz is odd at 8/255 (see 'x.py')." in text(by_id(page, "warnings"))
+
+
+def test_a_hubs_name_keeps_its_slash():
+    result = replace(usual(), settings=usual().settings | {"sources": {"model": "hf:org/net"}})
+    assert "| hf:org/net |" in jostle.compare([result, result]).to_markdown()
 
 
 def test_the_python_call_repeats_the_run():

@@ -16,6 +16,7 @@ from jostle.report.table import samples_csv
 from jostle.threat import Threat
 from jostle.threat.by_column import column_settings
 from tests.report.runs import (
+    bonett_price,
     by_id,
     evaluate,
     exact_distances,
@@ -84,6 +85,26 @@ def test_a_targeted_run_leaves_its_target_class_out_everywhere():
         (axes,) = result.plot(kind).axes
         assert axes.lines[0].get_ydata()[0] == off_target != result.clean_accuracy
         assert axes.get_ylabel().split() == result.question.split()
+
+
+@pytest.mark.parametrize(("name", "number"), [("target", "1"), ("reject", "3")])
+def test_a_target_or_reject_class_goes_by_its_name(name, number):
+    settings = run(name).settings | {"named_classes": {number: "[b]approve\x1b"}}
+    result = replace(run(name), settings=settings)
+    views = [text(parse(html)) for html in (render_page(result, samples()), result._repr_html_())]
+    for shown in (*views, summary(result, 200), result.methods):
+        assert r"class [b]approve\x1b" in shown
+        assert f"class {number}" not in shown
+
+
+def test_a_paired_difference_leaves_out_what_the_runs_leave_out():
+    result = run("target")
+    fallen = replace(
+        result, verdicts=tuple(v.replace("survived", "broken") for v in result.verdicts)
+    )
+    (pair,) = jostle.compare({"a": result, "b": fallen}).to_dict()["pairs"]
+    assert pair["difference"] == result.robust_accuracy
+    assert pair["interval"] == pytest.approx(bonett_price(pair["only_first"], 0, result.judged))
 
 
 def test_clean_rejections_stand_beside_the_figure():
@@ -160,7 +181,7 @@ def test_a_column_never_mixes_questions():
     assert cell("target", "Worst case") == both[LABELS != 1].double().mean()
     assert sum("Worst case" in title for title in row) == 1
     paired = comparison.to_dict()
-    assert [(pair["first"], pair["second"]) for pair in paired["pairs"]] == [(1, 3)]
+    assert paired["pairs"] == []
     assert paired["worst_case"] is None
     assert len(comparison.plot().axes) == 6
 

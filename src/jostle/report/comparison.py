@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from jostle.errors import InputError
 from jostle.files import write_whole
-from jostle.report import formats, notebook, wording
-from jostle.report.grid import Grid, arrange
+from jostle.report import notebook, wording
 from jostle.report.methods import summary
-from jostle.report.runs import Run, data_difference, same_model, same_question
+from jostle.report.models_by_threats import models_by_threats, standing
+from jostle.report.paired import holm, paired_difference
+from jostle.report.runs import Run, data_difference, same_model, same_test
+from jostle.report.tables import Table
 from jostle.results.measurement import CAVEAT, FORMAT_VERSION, Measurement
 from jostle.results.statistics import mcnemar_p_value, wilson_interval
 from jostle.runs.folder import RunFolder
@@ -26,29 +26,7 @@ if TYPE_CHECKING:
 TABLE_SUFFIXES = (".md", ".csv", ".tex")
 FIGURE_SUFFIXES = (".pdf", ".svg", ".png")
 
-_MEANINGS = {  # by (same model, same threat)
-    (True, True): "The runs share one model and one threat, so the worst case is the tightest "
-    "upper bound on its figure.",
-    (True, False): "The threats differ, so the worst case is the model's accuracy against an "
-    "attacker who may choose any one of them for each sample.",
-    (False, True): "The models differ, so the worst case is the share of samples on which all of "
-    "them stand. It is not the figure of any one model, nor of their ensemble.",
-    (False, False): "The models and the threats differ, so a gap may come from either. The worst "
-    "case is the share of samples that stand in every run, and describes no single model.",
-}
-
 Source = Measurement | str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Pair:
-    """Two runs by position, the samples that stand in only one, and McNemar's exact test."""
-
-    first: int
-    second: int
-    only_first: int
-    only_second: int
-    p_value: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,15 +44,15 @@ class Comparison:
 
     def to_markdown(self) -> str:
         """The table in Markdown, with its caption below it."""
-        return formats.markdown(self._grid)
+        return self._table.markdown()
 
     def to_csv(self) -> str:
         """The table with unrounded shares from 0 to 1, and a column of flags where any is set."""
-        return formats.spreadsheet(self._grid)
+        return self._table.csv()
 
     def to_latex(self) -> str:
-        """The table as a LaTeX float with a caption. It needs the booktabs package."""
-        return formats.latex(self._grid)
+        """The table as a LaTeX float with a caption, and with booktabs if that is loaded."""
+        return self._table.latex("tab:robustness")
 
     def plot(self) -> "Figure":
         """Accuracy against radius, with a curve for each model and a panel for each norm."""
@@ -90,37 +68,36 @@ class Comparison:
         if (suffix := path.suffix.lower()) in tables:
             write_whole(path, tables[suffix]().encode())
         else:
-            from jostle.report.plots import file_of
+            from jostle.report.drawing import file_of
 
             write_whole(path, file_of(self.plot(), suffix[1:]))
 
     def to_dict(self) -> dict[str, Any]:
-        """Each run's summary, paired tests and the worst case over all runs, as plain data.
+        """Each run's summary, the paired tests and, for one model, its worst case, as plain data.
 
         Raises:
             InputError: The runs have different samples, which cannot be paired.
         """
-        if reason := self._why_unpaired():
-            raise InputError(reason)
         runs, first = self._runs, self._runs[0]
-        sameness = (
-            all(same_model(first, run) for run in runs),
-            all(first.threat == run.threat for run in runs),
-        )
+        for number, run in enumerate(runs, 1):
+            if difference := data_difference(first, run):
+                raise InputError(
+                    f"{first.path or 'Run 1'} and {run.path or f'run {number}'} were run on "
+                    f"different data ({difference}), so their samples cannot be paired. Evaluate "
+                    "both with the same data, limit and resizing, or ask only for the table or "
+                    "the plot."
+                )
+        one_model = all(same_model(first, run) for run in runs)
         return {
             "format_version": FORMAT_VERSION,
             "count": first.result.count,
-            "same_model": sameness[0],
-            "same_threat": sameness[1],
+            "same_model": one_model,
+            "same_threat": all(first.threat == run.threat for run in runs),
             "complete": all(run.result.complete for run in runs),
             "reliable": all(run.result.reliable for run in runs),
             "runs": [_summary(run) for run in runs],
-            "pairs": [
-                asdict(_pair(runs, one, other))
-                for one, other in combinations(range(len(runs)), 2)
-                if _can_be_paired(runs[one], runs[other])
-            ],
-            "worst_case": _worst_case(runs, _MEANINGS[sameness]),
+            "pairs": _pairs(runs),
+            "worst_case": _worst_case(runs) if one_model else None,
             "note": CAVEAT,
         }
 
@@ -128,29 +105,18 @@ class Comparison:
         return self.to_markdown()
 
     def _repr_html_(self) -> str:
-        return notebook.table_view(*formats.plain(self._grid))
+        return notebook.table_view(self._table)
 
     @cached_property
-    def _grid(self) -> Grid:
-        return arrange(self._runs)
-
-    def _why_unpaired(self) -> str | None:
-        for number, run in enumerate(self._runs, 1):
-            if difference := data_difference(self._runs[0], run):
-                return (
-                    f"{self._runs[0].path or 'Run 1'} and {run.path or f'run {number}'} were run "
-                    f"on different data ({difference}), so their samples cannot be paired. "
-                    "Evaluate both with the same data, limit and resizing, or ask only for the "
-                    "table or the plot."
-                )
-        return None
+    def _table(self) -> Table:
+        return models_by_threats(self._runs)
 
 
 def compare(runs: Iterable[Source] | Mapping[str, Source | Iterable[Source]]) -> Comparison:
     """Set results side by side, in a table of models by threats and in one figure.
 
-    Runs are sorted into rows by the fingerprints of their model and their samples, and into
-    columns by their threat and their goal. It needs neither the models nor the data.
+    Runs share a row if their name, samples, model and clean predictions are the same, and a
+    column if their threat and their goal are. It needs neither the models nor the data.
 
     Args:
         runs: Two or more results or run folders. A dict gives each model a name, as in
@@ -190,25 +156,47 @@ def _loaded(source: object) -> Measurement:
     )
 
 
-def _can_be_paired(one: Run, other: Run) -> bool:
-    return same_question(one, other) and not wording.only_distances(one.result.settings)
+def _pairs(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """Test every two runs that ask one question under one threat."""
+    pairs = [
+        {"first": first, "second": second} | _difference(one.result, other.result)
+        for (first, one), (second, other) in combinations(enumerate(runs), 2)
+        if same_test(one, other) and not wording.only_distances(one.result.settings)
+    ]
+    adjusted = holm([pair["p_value"] for pair in pairs])
+    return [pair | {"p_adjusted": p} for pair, p in zip(pairs, adjusted, strict=True)]
 
 
-def _pair(runs: Sequence[Run], first: int, second: int) -> Pair:
-    one, other = runs[first].result.survivors, runs[second].result.survivors
-    only_first, only_second = int((one & ~other).sum()), int((other & ~one).sum())
-    return Pair(first, second, only_first, only_second, mcnemar_p_value(only_first, only_second))
-
-
-def _worst_case(runs: Sequence[Run], meaning: str) -> dict[str, Any] | None:
-    if not all(_can_be_paired(runs[0], run) for run in runs):
-        return None
-    standing = int(torch.stack([run.result.survivors for run in runs]).all(0).sum())
-    first = runs[0].result
+def _difference(one: Measurement, other: Measurement) -> dict[str, Any]:
+    judged = ~one.distances.isnan()  # under one goal, both leave out the same samples
+    first, second = one.survivors[judged], other.survivors[judged]
+    only_first, only_second = int((first & ~second).sum()), int((second & ~first).sum())
     return {
-        "robust_accuracy": standing / first.judged,
-        "interval": list(wilson_interval(standing, first.judged)),
-        "standing": standing,
+        "only_first": only_first,
+        "only_second": only_second,
+        "difference": (only_first - only_second) / one.judged,
+        "interval": [end / 100 for end in paired_difference(first, second).interval or ()],
+        "p_value": mcnemar_p_value(only_first, only_second),
+    }
+
+
+def _worst_case(runs: Sequence[Run]) -> dict[str, Any] | None:
+    """The share of samples that survive all of one model's runs, if those ask one question."""
+    first = runs[0]
+    if any(run.goal != first.goal or wording.only_distances(run.result.settings) for run in runs):
+        return None
+    count, judged = standing([run.result for run in runs]), first.result.judged
+    meaning = (
+        "The runs share one model and one threat, so the worst case is the tightest upper bound "
+        "on its figure."
+        if all(run.threat == first.threat for run in runs)
+        else "The threats differ, so the worst case is the model's accuracy against an attacker "
+        "who may choose any one of them for each sample."
+    )
+    return {
+        "robust_accuracy": count / judged,
+        "interval": list(wilson_interval(count, judged)),
+        "standing": count,
         "meaning": meaning,
     }
 

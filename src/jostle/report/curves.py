@@ -1,6 +1,8 @@
 """Which points of accuracy against radius a report shows."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from jostle.report import wording
 from jostle.results.measurement import CurvePoint, Measurement
@@ -24,20 +26,25 @@ def known_points(result: Measurement) -> list[CurvePoint]:
     return points
 
 
+def has_curve(result: Measurement) -> bool:
+    return len(known_points(result)) > 1
+
+
 def listed_points(result: Measurement) -> list[CurvePoint]:
-    """For a table. A whole curve, with a step for each sample, is read at a few round radii."""
+    """The points for a table. A curve with a step for each sample is read at round radii."""
     settings, points = result.settings, known_points(result)
     if not settings.get("smallest") or len(points) < 2:
         return points
     last = points[-1].eps
-    radii = settings["radii"] or round_radii(last, wording.levels(settings), _MOST_STEPS)
+    radii = settings["radii"] or round_radii(last, settings, _MOST_STEPS)
     if settings["eps"] is not None:
         radii = [*(radius for radius in radii if radius < last * (1 - 1e-6)), last]
     return [_point(result, radius, result.accuracy_at(radius)) for radius in radii]
 
 
-def round_radii(largest: float, levels: int | None, most: int) -> list[float]:
-    """From 0 to about `largest` in at most `most` steps, of whole `1 / levels` if given."""
+def round_radii(largest: float, settings: Mapping[str, Any], most: int) -> list[float]:
+    """Radii from 0 to about `largest` in at most `most` steps, in whole pixels or grey levels."""
+    levels = wording.denominator(settings)
     scale = levels or 1
     least = largest * scale / most
     least = max(least, 1) if levels == 1 else least

@@ -16,7 +16,8 @@ follow the settings that are in force.
 import io
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
@@ -45,18 +46,21 @@ _PANEL_INCHES = (4.2, 3.1)
 _UNDATED: dict[str, dict[str, Any]] = {
     "png": {},
     "pdf": {"CreationDate": None},
-    "svg": dict.fromkeys(("Creator", "Date", "Format", "Type")),
+    "svg": {"Date": None},
 }
 _SETTINGS_LOCK = threading.RLock()  # matplotlib's settings belong to the whole process
 
 
-def render(
-    drawing: Drawing,
-    formats: Iterable[str] = ("png", "pdf"),
-    settings: Mapping[str, Any] | None = None,
-) -> dict[str, bytes]:
-    """Draw a figure in jostle's look, changed by matplotlib's `settings`, and give its files."""
-    with _SETTINGS_LOCK, matplotlib.style.context(["default", _SETTINGS, dict(settings or {})]):
+@contextmanager
+def own_look(changes: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Put jostle's matplotlib settings, with any `changes`, in place of the user's."""
+    with _SETTINGS_LOCK, matplotlib.style.context(["default", _SETTINGS, dict(changes or {})]):
+        yield
+
+
+def render(drawing: Drawing, formats: Iterable[str] = ("png", "pdf")) -> dict[str, bytes]:
+    """Draw a figure in jostle's own look, and give its files by format."""
+    with own_look():
         figure = Figure(figsize=(5.5, 3.4), layout="constrained")
         drawing(figure)
         for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
@@ -66,13 +70,13 @@ def render(
         return {kind: file_of(figure, kind) for kind in formats}
 
 
-def file_of(figure: Figure, kind: str) -> bytes:
+def file_of(figure: Figure, kind: str, dpi: float = 200) -> bytes:
     """The figure as a "png", "pdf" or "svg" file without a date in it."""
     file = io.BytesIO()
     # Publishers refuse the default fonts, of Type 3.
     with _SETTINGS_LOCK, matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=kind, dpi=200, metadata=_UNDATED[kind])
+        figure.savefig(file, format=kind, dpi=dpi, metadata=_UNDATED[kind])
     return file.getvalue()
 
 

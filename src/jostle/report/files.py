@@ -10,7 +10,7 @@ from jostle.results.measurement import Measurement
 def write_reports(
     result: Measurement, data: Samples, html: Path | None, csv: Path | None, gallery: bool = True
 ) -> None:
-    """Without the `gallery`, no input is read."""
+    """Write the page and the table of samples. Without the `gallery`, no input is read."""
     if csv is not None:
         from jostle.report.table import samples_csv
 

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from jostle.data.samples import Samples
 from jostle.report import wording
+from jostle.report.folders import short_path
+from jostle.report.tables import Table, Value
 from jostle.results.measurement import Measurement
 
 _EXAMPLES = 6
@@ -25,58 +27,38 @@ _CHANNELS = (1, 3)
 
 @dataclass(frozen=True)
 class Pictures:
-    """Data URIs. `perturbation` is mid-grey plus `gain` times the change."""
+    """Three PNG files as data URIs. `perturbation` is mid-grey plus `gain` times the change."""
 
     clean: str
     perturbation: str
     adversarial: str
     gain: float
-    coarse: bool
-    """Whether the page shows them enlarged."""
+    enlarged: bool
 
 
 @dataclass(frozen=True)
-class Feature:
-    position: str
-    clean: float
-    adversarial: float
-
-
-@dataclass(frozen=True)
-class Exhibit:
+class ShownExample:
     index: int
     name: str | None
-    label: int
-    prediction: int
-    distance: float
-    changed: int
-    """How many values differ."""
     pictures: Pictures | None
-    features: list[Feature]
+    features: Table | None
 
 
-def exhibits(result: Measurement, data: Samples) -> list[Exhibit]:
-    """Evenly spaced among the broken samples, so that they are not picked for their looks."""
+def shown_examples(result: Measurement, data: Samples) -> list[ShownExample]:
+    """Take examples evenly from the broken samples, so that none is picked for its looks."""
     broken = [index for index, verdict in enumerate(result.verdicts) if verdict == "broken"]
     count = min(_EXAMPLES, len(broken))
-    return [_exhibit(result, data, broken[i * len(broken) // count]) for i in range(count)]
+    return [_shown(result, data, broken[i * len(broken) // count]) for i in range(count)]
 
 
-def _exhibit(result: Measurement, data: Samples, index: int) -> Exhibit:
+def _shown(result: Measurement, data: Samples, index: int) -> ShownExample:
     row = torch.tensor([index])
     clean = data.inputs(row)[0].cpu().double()
     adversarial = result._examples.of(row).cpu().double().reshape(clean.shape)
     pictures = _pictures(clean, adversarial, wording.bounds(result.settings))
-    return Exhibit(
-        index=index,
-        name=None if data.names is None else data.names[index],
-        label=int(result.labels[index]),
-        prediction=int(result.adversarial_predictions[index]),
-        distance=float(result.distances[index]),
-        changed=int((clean != adversarial).sum()),
-        pictures=pictures,
-        features=[] if pictures else _most_changed(clean, adversarial, data.feature_names),
-    )
+    features = None if pictures else _most_changed(clean, adversarial, data.feature_names)
+    name = None if data.names is None else short_path(data.names[index])
+    return ShownExample(index, name, pictures, features)
 
 
 def _pictures(clean: Tensor, adversarial: Tensor, bounds: tuple[float, float]) -> Pictures | None:
@@ -86,8 +68,8 @@ def _pictures(clean: Tensor, adversarial: Tensor, bounds: tuple[float, float]) -
     low, high = bounds if math.isfinite(bounds[1] - bounds[0]) else map(float, pair.aminmax())
     before, after = (pair - low) / (high - low or 1)
     gain = 0.5 / (float((after - before).abs().max()) or 0.5)
-    change, coarse = 0.5 + gain * (after - before), before.shape[1] < _SHOWN_WIDTH
-    return Pictures(_png(before), _png(change), _png(after), gain, coarse)
+    change, enlarged = 0.5 + gain * (after - before), before.shape[1] < _SHOWN_WIDTH
+    return Pictures(_png(before), _png(change), _png(after), gain, enlarged)
 
 
 def _channels_last(images: Tensor) -> Tensor | None:
@@ -111,15 +93,19 @@ def _png(values: Tensor) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _most_changed(clean: Tensor, adversarial: Tensor, names: Sequence[str] | None) -> list[Feature]:
+def _most_changed(clean: Tensor, adversarial: Tensor, names: Sequence[str] | None) -> Table:
     change = (adversarial - clean).abs().flatten()
-    largest = change.argsort(descending=True, stable=True)[:_FEATURES]
-    places = zip(*np.unravel_index(largest[change[largest] > 0].numpy(), clean.shape), strict=True)
-    return [
-        Feature(
-            names[place[0]] if names else ", ".join(map(str, place)),
-            float(clean[place]),
-            float(adversarial[place]),
-        )
-        for place in places
-    ]
+    changed, rows = int(change.count_nonzero()), []
+    for position in change.argsort(descending=True, stable=True)[: min(changed, _FEATURES)]:
+        place = np.unravel_index(int(position), clean.shape)
+        before, after = float(clean[place]), float(adversarial[place])
+        name = names[int(place[0])] if names else ", ".join(map(str, place))
+        rows.append((name, _value(before), _value(after - before, "+"), _value(after)))
+    others = changed - len(rows)
+    note = f"{wording.counted(others, 'more feature')} changed." if others else ""
+    return Table("", ["feature", "clean", "change", "adversarial"], rows, note)
+
+
+def _value(number: float, sign: str = "") -> Value:
+    """Show four digits or more, so that an income or a year keeps all of its own."""
+    return Value(number, spec=sign + (".0f" if 1e3 <= abs(number) < 1e12 else ".4g"))

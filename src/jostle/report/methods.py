@@ -1,15 +1,16 @@
 """The sentence that a paper's methods section needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 from jostle.report import wording
+from jostle.report.folders import short_path
+from jostle.report.goal import goal_words
 from jostle.results.measurement import Measurement
 
 
 def sentence(result: Measurement) -> str:
-    """From the stored settings alone, so that an old run names the release that made it."""
+    """Describe the protocol from the stored settings, so that an old run names its own release."""
     settings = result.settings
     protocol = [*_search(result), f"seed {settings['seed']}"]
     limits = ", ".join(wording.qualifiers(settings, usual_box=True))
@@ -35,12 +36,12 @@ def _search(result: Measurement) -> list[str]:
 
 
 def _quantity(settings: Mapping[str, Any]) -> str:
-    success = wording.success(settings)
+    goal = goal_words(settings)
     if wording.only_distances(settings):
-        return f"the smallest {settings['norm']} perturbations that make the model {success}"
-    if wording.has_plain_goal(settings):
+        return f"the smallest {settings['norm']} perturbations that make the model {goal.success}"
+    if goal.plain:
         return f"robust accuracy against {_perturbations(settings)}"
-    share = f"the share of samples on which no attack made the model {success}"
+    share = f"the share of samples on which no attack made the model {goal.success}"
     return f"{share}, under {_perturbations(settings)}"
 
 
@@ -58,7 +59,7 @@ def _perturbations(settings: Mapping[str, Any]) -> str:
 def _samples(result: Measurement) -> str:
     selection, source = result.settings["selection"], result.settings["sources"].get("data")
     text = wording.counted(result.count, "sample")
-    text += f" of {PurePath(source).name}" if source else ""
+    text += f" of {short_path(source)}" if source else ""
     details = [selection] if selection else []
     if left_out := result.count - result.judged:
         details.append(f"{left_out:,} left out for being labelled as their target")
@@ -84,7 +85,7 @@ def _additions(result: Measurement) -> Iterator[str]:
 def _doubts(result: Measurement) -> Iterator[str]:
     if not result.complete:
         yield "a limit ended the search early"
-    if codes := wording.grave_codes(result):
+    if codes := wording.unreliable_codes(result):
         yield f"jostle flagged the figure as unreliable ({', '.join(codes)})"
 
 

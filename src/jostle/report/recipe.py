@@ -5,35 +5,35 @@ from collections.abc import Mapping
 from typing import Any
 
 from jostle.report import wording
+from jostle.report.goal import named
 
 _OFF_BY_DEFAULT = ("eight_bit", "mean", "std", "audit", "time_limit", "max_passes")
 _GIVEN_BY_THE_CALLER = ("mask", "surrogate", "integer", "attacks", "examples")
 
 
 def command(settings: Mapping[str, Any]) -> str:
-    """For the shell if the run began there, and else for Python."""
+    """The shell's command if the run began there, and else a call in Python."""
     words = settings["sources"].get("command")
     return shlex.join(words) if words else _call(settings)
 
 
 def listed(settings: Mapping[str, Any]) -> dict[str, str]:
     """Every setting in words, the sources first and the versions last."""
-    sources, rest = dict(settings["sources"]), dict(settings)
+    rest = dict(settings)
+    sources, versions = dict(rest.pop("sources")), rest.pop("versions")
     sources.pop("command", None)
-    options = sources.pop("data_options", {})
-    del rest["sources"]
-    versions = {f"{name} version": number for name, number in rest.pop("versions").items()}
+    rest.pop("named_classes", None)
+    if isinstance(rest.get("targets"), int):
+        rest["targets"] = named(settings, rest["targets"])
+    if "reject" in rest:
+        rest["reject"] = named(settings, *rest["reject"])
     if "patch" in rest:
-        rest["patch"] = "{} × {}".format(*rest["patch"])
         del rest["eps"]
     elif isinstance(rest["eps"], float):
         rest["eps"] = wording.size(rest["eps"], settings)
     rest["radii"] = [wording.size(radius, settings) for radius in rest["radii"]]
     rest["bounds"] = "{:g} to {:g}".format(*wording.bounds(settings))
-    rest["input_shape"] = " × ".join(map(str, rest["input_shape"]))
-    rest["selection"] = rest["selection"] or "all samples"
-    data = {f"data {name}": value for name, value in options.items() if value is not None}
-    everything = sources | data | rest | versions
+    everything = sources | rest | {f"{name} version": number for name, number in versions.items()}
     return {name.replace("_", " "): _in_words(value) for name, value in everything.items()}
 
 
@@ -70,6 +70,7 @@ def _question(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _exact(radius: float) -> str:
+    """Python for exactly this radius, as a fraction of 255 where it is one."""
     levels = round(radius * 255)
     short = wording.radius(radius)
     return short if short == f"{levels}/255" and radius == levels / 255 else repr(radius)

@@ -1,9 +1,8 @@
-"""The words and number formats that all reports share. ASCII, which any terminal can print."""
+"""The words and number formats that all reports share. Those for the goal are in `goal.py`."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 from jostle.results.measurement import Audit, Check, Measurement
@@ -37,7 +36,7 @@ def duration(seconds: float) -> str:
 
 
 def radius(eps: float) -> str:
-    """8/255 in that form, but 0.2 rather than 51/255."""
+    """Write a radius as people do: 8/255 in that form, but 0.2 rather than 51/255."""
     if not _is_short(eps, decimals=4) and _is_short(eps * 255, decimals=2):
         return f"{eps * 255:g}/255"
     return f"{eps:g}"
@@ -47,8 +46,8 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def levels(settings: Mapping[str, Any]) -> int | None:
-    """1 where sizes are counts, and 255 where they read best in 255ths."""
+def denominator(settings: Mapping[str, Any]) -> int | None:
+    """What radii read best over: 255 for grey levels, 1 for counts, and otherwise None."""
     eps = settings["eps"]
     if settings["norm"] in ("L0", "patch"):
         return 1
@@ -59,25 +58,20 @@ def levels(settings: Mapping[str, Any]) -> int | None:
 
 
 def size(eps: float, settings: Mapping[str, Any]) -> str:
-    """A radius in this run's norm."""
-    if levels(settings) == 255 and eps and _is_short(eps * 255, decimals=2):
+    """Write a radius in the same form as this run's own."""
+    if denominator(settings) == 255 and eps and _is_short(eps * 255, decimals=2):
         return f"{eps * 255:g}/255"
-    return f"{eps:g}" if levels(settings) == 1 else radius(eps)
+    return f"{eps:g}" if denominator(settings) == 1 else radius(eps)
 
 
 def distance(found: float, settings: Mapping[str, Any]) -> str:
-    """To three digits, and in 255ths if the radius is. A distance of inf was not found."""
+    """Write a distance to three digits, in 255ths if the radius is. Inf means none was found."""
     if math.isinf(found):
         eps = settings["eps"]
         return f"over {size(eps, settings)}" if isinstance(eps, float) else "not found"
-    if levels(settings) == 255 and found:
+    if denominator(settings) == 255 and found:
         return f"{found * 255:.3g}/255"
-    return f"{found:g}" if levels(settings) == 1 else f"{float(f'{found:.3g}'):g}"
-
-
-def value(number: float, sign: str = "") -> str:
-    """A feature's value, to four digits or more. An income or a year keeps all of its own."""
-    return f"{number:{sign}.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:{sign}.4g}"
+    return f"{found:g}" if denominator(settings) == 1 else f"{float(f'{found:.3g}'):g}"
 
 
 def median(result: Measurement) -> tuple[str, str]:
@@ -87,7 +81,7 @@ def median(result: Measurement) -> tuple[str, str]:
     if math.isinf(middle):
         return distance(middle, settings), "as most samples were not broken"
     if middle > 0:
-        counts = f"{unit(settings)}{'s' * (middle > 1)} " if levels(settings) == 1 else ""
+        counts = f"{unit(settings)}{'s' * (middle > 1)} " if denominator(settings) == 1 else ""
         return distance(middle, settings), f"{counts}at most"
     reason, others = "as half or more are misclassified", result.distances[result.distances > 0]
     if len(others):
@@ -110,6 +104,7 @@ def threat(settings: Mapping[str, Any]) -> str:
 
 
 def region(settings: Mapping[str, Any]) -> str:
+    """The norm and the radius, or the patch."""
     norm, eps = settings["norm"], settings["eps"]
     if "patch" in settings:
         return "{} x {} patch".format(*settings["patch"])
@@ -117,7 +112,7 @@ def region(settings: Mapping[str, Any]) -> str:
         return f"{norm}, any radius"
     if norm == "L0" and not isinstance(eps, str):
         return f"L0, {counted(int(eps), unit(settings))}"
-    return printable(f"{norm}, eps {eps if isinstance(eps, str) else radius(eps)}")
+    return f"{norm}, eps {eps if isinstance(eps, str) else radius(eps)}"
 
 
 def qualifiers(settings: Mapping[str, Any], usual_box: bool = False) -> list[str]:
@@ -145,43 +140,9 @@ def shared_qualifiers(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [words for words in first if all(words in own for own in others)]
 
 
-def full_question(result: Measurement) -> str:
-    """For runs side by side, which may differ only in their reject classes."""
-    rejecting = " or ".join(map(str, result.settings.get("reject", ())))
-    return f"{result.question} (reject class {rejecting})" if rejecting else result.question
-
-
 def only_distances(settings: Mapping[str, Any]) -> bool:
-    """Without a radius, a run's figure is a distance and not a share."""
+    """Whether a run has no radius, so that its figure is a distance and not a share."""
     return settings["eps"] is None
-
-
-def has_plain_goal(settings: Mapping[str, Any]) -> bool:
-    return "targets" not in settings and "reject" not in settings
-
-
-def success(settings: Mapping[str, Any]) -> str:
-    """What the attacker wants the model to do."""
-    if (targets := settings.get("targets")) is not None:
-        return "predict " + (
-            f"class {targets}" if isinstance(targets, int) else "each sample's own target"
-        )
-    if rejecting := settings.get("reject"):
-        return f"predict a wrong class other than reject class {' or '.join(map(str, rejecting))}"
-    return "predict a wrong class"
-
-
-def short_label(settings: Mapping[str, Any]) -> str:
-    """For a narrow column."""
-    if "targets" in settings:
-        return "off target"
-    return "correct or rejected" if "reject" in settings else "robust"
-
-
-def model_name(settings: Mapping[str, Any]) -> str:
-    """As the command line gave it, without folders. A hub's name keeps its slash."""
-    model = settings["sources"].get("model", "")
-    return PurePath(model).name if ".py:" in model else model
 
 
 def bounds(settings: Mapping[str, Any]) -> tuple[float, float]:
@@ -226,20 +187,17 @@ def alarms(result: Measurement) -> dict[str, str]:
         found["PARTIAL"] = "A limit ended the search early, so the figures may be too high."
         if unfinished := result.verdicts.count("unfinished"):
             found["PARTIAL"] += f" They count {counted(unfinished, 'unfinished sample')} as robust."
-    if grave_codes(result):
-        found["UNRELIABLE"] = f"The figure may be far too high ({', '.join(grave_codes(result))})."
+    if unreliable_codes(result):
+        found["UNRELIABLE"] = (
+            f"The figure may be far too high ({', '.join(unreliable_codes(result))})."
+        )
     return found
 
 
-def grave_codes(result: Measurement) -> list[str]:
-    """A partial result has a heading of its own."""
+def unreliable_codes(result: Measurement) -> list[str]:
+    """The warnings that put the figure in doubt, apart from "partial", which has its own alarm."""
     codes = (warning.code for warning in result.warnings if warning.unreliable)
     return list(dict.fromkeys(code for code in codes if code != "partial"))
-
-
-def class_name(names: Sequence[str] | None, label: int) -> str | None:
-    """A model may predict classes that the data has no name for."""
-    return str(names[label]) if names is not None and 0 <= label < len(names) else None
 
 
 def _is_short(value: float, decimals: int) -> bool:
