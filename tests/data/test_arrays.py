@@ -1,6 +1,7 @@
 """Arrays in .npz archives."""
 
 import os
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -10,7 +11,6 @@ from PIL import Image
 from torchvision import transforms
 
 from jostle.data.loading import load_data
-from jostle.data.scratch import ScratchFile
 from jostle.errors import InputError
 from tests.data.files import as_floats, everything, noise
 
@@ -85,7 +85,7 @@ def test_layouts(load, x, layout, shape):
         (PIXELS.astype(object), LABELS, "pickled"),
         (PIXELS[:0], LABELS[:0], "a row for each sample"),
         (PIXELS, LABELS[:4], "5 inputs but 4 labels"),
-        (PIXELS, LABELS - 1, "from -1"),
+        (PIXELS, LABELS - 1, "Row 1 .* the label '-1'.*--classes"),
     ],
 )
 def test_bad_arrays(load, x, y, message):
@@ -108,9 +108,29 @@ def test_bytes_are_spread_onto_the_bounds(load):
     assert everything(load(levels, [0], bounds=(-1, 1)))[0, [0, -1]].tolist() == [-1, 1]
 
 
-def test_float64_stays_where_its_digits_count(load):
-    times = 1.7e9 + np.arange(10.0).reshape(5, 2)
-    assert everything(load(times)).tolist() == times.tolist()
+@pytest.mark.parametrize("shape", [(200, 20), (200, 1, 5, 5)])
+def test_bytes_of_zero_and_one_are_not_scaled(load, shape):
+    flags = noise(*shape) % 2
+    assert everything(load(flags, np.zeros(200))).equal(torch.from_numpy(flags).float())
+
+
+def test_a_table_of_small_bytes_is_not_taken_for_pixels(load):
+    ages = noise(5, 20) % 100
+    with pytest.raises(InputError, match=r"astype\('float32'\)"):
+        load(ages)
+    assert everything(load(ages, bounds=(0, 255))).tolist() == ages.tolist()
+
+
+def test_float64_stays_if_any_value_needs_its_digits(load):
+    x = np.ones((3000, 500))
+    x[2500, 7] = 16_777_217
+    assert everything(load(x, np.zeros(3000)))[2500, 7].item() == 16_777_217
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_negative_labels_are_names(load, dtype):
+    y = np.array([1, -1, -1, 1, 1], dtype)
+    assert load(PIXELS, y, class_names=["-1", "+1"]).labels.tolist() == [1, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -167,15 +187,9 @@ def test_odd_labels_are_told_their_cure(load, y, message):
         load(PIXELS, y)
 
 
-def test_only_the_compressed_rows_in_use_are_unpacked(tmp_path, monkeypatch):
-    x = np.repeat(noise(120, 300, 1), 300, axis=2)  # 11 MB, in rows that straddle blocks
-    np.savez_compressed(tmp_path / "d.npz", x=x, y=np.arange(120) % 7)
-    written, append = [], ScratchFile.append
-    monkeypatch.setattr(ScratchFile, "append", lambda *a: written.append(len(a[1])) or append(*a))
-    samples = load_data(tmp_path / "d.npz")
-    for index, most in [([1, 9], 1.1e6), ([119, 60], 4e6), (list(range(120)), 11e6)]:
-        assert samples.inputs(torch.tensor(index)).equal(as_floats(x[index, ..., None]))
-        assert sum(written) < most
+def test_an_uncompressed_archive_is_read_in_place(load, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/no such folder")
+    assert everything(load(PIXELS)).equal(as_floats(PIXELS))
 
 
 def test_damage_to_compressed_rows_is_found(tmp_path):

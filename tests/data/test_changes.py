@@ -42,7 +42,7 @@ def listing(root, pixels):
 
 WRITERS = {
     "npz": npz,
-    "compressed": lambda root, pixels: npz(root, pixels, np.savez_compressed),
+    "fortran": lambda root, pixels: npz(root, np.asfortranarray(pixels)),
     "idx": idx,
     "folders": folders,
     "list": listing,
@@ -67,11 +67,10 @@ def test_a_rewritten_file_is_not_read(tmp_path, write):
 
 
 def test_a_change_that_keeps_the_files_time_is_noticed(tmp_path):
-    large = noise(40, 200, 200)  # more than a read buffer holds
-    path = npz(tmp_path, large)
+    path = npz(tmp_path, OLD)
     age(tmp_path)
     everything(samples := load_data(path))
-    npz(tmp_path, 255 - large)
+    npz(tmp_path, NEW)
     age(tmp_path)
     with pytest.raises(InputError, match="changed while"):
         everything(samples)
@@ -80,7 +79,7 @@ def test_a_change_that_keeps_the_files_time_is_noticed(tmp_path):
 def test_what_is_already_held_stays_as_it_was(tmp_path):
     everything(images := load_data(folders(tmp_path, OLD)))
     folders(tmp_path, NEW)
-    copied = load_data(npz(tmp_path, np.asfortranarray(OLD)))
+    copied = load_data(npz(tmp_path, OLD, np.savez_compressed))
     opened = load_data(npz(tmp_path, OLD))
     npz(tmp_path / "0", NEW).replace(tmp_path / "d.npz")
     for samples in (images, copied, opened):

@@ -1,11 +1,14 @@
 """Tables of features, in CSV and Parquet files."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from jostle.data import csv_table
 from jostle.data.loading import load_data
 from jostle.errors import InputError
 from tests.data.files import everything
@@ -136,6 +139,12 @@ def test_ids_name_the_rows_and_are_no_features(load, content):
 def test_repeated_ids_and_truth_values_are_features(load):
     samples = load("shop_id,new,label\n7,True,0\n7,FALSE,1")
     assert everything(samples).tolist() == [[7, 1], [7, 0]]
+    assert samples.boolean_columns == (1,)
+
+
+def test_the_truth_values_of_parquet_are_marked(load):
+    samples = load({"id": [1, 2], "new": [True, False], "count": [1, 0], "label": [0, 1]})
+    assert (everything(samples).tolist(), samples.boolean_columns) == ([[1, 1], [0, 0]], (0,))
 
 
 @pytest.mark.parametrize(
@@ -145,7 +154,7 @@ def test_a_column_of_text_must_be_left_out(load, content):
     with pytest.raises(InputError, match=r"'city'.*--ignore-column"):
         load(content)
     assert_clean(load(content, ignore_columns=["City"]))
-    with pytest.raises(InputError, match="no column 'town'"):
+    with pytest.raises(InputError, match="--ignore-column names the column 'town'"):
         load(content, ignore_columns=["town"])
 
 
@@ -166,9 +175,12 @@ def test_a_doubtful_label_column_must_be_named(load):
         (CLEAN.replace("52000", "52,000"), "Line 2 .* 5 cells"),
         (CLEAN.replace("52000", '"52,000"'), "Line 2 .*'52,000'.* decimals or thousands"),
         (CLEAN.replace("1234.5", '"1,234.5"'), "Line 3 .*'1,234.5'"),
-        (CLEAN.replace("1234.5", '"1234,5"'), "'1234,5', but line 2 has '0.25'"),
+        (CLEAN.replace("1234.5", '"1234,5"'), "Line 3 .*'1234,5'. Line 2 .*'0.25'"),
         ("income;label\n52.000;1\n900;0", "Line 2 .*'52.000'.* decimals or thousands"),
+        ("income\tlabel\n52.000\t1\n900\t0", "Line 2 .*'52.000'.* decimals or thousands"),
         (CLEAN.replace("label\n", "label\nyears,€,%,\n"), "Line 2 .*'years'"),
+        ("1,2,0\n" + CLEAN, "Line 1 .* header comes only on line 2"),
+        ("0.5,2,0\n0.1,0,1", "--label-column .* position"),
         (CLEAN.replace("label", "fraud"), "'fraud'.*--label-column"),
         ("x,y,fraud\n1,0,1\n2,1,0", "'y', 'fraud' could hold the labels"),
         (CLEAN.replace("rate", "true_label"), "'label', 'true_label' could hold"),
@@ -183,3 +195,65 @@ def test_a_doubtful_label_column_must_be_named(load):
 def test_doubtful_tables_are_refused(load, content, message):
     with pytest.raises(InputError, match=message):
         load(content)
+
+
+@pytest.mark.parametrize("separator", [",", ", ", ";", "\t", " "])
+@pytest.mark.parametrize("above", ["", "Loans\n\n", "# made in March, 2024\n"])
+def test_a_table_without_a_header_has_columns_by_position(tmp_path, separator, above):
+    rows = "0.5,2,Oslo,y,2\n0,0,Rome,n,3\n".replace(",", separator)
+    (file := tmp_path / "loans.data").write_text(above + rows)
+    samples = load_data(file, label_column="3", ignore_columns=["2"])
+    assert everything(samples).tolist() == [[0.5, 2, 2], [0, 0, 3]]
+    assert (samples.feature_names, samples.labels.tolist()) == (["0", "1", "4"], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("header", "label_column"),
+    [
+        ("", "3"),
+        ("age,income,rate,label\n", "3"),
+        ("Loans, March\nage,income,rate,label\n", "3"),
+        ("0,1,2,3\n", "3"),
+        ("1,2,3,4\n", "4"),
+        ("2017,2018,2019,2020\n", "2020"),
+    ],
+)
+def test_a_number_is_a_columns_name_or_else_its_position(load, header, label_column):
+    samples = load(header + CLEAN.partition("\n")[2], label_column=label_column)
+    assert (everything(samples).tolist(), samples.labels.tolist()) == (ROWS, [1, 0])
+
+
+def test_a_first_row_that_holds_the_labels_position_is_no_header(load):
+    assert everything(load("2,7,0\n5,2,1", label_column="2")).tolist() == [[2, 7], [5, 2]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [("1 -1", "-1\n1"), ("+1 −1.0", "-1,+1"), ("+ -", "-\n+"), ("- +", "+,-")],
+)
+def test_signs_are_labels_if_a_class_file_names_them(load, tmp_path, labels, classes):
+    (file := tmp_path / "classes.txt").write_text(classes)
+    text = "age,label\n34,{}\n41,{}".format(*labels.split())
+    samples = load(text, classes=file, count_outputs=lambda _: 2)
+    assert (samples.labels.tolist(), samples.notices) == ([1, 0], [])
+    for others in (None, ["0", "1"]):
+        with pytest.raises(InputError, match="--classes"):
+            load(text, class_names=others)
+
+
+def test_three_decimals_between_tabs(load):
+    samples = load("age\trate\tlabel\n34\t5.123\t0\n41\t12.500\t1")
+    np.testing.assert_allclose(everything(samples), [[34, 5.123], [41, 12.5]], rtol=1e-6)
+
+
+def test_one_large_value_among_many_rows_keeps_its_digits(load):
+    samples = load("count,label\n1,0\n16777217,1\n" + "1,0\n" * 500)
+    assert everything(samples)[1].item() == 16_777_217
+
+
+def test_a_file_is_read_twice_however_many_columns_could_be_ids(load, monkeypatch):
+    readings = Mock(wraps=csv_table.read_rows)
+    monkeypatch.setattr(csv_table, "read_rows", readings)
+    header = "".join(f"shop{n}_id," for n in range(1000))
+    samples = load(f"{header}label\n" + ("7," * 1000 + "0\n") * 2)
+    assert (samples.shape, readings.call_count) == ((2, 1000), 2)

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from torchvision import datasets, transforms
 
 from jostle.data.loading import load_data
@@ -70,10 +70,41 @@ def test_cmyk(seen):
     assert seen(Image.new("CMYK", (1, 1), (255, 0, 0, 0)), "jpg", quality=100) == [[[0, 255, 255]]]
 
 
-def test_exif_rotation(seen):
-    pixels, exif = noise(2, 3, 3), Image.Exif()
-    exif[0x0112] = 6  # to be turned a quarter clockwise
-    assert seen(Image.fromarray(pixels), exif=exif) == np.rot90(pixels, -1).tolist()
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_agrees_with_pillow(seen, tmp_path, suffix, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    pixels = seen(Image.fromarray(noise(2, 3, 3)), suffix, exif=exif)
+    with Image.open(tmp_path / f"a/image.{suffix}") as image:
+        assert pixels == np.asarray(ImageOps.exif_transpose(image)).tolist()
+
+
+def test_a_jpeg_is_turned_although_another_tag_has_a_wrong_type(seen):
+    turn = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 6)  # a quarter clockwise
+    text_for_a_fraction = struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turn + text_for_a_fraction + bytes(4)
+    pixels = np.repeat([[0, 255]] * 8, 8, axis=1).astype(np.uint8)
+    turned = seen(Image.fromarray(pixels), "jpg", exif=exif, quality=100)
+    assert turned == np.rot90(pixels, -1)[..., None].tolist()
+
+
+def write_sixteen_bits(root, values):
+    (root / "a").mkdir()
+    for n, value in enumerate(values):
+        Image.fromarray(np.full((1, 1), value, np.uint16)).save(root / f"a/{n:02}.png")
+
+
+def test_dark_frames_among_sixteen_bit_images_are_read(tmp_path):
+    write_sixteen_bits(tmp_path, [200, 65535, *[257 * 3] * 38])
+    assert (everything(load_data(tmp_path)).flatten() * 255).round().tolist() == [1, 255, *[3] * 38]
+
+
+@pytest.mark.parametrize("bits", [8, 12, 14])
+def test_fewer_bits_in_sixteen_bit_files_are_refused(tmp_path, bits):
+    write_sixteen_bits(tmp_path, [0, 2**bits - 1, 100])
+    with pytest.raises(InputError, match="14 bits or fewer"):
+        everything(load_data(tmp_path))
 
 
 def test_a_grey_set_has_one_channel_unless_three_are_asked_for(tmp_path):
@@ -130,12 +161,10 @@ def test_files_that_are_left_out_are_counted(tmp_path):
     assert message.startswith("4 files of the data were left out, such as 'a/2.heic'.")
 
 
-@pytest.mark.parametrize(
-    ("dtype", "suffix"), [(np.int32, "tif"), (np.float32, "tif"), (np.uint16, "png")]
-)
-def test_bytes_in_a_wider_type_do_not_turn_black(seen, dtype, suffix):
-    with pytest.raises(InputError, match=r"no fixed scale|come out black"):
-        seen(Image.fromarray(np.array([[0, 100, 255]], dtype)), suffix)
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_bytes_in_a_wider_type_do_not_turn_black(seen, dtype):
+    with pytest.raises(InputError, match="no fixed scale"):
+        seen(Image.fromarray(np.array([[0, 100, 255]], dtype)), "tif")
 
 
 @pytest.mark.parametrize("side", [13_000, 60_000])

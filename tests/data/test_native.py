@@ -50,6 +50,19 @@ def test_cifar_as_python_2_pickled_it(tmp_path):
     assert everything(load_data(tmp_path)).flatten(1).equal(torch.from_numpy(ROWS) / 255)
 
 
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("labels", [LABELS, np.array(LABELS, ">i4"), list(np.array(LABELS))])
+def test_cifar_as_python_3_saves_it_again(tmp_path, protocol, order, labels):
+    batch = {b"data": np.asarray(ROWS, order=order), b"labels": labels, b"filenames": [b"a.png"]}
+    meta = {b"label_names": [name.encode() for name in NAMES]}
+    (tmp_path / "test_batch").write_bytes(pickle.dumps(batch, protocol))
+    (tmp_path / "batches.meta").write_bytes(pickle.dumps(meta, protocol))
+    samples = load_data(tmp_path)
+    assert everything(samples).flatten(1).equal(torch.from_numpy(ROWS) / 255)
+    assert (samples.labels.tolist(), samples.class_names) == (LABELS, NAMES)
+
+
 @pytest.mark.parametrize(("name", "coarse"), [("test_batch.bin", b""), ("test.bin", b"\x09")])
 def test_cifar_binary(tmp_path, name, coarse):
     records = (coarse + bytes([y]) + x.tobytes() for x, y in zip(ROWS, LABELS, strict=True))

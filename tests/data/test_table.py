@@ -35,6 +35,8 @@ def load(tmp_path, text, encoding="utf-8"):
         CLEAN.replace("10", "10.000").replace("2", "2.000"),
         "id,scan,label\n7,im/b é.png,10\n8,im/a.png,2",
         "10,im/b é.png\n2,im/a.png",
+        '"im/b é.png" 10\nim/a.png 2',
+        "Target,production\nRows,2\n" + CLEAN,
         "Validation set, March\n\n" + CLEAN.replace("\n", "\n,\n\n"),
         ',label,class,path\n0,10.0,"a, b",im/b é.png\n1,2.0,c,im/a.png',
     ],
@@ -54,7 +56,7 @@ def test_named_labels(tmp_path, pixels):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN + "im/c.png,1", r"Line 4 .*c\.png is no file"),
+        (CLEAN + "im/c.png,1", r"Line 4 .*c\.png' is no file"),
         (CLEAN + "im/a.png,", "Line 4 .* no label"),
         (CLEAN + "im/a.png,1.000", "Line 4 .*'1.000'"),
         (CLEAN + "im/a.png,-1", "Line 4 .*'-1'"),
@@ -64,8 +66,8 @@ def test_named_labels(tmp_path, pixels):
         ("im/a.png,cat.\nim/a.png,cat", r"'cat', and an earlier one 'cat\.'"),
         ("file,label,target\nim/a.png,1,2", "'label' and 'target'"),
         ("left,right,label\nim/a.png,im/a.png,1", "'left', 'right' could hold the images"),
-        ("file,label\n", "lists no images"),
-        ("a,b\n1,2", "file,label"),
+        ("file,label\n", "no rows"),
+        ("a,b\n1,2", "--label-column"),
         (CLEAN + "im/a.png,#DIV/0!", "Line 4 .*'#DIV/0!'"),
         (CLEAN + "im/a.png,1O", "Line 4 .*'1O' among numbers"),
         ("im/a.png,2\n" + CLEAN, "Line 1 .* header comes only on line 2"),

@@ -1,17 +1,30 @@
 """Samples from an array: which axis holds the channels, and what its numbers mean."""
 
+import math
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from jostle.data.levels import Bounds, spread
 from jostle.data.samples import Samples
 from jostle.data.source import Rows
 from jostle.errors import InputError
 
+Bounds = tuple[float, float]
 LAYOUTS = ("auto", "channels-last", "as-stored")
 _CHANNEL_COUNTS = (1, 3)
+
+
+def spread(levels: Tensor, bounds: Bounds) -> Tensor:
+    """Spread the 256 levels of a byte over the bounds, or over [0, 1] if one is infinite."""
+    if bounds == (0, 1) or not torch.tensor(bounds).isfinite().all():
+        return levels.float() / 255
+    low, high = bounds
+    return (levels.double() * (high - low) / 255 + low).float()
 
 
 class Arrays(Samples):
@@ -22,7 +35,7 @@ class Arrays(Samples):
                 "and features after it."
             )
         self._rows, self._bounds = rows, bounds
-        self.dtype = _working_type(rows)
+        self.dtype = _working_type(rows, bounds)
         self._layout = _guess_layout(rows) if layout == "auto" else layout
         self.shape = (rows.shape[0], *self._stored(torch.tensor([0])).shape[1:])
 
@@ -59,8 +72,17 @@ def _guess_layout(rows: Rows) -> str:
     return "channels-last"
 
 
-def _working_type(rows: Rows) -> type[np.generic]:
+def _working_type(rows: Rows, bounds: Bounds) -> type[np.generic]:
+    """Choose uint8 for pixels, which are scaled, and otherwise a float that keeps the values."""
     if rows.dtype == np.uint8:
+        if all(block.max() <= 1 for block in _blocks(rows)):
+            return np.float32
+        is_flat = len(rows.shape) == 2 and bounds != (0, 255)
+        if is_flat and all(block.max() < 255 for block in _blocks(rows)):
+            raise InputError(
+                "The inputs are a uint8 table that never reaches 255, so they could be features "
+                "or flattened images. Save features as x.astype('float32'), and images as x / 255."
+            )
         return np.uint8
     if rows.dtype.kind != "f":
         raise InputError(
@@ -70,7 +92,13 @@ def _working_type(rows: Rows) -> type[np.generic]:
     if rows.dtype.itemsize <= 4:
         return np.float32
     # Most float64 data is NumPy's default at work, but large values do need the digits.
-    probe = rows[np.unique(np.linspace(0, rows.shape[0] - 1, 64, dtype=np.int64))]
     with np.errstate(over="ignore", invalid="ignore"):
-        needs_digits = (np.abs(probe.astype(np.float32) - probe) > 1e-5).any()
-    return np.float64 if needs_digits else np.float32
+        errors = (np.abs(block.astype(np.float32) - block) for block in _blocks(rows))
+        return np.float64 if any((error > 1e-5).any() for error in errors) else np.float32
+
+
+def _blocks(rows: Rows) -> Iterator[NDArray[Any]]:
+    """Yield all rows, about a million values at a time."""
+    count, step = rows.shape[0], 1 + 2**20 // (1 + math.prod(rows.shape[1:]))
+    for start in range(0, count, step):
+        yield rows[np.arange(start, min(start + step, count))]

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import torch
 
-from jostle.data.columns import composed, listed, matching, plain
+from jostle.data.columns import matching
 from jostle.data.imagenet import SYNSETS
+from jostle.data.label_text import normalized
 from jostle.data.samples import Samples, read_classes
 from jostle.data.source import Labels, Notices, left_out
 from jostle.errors import InputError, require_within
+from jostle.names import composed, listed, plain
 
-Names = Sequence[str] | None
+ClassNames = Sequence[str] | None
 
 _CURE = "Pass --classes with a text file that has the name of each output on a line, in order."
 _IN_PYTHON = "In Python, give the labels as an ordered pandas Categorical of all outputs' names."
@@ -23,8 +25,8 @@ _HEADERS = ("class classes class_name class_names label labels label_name name n
 def label(
     samples: Samples,
     labels: Labels,
-    class_names: Names = None,
-    synsets: Names = None,
+    class_names: ClassNames = None,
+    synsets: ClassNames = None,
     count_outputs: Callable[[], int | None] = lambda: None,
 ) -> None:
     """Give `samples` the output that each should win, and the name of each output where known."""
@@ -52,7 +54,7 @@ def label(
 
 
 def require_every_class(samples: Samples, outputs: int | None, reject: Sequence[int] = ()) -> None:
-    """Outputs by which the model abstains need no class, if they come last."""
+    """Refuse sorted names unless each output has one, apart from final outputs that reject."""
     names = samples.class_names or ()
     unnamed = set(range(len(names), outputs or 0)) - set(reject)
     if samples.ranked and outputs is not None and (unnamed or outputs < len(names)):
@@ -73,11 +75,11 @@ def _in_sorted_order(names: Sequence[str]) -> tuple[str, str]:
 def _match(
     names: Sequence[str],
     labels: Labels,
-    class_names: Names,
-    synsets: Names,
+    class_names: ClassNames,
+    synsets: ClassNames,
     count_outputs: Callable[[], int | None],
-) -> tuple[Sequence[int | None], Names] | None:
-    """The output for each of `names`, and the outputs' names. None if only their order is known."""
+) -> tuple[Sequence[int | None], ClassNames] | None:
+    """Find the output for each of `names`, and the outputs' names. None if nothing matches."""
     for known in (synsets, class_names):
         places = _places(names, known or ())
         if None not in places:
@@ -104,7 +106,7 @@ def _match(
 def _merged(names: Sequence[str], places: Sequence[int | None]) -> Notices:
     first: dict[int | None, str] = {}
     for name, place in zip(names, places, strict=True):
-        if plain(other := first.setdefault(place, name)) != plain(name):
+        if _spelling(other := first.setdefault(place, name)) != _spelling(name):
             message = (
                 f"The labels {other!r} and {name!r} both stand for the model's output {place}. If "
                 "they are different classes, give each a line of its own in a file for --classes."
@@ -130,7 +132,7 @@ def read_class_file(path: Path) -> list[str]:
 def fit_class_file(
     names: Sequence[str], outputs: int | None, path: Path
 ) -> tuple[Sequence[str], Notices]:
-    """A line too many at the top would shift every name to the next output."""
+    """Skip a header, which would shift every name, and warn of any other difference in number."""
     if outputs in (None, len(names) - 1) and matching(names[0].split(","), _HEADERS):
         return names[1:], left_out("row", [f"{names[0]!r} in {path}"], "It was read as a header.")
     if outputs in (None, len(names)):
@@ -143,20 +145,25 @@ def fit_class_file(
     return names, [("class-count", message)]
 
 
-def _could_be_imagenet(class_names: Names, outputs: int | None) -> bool:
+def _could_be_imagenet(class_names: ClassNames, outputs: int | None) -> bool:
     return outputs in (None, len(SYNSETS)) and (not class_names or "tench" in class_names[0])
 
 
 def _places(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
-    """Where each name is in `known`, whole or else as one of its synonyms, if only once."""
+    """Find each name in `known`, whole or else as a synonym. None if it is not there just once."""
     exact, whole, synonym = defaultdict(set), defaultdict(set), defaultdict(set)
     for place, entry in enumerate(known):
         exact[composed(entry)].add(place)
-        whole[plain(entry)].add(place)
+        whole[_spelling(entry)].add(place)
         for part in re.split(r",|(?<=^n\d{8})\s", entry):
-            synonym[plain(part)].add(place)
-    found = (exact[composed(name)] or whole[plain(name)] or synonym[plain(name)] for name in names)
+            synonym[_spelling(part)].add(place)
+    found = (exact[composed(n)] or whole[_spelling(n)] or synonym[_spelling(n)] for n in names)
     return [min(places) if len(places) == 1 else None for places in found]
+
+
+def _spelling(name: str) -> str:
+    """Ignore case and hyphens in words, but keep −1 apart from 1, and +1 the same as 1."""
+    return plain(name) if any(map(str.isalpha, name)) else normalized(name)
 
 
 def _unknown(names: Sequence[str], places: Sequence[int | None]) -> InputError:

@@ -1,102 +1,87 @@
-"""A table of features, from whichever format: what each column is for, and gaps in it."""
+"""Sort a table's columns into labels, ids and features."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Collection, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from jostle.data.columns import Choice, listed, matching
-from jostle.data.source import ArraySource, Labels, Notices, left_out
+from jostle.data.columns import ANY_LABEL_NAME, Choice, matching
+from jostle.data.source import ArraySource, left_out
+from jostle.data.table import Table
 from jostle.errors import InputError
+from jostle.names import listed
 
-IGNORE = "If the model does not take the column, leave it out with --ignore-column."
 _UNNAMED = re.compile(r"|#|Unnamed: \d+(\.\d+)*|__index_level_\d+__")
 _ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid)|index)|.*[a-z](Id|ID)")
-_SURE_LABELS = ("label labels target targets",)
+_ONLY_FOR_LABELS = ("label labels target targets",)
+_WHY_NO_FEATURE = (
+    "An index, a column of ids or one without a name is no feature. If it is one, save it as an "
+    "ordinary column with another name."
+)
 
 
-@dataclass(frozen=True)
-class Roles:
-    """Places among a table's `columns`."""
+def read_features(table: Table, choice: Choice) -> ArraySource:
+    names, kept = table.columns, choice.kept(table.columns)
+    counts = Counter(names[n] for n in kept if names[n])
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise InputError(f"{table.path} has several columns {twice[0]!r}. Give each its own name.")
+    index = {*table.index_columns, *filter(_UNNAMED.fullmatch, names)}
+    if "index" in names:  # a second reset_index() writes level_0
+        index.add("level_0")
+    label = _find_label(table, kept, index, choice)
 
-    columns: Sequence[str]
-    label: int
-    features: Sequence[int]
-    ids: dict[int, Sequence[Any]]
-    """The columns that only name the rows, with their values."""
+    maybe_ids = [n for n in kept if n != label and (names[n] in index or _ID.fullmatch(names[n]))]
+    labels, *cells = table.values([label, *maybe_ids])
+    ids = {
+        n: values
+        for n, values in zip(maybe_ids, cells, strict=True)
+        if names[n] in index or len(set(map(str, values))) == len(values)
+    }
+    features = [n for n in kept if n != label and n not in ids]
+    if not features:
+        raise InputError(f"{table.path} has no column of features beside its labels. Add them.")
 
-    @classmethod
-    def of(
-        cls,
-        columns: Sequence[str],
-        values: Callable[[int], Sequence[Any]],
-        choice: Choice,
-        where: object,
-        index: Sequence[str] = (),
-    ) -> Self:
-        """`index` has the columns that the file itself declares to name the rows."""
-        kept = choice.kept(columns, where)
-        if twice := [name for name, count in Counter(kept).items() if name and count > 1]:
-            raise InputError(f"{where} has several columns {twice[0]!r}. Give each its own name.")
-        if "index" in columns:  # a second reset_index() writes level_0
-            index = [*index, "level_0"]
-        label, wanted = columns.index(_label(kept, index, choice, where)), set(kept)
-        features, ids = [], {}
-        for place, name in enumerate(columns):
-            if place == label or name not in wanted:
-                continue
-            unnamed = name in index or _UNNAMED.fullmatch(name)
-            cells = values(place) if unnamed or _ID.fullmatch(name) else None
-            if cells is None or not (unnamed or len(set(map(str, cells))) == len(cells)):
-                features.append(place)
-            elif any(cell != "" for cell in cells):
-                ids[place] = cells
-        if not features:
-            raise InputError(f"{where} has no column of features beside its labels. Add them.")
-        return cls(columns, label, features, ids)
+    label_column = table.labels(label, labels)
+    rows, boolean_columns = table.numbers(features)
+    if not (finite := np.isfinite(rows)).all():
+        row, column = divmod(int(finite.argmin()), len(features))
+        raise _no_number(table, row, features[column])
+    filled = [n for n, values in ids.items() if any(value != "" for value in values)]
+    unread = [repr(names[n]) if names[n] else f"column {n}" for n in filled]
+    return ArraySource(
+        rows,
+        label_column,
+        names=[str(value) for value in ids[filled[-1]]] if filled else None,
+        feature_names=[names[n] for n in features],
+        boolean_columns=boolean_columns,
+        notices=[*table.notices, *left_out("column", unread, _WHY_NO_FEATURE)],
+    )
 
-    def source(
-        self,
-        rows: NDArray[np.float64],
-        labels: Labels,
-        place: Callable[[int], str],
-        notices: Notices = (),
-    ) -> ArraySource:
-        features = [self.columns[column] for column in self.features]
-        if not (finite := np.isfinite(rows)).all():
-            row, column = divmod(int(finite.argmin()), len(features))
+
+def _find_label(table: Table, kept: Sequence[int], index: Collection[str], choice: Choice) -> int:
+    """Refuse to guess between columns. A `y` or a `class` may be a feature unless it comes last."""
+    names = [table.columns[n] for n in kept]
+    if not choice.label_column and (usual := matching(names, ANY_LABEL_NAME)):
+        candidates = [usual[0], *choice.alternatives(usual[0], names)]
+        if not matching(usual[:1], _ONLY_FOR_LABELS):
+            candidates += [name for name in names if name not in index][-1:]
+        if len(distinct := list(dict.fromkeys(candidates))) > 1:
             raise InputError(
-                f"{place(row)} has no finite number in the column {features[column]!r}. Fill the "
-                f"gaps as in training, or remove those rows. {IGNORE}"
+                f"In {table.path}, any of {listed(distinct)} could hold the labels. Name one with "
+                "--label-column."
             )
-        ids = [repr(self.columns[c]) if self.columns[c] else f"column {c + 1}" for c in self.ids]
-        reason = (
-            "An index, a column of ids or one without a name is no feature. If it is one, save it "
-            "as an ordinary column with another name."
-        )
-        names = [str(cell) for cell in self.ids[max(self.ids)]] if self.ids else None
-        labels = replace(labels, column=self.columns[self.label])
-        return ArraySource(
-            rows, labels, names, features, [*notices, *left_out("column", ids, reason)]
-        )
+    return choice.label(table.columns, kept, table.path)
 
 
-def _label(columns: Sequence[str], index: Sequence[str], choice: Choice, where: object) -> str:
-    """A `y`, a `class` or a `category` may just as well be a feature, unless it comes last."""
-    guess = next(iter(choice.candidates(columns)), None)
-    if guess is None or choice.label_column:
-        return choice.label(columns, where)
-    rivals = choice.rivals(guess, columns)
-    if not matching([guess], _SURE_LABELS):
-        after = columns[columns.index(guess) + 1 :]
-        rivals += [one for one in after if one not in index and not _UNNAMED.fullmatch(one)][-1:]
-    if rivals:
-        raise InputError(
-            f"In {where}, any of {listed([guess, *dict.fromkeys(rivals)])} could hold the labels. "
-            "Name one with --label-column."
-        )
-    return guess
+def _no_number(table: Table, row: int, column: int) -> InputError:
+    cell = table.values([column])[0][row]
+    if cell in ("", None):
+        found, cure = "", "Fill the gaps as in training, or remove those rows."
+    else:
+        found = f", but {str(cell)[:80]!r}"
+        cure = "Write plain numbers without thousands separators or units, and fill any gaps."
+    return InputError(
+        f"{table.place(row)} has no finite number in the column {table.columns[column]!r}{found}. "
+        f"{cure} If the model does not take the column, leave it out with --ignore-column."
+    )

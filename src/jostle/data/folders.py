@@ -1,7 +1,8 @@
-"""A folder with a folder of images for each class."""
+"""Image files on disk, and a folder with a folder of them for each class."""
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +13,23 @@ from jostle.errors import InputError
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
-_PAPERWORK = re.compile(r"(readme|licen[cs]e).*|.*\.(txt|md|csv|tsv|json|ya?ml|py)", re.IGNORECASE)
+_DOCUMENT = re.compile(r"(readme|licen[cs]e).*|.*\.(txt|md|csv|tsv|json|ya?ml|py)", re.IGNORECASE)
 _RULE = (
     "An image must lie in its class's folder, and be a JPEG, PNG, WebP, AVIF, BMP, GIF, TIFF or "
     "PNM file with such a suffix."
 )
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def on_disk(root: Path, path: str) -> str | None:
+    """Spell a listed file as the disk does, if it exists. macOS stores accents separately."""
+    file = path.replace("\\", "/")
+    spellings = (file, unicodedata.normalize("NFC", file), unicodedata.normalize("NFD", file))
+    # Path.is_file would raise an error for a name that is too long.
+    return next((one for one in spellings if os.path.isfile(root / one)), None)  # noqa: PTH113
 
 
 def read_folders(root: Path) -> ImageSource:
@@ -31,8 +44,8 @@ def read_folders(root: Path) -> ImageSource:
             f"{hint}"
         )
     found = [file for name in classes for file in _files_under(root, name)]
-    files = [file for file in found if file.lower().endswith(SUFFIXES)]
-    unread = [file for file in found if not file.lower().endswith(SUFFIXES)] + _loose_files(root)
+    files = [file for file in found if is_image(file)]
+    unread = [file for file in found if not is_image(file)] + _loose_files(root)
     if not files:
         example = f", only files such as {unread[0]!r}" if unread else ""
         raise InputError(
@@ -48,13 +61,13 @@ def read_folders(root: Path) -> ImageSource:
 
 
 def _loose_files(root: Path) -> list[str]:
-    """Those beside the class folders that may be samples."""
+    """List the files beside the class folders that may be samples."""
     names = sorted(entry.name for entry in root.iterdir() if not entry.is_dir())
-    return [name for name in names if not _is_hidden(name) and not _PAPERWORK.fullmatch(name)]
+    return [name for name in names if not _is_hidden(name) and not _DOCUMENT.fullmatch(name)]
 
 
 def _files_under(root: Path, name: str) -> Iterator[str]:
-    """In the order of torchvision's ImageFolder."""
+    """Yield a class's files in the order of torchvision's ImageFolder."""
     found, seen = [], set()
     for folder, inner, files in os.walk(root / name, onerror=_refuse, followlinks=True):
         real = Path(folder).resolve()

@@ -5,10 +5,13 @@ from pathlib import Path
 
 from jostle.data import cifar, mnist
 from jostle.data.columns import Choice
+from jostle.data.csv_table import CsvTable
+from jostle.data.features import read_features
 from jostle.data.folders import read_folders
+from jostle.data.image_list import find_file_column, read_image_list
 from jostle.data.npz import read_npz
 from jostle.data.source import ArraySource, ImageSource
-from jostle.data.table import read_table
+from jostle.data.stamps import Stamp
 from jostle.errors import InputError
 
 _NATIVE_TEST_SPLITS = (
@@ -18,21 +21,30 @@ _NATIVE_TEST_SPLITS = (
     "test.bin",
     "t10k-images?idx3-ubyte*",
 )
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat", ".test")
 _NATIVE_FOLDERS = ("", "raw/", "*MNIST/raw/", "cifar-10*/")
 
 
 def read_source(path: Path, choice: Choice) -> ArraySource | ImageSource:
-    suffix = path.suffix.lower()
     if path.is_dir():
         return _read_folder(path, choice)
-    if suffix == ".parquet" and (shards := _matches(path)):
+    if path.suffix.lower() == ".parquet" and (shards := _matches(path)):
         return _read_parquet(shards, choice)
     if not path.exists():
         raise InputError(f"There is no file or folder {path}. Check the path in --data.")
+    with Stamp(path):
+        return _read_file(path, choice)
+
+
+def _read_file(path: Path, choice: Choice) -> ArraySource | ImageSource:
+    suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_npz(path, choice)
-    if suffix in (".csv", ".tsv", ".txt"):
-        return read_table(path, choice)
+    if suffix in _TEXT_SUFFIXES:
+        table = CsvTable(path, choice.label_column)
+        if (files := find_file_column(table, choice)) is None:
+            return read_features(table, choice)
+        return read_image_list(table, files, choice)
     _refuse_choice(path, choice)
     if mnist.IMAGES.search(path.name):
         return mnist.read_mnist(path)

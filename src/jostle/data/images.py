@@ -1,13 +1,14 @@
 """Samples from images, each decoded and resized once."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
-from jostle.data.levels import Bounds, spread
+from jostle.data.arrays import Bounds, spread
 from jostle.data.pictures import Prepare, decode
 from jostle.data.samples import Samples
 from jostle.data.scratch import RowCache
@@ -16,10 +17,11 @@ from jostle.errors import InputError, require_within
 from jostle.limits import MOST
 
 _PROBES = 16
+_MOST_OF_14_BITS = 2**14 - 1
 
 
 class Images(Samples):
-    """`image_at` gives mode L or RGB. With `channels` None, a grey set has one channel."""
+    """Images that `image_at` gives in mode L or RGB. By default a grey set has one channel."""
 
     def __init__(
         self,
@@ -51,7 +53,7 @@ class Images(Samples):
         return spread(self._rows.get(index), self._bounds)
 
     def prepared_twice(self) -> bool:
-        """Whether the images have their final size already, and are changed all the same."""
+        """Tell whether the images have their final size already, and are changed all the same."""
         size = self.shape[3], self.shape[2]
         if self._prepare is None or any(self._image_at(i).size != size for i in self._probes):
             return False
@@ -84,10 +86,36 @@ class Images(Samples):
         return f"image {position}" if self.names is None else self.names[position]
 
 
-def decoded(source: ImageSource, position: int) -> Image.Image:
+class Decoder:
+    """Gives the images of a source with 8 bits for each value."""
+
+    def __init__(self, source: ImageSource) -> None:
+        self._source = source
+
+    def __call__(self, position: int) -> Image.Image:
+        image = _decoded(self._source, position)
+        if image.mode != "I":
+            return image
+        levels = np.asarray(image)
+        if 0 < levels.max() <= _MOST_OF_14_BITS and not self._uses_16_bits:
+            raise InputError(
+                f"{self._source.names[position]} is a 16-bit image, but no image of the set has a "
+                f"value above {_MOST_OF_14_BITS:,}. They seem to use 14 bits or fewer, and would "
+                "come out nearly black. Scale them as the model expects, and save them as 8-bit "
+                "images or as floats in an .npz file."
+            )
+        return Image.fromarray(np.rint(levels / 257).astype(np.uint8))
+
+    @cached_property
+    def _uses_16_bits(self) -> bool:
+        """Whether any image is bright, so that the dark ones are merely dark."""
+        images = (_decoded(self._source, n) for n in range(len(self._source.names)))
+        return any(np.asarray(image).max() > _MOST_OF_14_BITS for image in images)
+
+
+def _decoded(source: ImageSource, position: int) -> Image.Image:
     try:
-        with source.open(position) as file:
-            return decode(file)
+        return decode(source.read(position))
     except InputError:
         raise
     except Image.DecompressionBombError:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from jostle.data.columns import INPUT_NAMES, LABEL_NAMES, find_column, listed, matching
+from jostle.data.columns import INPUT_NAMES, LABEL_NAMES, find_column, matching
 from jostle.data.samples import Samples, read_classes
 from jostle.errors import InputError
+from jostle.names import listed
 
 _WHERE = "An item of the data"
 _SURE_LABEL_NAMES = LABEL_NAMES[:2]

@@ -1,11 +1,13 @@
-"""Labels that are written as text: class names, class numbers, and the slips among them."""
+"""Read labels as classes: their names or numbers, and the typing errors among them."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from jostle.data.source import Labels
+import numpy as np
+
+from jostle.data.source import LabelColumn, Labels
 from jostle.errors import InputError, require_within
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]\d+)?")
@@ -15,21 +17,43 @@ _THREE_DECIMALS = re.compile(r"[.,]\d{3}$")
 _AS_INDEX = "Write a class's name, or its index as a whole number from 0."
 
 
+def as_classes(column: LabelColumn, sort_categories: bool) -> Labels:
+    """Read a file's labels as classes. `sort_categories` sets aside a Categorical's own order."""
+    values, place = column.values, column.place
+    if isinstance(values, np.ndarray):
+        values = values.ravel() if values.size == len(values) else values
+    elif None in values:
+        raise InputError(f"{place(values.index(None))} has no label. Give one in every row.")
+    if not isinstance(values[0], str):
+        numbers = np.asarray(values)
+        if (
+            column.class_names
+            or numbers.dtype.kind not in "if"
+            or numbers.ndim > 1
+            or numbers.min() >= 0
+        ):
+            return Labels(numbers, column.class_names, column=column.name)
+    texts = list(map(str, values))  # a negative number is no index, but can be a class's name
+    if column.categories and not sort_categories:
+        labels = read_categories(texts, list(map(str, column.categories)), column.ordered, place)
+    else:
+        labels = replace(read_labels(texts, place), disputed=bool(column.categories))
+    return replace(labels, column=column.name)
+
+
 def read_labels(texts: Sequence[str], place: Callable[[int], str]) -> Labels:
-    """`place` says where a row stands, as in "Line 3 of labels.csv"."""
+    """Number the labels in sorted order. `place` says where a row stands, for messages."""
     distinct = dict.fromkeys(texts)
     fixed_point = all(_THREE_DECIMALS.search(text) for text in distinct)
-    names = {text: _normalized(text, fixed_point) for text in distinct}
+    names = {text: normalized(text, fixed_point) for text in distinct}
     require_within("classes", len(names), "The number of different labels")
     for text, name in names.items():
         if not name:
             raise InputError(f"{place(texts.index(text))} has no label. Add one or remove it.")
-        if name[0] in "-−" and name[1:2].isdecimal() and _NUMBER.fullmatch(name[1:]):
-            raise InputError(f"{place(texts.index(text))} has the label {text!r}. {_AS_INDEX}")
     labels = [names[text] for text in texts]
     found = Labels.from_text(labels)
-    if stray := _stray(list(dict.fromkeys(names.values()))):
-        name, complaint = stray
+    if suspect := _find_typo(list(dict.fromkeys(names.values()))):
+        name, complaint = suspect
         return replace(found, doubt=f"{place(labels.index(name))} has {complaint}")
     return found
 
@@ -37,7 +61,7 @@ def read_labels(texts: Sequence[str], place: Callable[[int], str]) -> Labels:
 def read_categories(
     texts: Sequence[str], categories: Sequence[str], ordered: bool, place: Callable[[int], str]
 ) -> Labels:
-    """A pandas Categorical. Sorted categories may be pandas's own doing, and state no order."""
+    """Read a pandas Categorical. pandas sorts categories by default, so that states no order."""
     if ordered or list(categories) != sorted(categories):
         numbers = {name: number for number, name in enumerate(categories)}
         return Labels([numbers[text] for text in texts], categories)
@@ -46,19 +70,18 @@ def read_categories(
     return replace(found, numbers=found.numbers[:count])
 
 
-def _normalized(text: str, fixed_point: bool) -> str:
-    text = unicodedata.normalize("NFKC", text).strip()
+def normalized(text: str, fixed_point: bool = False) -> str:
+    """Spell a whole number in one way. With `fixed_point`, 1.000 is one and not a thousand."""
+    text = unicodedata.normalize("NFKC", text).strip().replace("−", "-")
     if text.isdecimal() or not _NUMBER.fullmatch(text):
         return text
-    # A column of floats is written as 3.0 or 3e+00, but 1.000 among other forms may be a thousand.
     number = float(text.replace(",", "."))
     is_clear = fixed_point or not _THREE_DECIMALS.search(text)
-    is_index = number >= 0 and number.is_integer() and is_clear
-    return str(int(number)) if is_index else text
+    return str(int(number)) if number.is_integer() and is_clear else text
 
 
-def _stray(names: Sequence[str]) -> tuple[str, str] | None:
-    """A stray "n/a", "1O" or "Cat" would become a class, and shift the numbers of the others."""
+def _find_typo(names: Sequence[str]) -> tuple[str, str] | None:
+    """Find an "n/a", "1O" or "Cat", which would become a class and shift the others' numbers."""
     mostly_numbers = 2 * sum(name.isdecimal() for name in names) >= len(names)
     spellings: dict[str, str] = {}
     for name in names:

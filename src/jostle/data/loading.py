@@ -12,19 +12,20 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from jostle.data.arrays import LAYOUTS, Arrays
+from jostle.data.arrays import LAYOUTS, Arrays, Bounds
 from jostle.data.classes import fit_class_file, label, read_class_file
-from jostle.data.columns import Choice, listed
+from jostle.data.columns import Choice
 from jostle.data.datasets import Drained, from_dataset, from_loader
 from jostle.data.formats import read_source
 from jostle.data.frames import from_frame, is_frame
-from jostle.data.images import Images, decoded
+from jostle.data.images import Decoder, Images
 from jostle.data.items import split
-from jostle.data.levels import Bounds
+from jostle.data.label_text import as_classes
 from jostle.data.pictures import Prepare, resize_and_crop
 from jostle.data.samples import Samples, Tensors
-from jostle.data.source import ImageSource
+from jostle.data.source import ImageSource, LabelColumn
 from jostle.errors import InputError, require_choice
+from jostle.names import listed
 from jostle.threat.arguments import read_bounds
 
 
@@ -44,7 +45,7 @@ def load_data(
     bounds: Bounds = (0.0, 1.0),
     count_outputs: Callable[[Tensor], int] | None = None,
 ) -> Samples:
-    """The data at `path`, fitted to a model. No more than a few images are decoded here.
+    """Read the data at `path`, and fit it to a model. Images are decoded on first use.
 
     `prepare`, `class_names` and `synsets` are a hub model's. `size` with `resize` replaces the
     first, and the text file `classes` replaces the others. `count_outputs` gives the model's
@@ -69,14 +70,16 @@ def load_data(
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     samples: Samples
     if isinstance(source, ImageSource):
-        image_at = partial(decoded, source)
-        samples = Images(len(source.names), image_at, source.names, prepare, channels, bounds)
+        samples = Images(
+            len(source.names), Decoder(source), source.names, prepare, channels, bounds
+        )
         if size is None and samples.prepared_twice():
             samples.notices = [_prepared_twice(*samples.shape[2:])]
     else:
         arrays = Arrays(source.rows, layout, bounds)
         samples = _fitted(arrays, prepare, channels, bounds)
         samples.names, samples.feature_names = source.names, source.feature_names
+        samples.boolean_columns = source.boolean_columns
     samples.notices = [*source.notices, *samples.notices]
     outputs = cache(partial(_outputs, samples, count_outputs))
     if samples.feature_names:
@@ -85,12 +88,16 @@ def load_data(
         with suppress(InputError):  # a fault of the model's is reported when it is opened in full
             class_names, remarks = fit_class_file(class_names, outputs(), classes)
             samples.notices = [*samples.notices, *remarks]
-    label(samples, source.labels, class_names, synsets, outputs)
+    labels = source.labels
+    if isinstance(labels, LabelColumn):
+        # Classes of images are always sorted, as in ImageFolder and in models trained on them.
+        labels = as_classes(labels, sort_categories=isinstance(source, ImageSource))
+    label(samples, labels, class_names, synsets, outputs)
     return samples
 
 
 def as_samples(data: Any, accepted: Sequence[str] | None = None) -> Samples:
-    """`data` is an (x, y) pair, a dict, a Dataset, a DataLoader or another iterable of items.
+    """Wrap an (x, y) pair, a dict, a Dataset, a DataLoader or another iterable of items.
 
     `accepted` has the names of the model's parameters after its first. Entries of a dict that
     bear one of them become further inputs.
@@ -152,7 +159,7 @@ def _prepared_twice(height: int, width: int) -> tuple[str, str]:
 
 
 def _is_pair(data: Any) -> bool:
-    """Inputs and labels, as opposed to two items or two batches."""
+    """Tell inputs and labels from two items or two batches."""
     if not isinstance(data, tuple | list) or len(data) != 2:
         return False
     last = data[1][-1] if isinstance(data[1], list) and data[1] else None
@@ -164,7 +171,7 @@ def _is_pair(data: Any) -> bool:
 def _fitted(
     arrays: Arrays, prepare: Prepare | None, channels: int | None, bounds: Bounds
 ) -> Samples:
-    """Images of the right size are taken as prepared: a second crop would zoom in on them."""
+    """Resize arrays of images, unless they have the right size: a second crop would zoom in."""
     if prepare is None and channels is None:
         return arrays
     if not arrays.holds_images:

@@ -1,31 +1,47 @@
 """Parquet files: tables of features, or encoded images as Hugging Face stores them."""
 
-import io
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from jostle.data.columns import INPUT_NAMES, Choice, find_column, listed
-from jostle.data.features import IGNORE, Roles
-from jostle.data.label_text import read_categories, read_labels
-from jostle.data.source import ArraySource, ImageSource, Labels
+from jostle.data.columns import INPUT_NAMES, Choice, find_column
+from jostle.data.features import read_features
+from jostle.data.source import ArraySource, ImageSource, LabelColumn
 from jostle.data.stamps import Stamp
+from jostle.data.table import Table
 from jostle.errors import InputError
 
 _SPLIT = re.compile(r"(?:^|[-_])(train|test|validation|valid|val)(?=[-_.])")
+_NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
 
 
 def read_parquet(paths: Sequence[Path], choice: Choice) -> ArraySource | ImageSource:
+    _require_one_split(paths)
+    table = _Shards(paths)
+    kept = choice.kept(table.columns)
+    images = [table.columns[n] for n in kept if _holds_bytes(table.schema.field(n).type)]
+    if not images:
+        return read_features(table, choice)
+    image = images[0] if len(images) == 1 else find_column(images, INPUT_NAMES, "inputs", paths[0])
+    label = choice.label(table.columns, kept, table.path)
+    sizes = zip(paths, table.group_sizes, strict=True)
+    names = [f"{path.name}#{row}" for path, groups in sizes for row in range(sum(groups))]
+    labels = table.labels(label, table.values([label])[0])
+    doubts = choice.doubts(table.columns[label], [table.columns[n] for n in kept])
+    return ImageSource(_ImageReader(table, image), names, labels, doubts)
+
+
+def _require_one_split(paths: Sequence[Path]) -> None:
     splits = sorted({m[1] for path in paths if (m := _SPLIT.search(path.name))})
     folders = {path.parent for path in paths}
     key, partitioned, _ = paths[0].parent.name.partition("=")
@@ -41,32 +57,12 @@ def read_parquet(paths: Sequence[Path], choice: Choice) -> ArraySource | ImageSo
             f"These Parquet files hold several splits or versions. Name one, as in "
             f"--data '{example}'."
         )
-    stamps = [Stamp(path) for path in paths]
-    schemas, sizes = [], []
-    for stamp in stamps:
-        with _opened(stamp) as file:
-            schemas.append(file.schema_arrow)
-            sizes.append([file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)])
-    starts = [0, *accumulate(map(sum, sizes))]
-    if starts[-1] == 0:
-        raise InputError(f"{paths[0]} has no rows. It needs one for each sample.")
 
-    def place(row: int) -> str:
-        shard = bisect_right(starts, row) - 1
-        return f"Row {row - starts[shard]} of {paths[shard]}"
 
-    columns = choice.kept(schemas[0].names, paths[0])
-    if (image := _image_column(schemas[0], columns, paths[0])) is None:
-        return _features(stamps, schemas[0], choice, place)
-    label = choice.label(columns, paths[0])
-    groups, names = [], []
-    for path, stamp, rows in zip(paths, stamps, sizes, strict=True):
-        groups += [(stamp, image, group, count) for group, count in enumerate(rows)]
-        names += [f"{path.name}#{row}" for row in range(sum(rows))]
-    # Images keep their sorted order, on which the first release has trained models.
-    labels = _labels(stamps, schemas[0], label, place, categories=())
-    labels = replace(labels, disputed=bool(_categories(stamps, schemas[0], label)))
-    return ImageSource(_Cursor(groups), names, labels, choice.doubts(label, columns))
+def _holds_bytes(kind: Any) -> bool:
+    if pa.types.is_struct(kind):
+        return kind.get_field_index("bytes") >= 0
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
 @contextmanager
@@ -81,113 +77,89 @@ def _opened(stamp: Stamp) -> Iterator[Any]:
         ) from error
 
 
-def _chunks(stamps: Sequence[Stamp], column: str) -> Iterator[Any]:
-    for stamp in stamps:
-        with _opened(stamp) as file:
-            if column not in file.schema_arrow.names:
-                raise InputError(f"{stamp.path} lacks the column {column!r} of the other files.")
-            chunks = file.read([column])[column].chunks
-        yield from chunks
+class _Shards(Table):
+    """One table in one or more Parquet files."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.path, self.stamps = paths[0], [Stamp(path) for path in paths]
+        with _opened(self.stamps[0]) as file:
+            self.schema = file.schema_arrow
+        self.columns, self._pandas = self.schema.names, self.schema.pandas_metadata or {}
+        self.index_columns = [n for n in self._pandas.get("index_columns", ()) if n in self.columns]
+        self.group_sizes = []
+        for stamp in self.stamps:
+            with _opened(stamp) as file:
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                self.group_sizes.append([group.num_rows for group in groups])
+        self._starts = [0, *accumulate(map(sum, self.group_sizes))]
+        if self._starts[-1] == 0:
+            raise InputError(f"{self.path} has no rows. It needs one for each sample.")
+
+    def values(self, columns: Sequence[int]) -> list[list[Any]]:
+        return [[v for chunk in one for v in chunk.to_pylist()] for one in self._chunks(columns)]
+
+    def numbers(self, columns: Sequence[int]) -> tuple[NDArray[np.float64], tuple[int, ...]]:
+        kinds = [self.schema.field(column).type for column in columns]
+        matrix = np.full((self._starts[-1], len(columns)), np.nan)
+        for n, chunks in enumerate(self._chunks(columns)):
+            if any(is_numeric(kinds[n]) for is_numeric in _NUMERIC):
+                floats = [chunk.cast(pa.float64(), safe=False) for chunk in chunks]
+                matrix[:, n] = pa.chunked_array(floats).to_numpy()
+        return matrix, tuple(n for n, kind in enumerate(kinds) if pa.types.is_boolean(kind))
+
+    def labels(self, column: int, values: Sequence[Any]) -> LabelColumn:
+        name, kind = self.columns[column], self.schema.field(column).type
+        # Only pandas's dictionaries state an order. Others are in the order of first appearance.
+        by_pandas = any(one["name"] == name for one in self._pandas.get("columns", ()))
+        if pa.types.is_dictionary(kind) and (kind.ordered or by_pandas):
+            orders = {tuple(chunk.dictionary.to_pylist()) for chunk in self._chunks([column])[0]}
+            if len(orders) == 1:
+                return LabelColumn(values, self.place, name, None, orders.pop(), kind.ordered)
+        about = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}"))
+        class_names = about.get("info", {}).get("features", {}).get(name, {}).get("names")
+        return LabelColumn(values, self.place, name, class_names)
+
+    def place(self, row: int) -> str:
+        shard = bisect_right(self._starts, row) - 1
+        return f"Row {row - self._starts[shard]} of {self.stamps[shard].path}"
+
+    def _chunks(self, columns: Sequence[int]) -> list[list[Any]]:
+        """Read each column as a list of Arrow arrays."""
+        names, shards = [self.columns[column] for column in columns], []
+        for stamp in self.stamps:
+            with _opened(stamp) as file:
+                shards.append(file.read(names))
+            if lacking := set(names).difference(shards[-1].column_names):
+                raise InputError(f"{stamp.path} lacks the column {min(lacking)!r} of the others.")
+        return [[chunk for shard in shards for chunk in shard[name].chunks] for name in names]
 
 
-def _values(stamps: Sequence[Stamp], column: str) -> list[Any]:
-    return [value for chunk in _chunks(stamps, column) for value in chunk.to_pylist()]
-
-
-def _labels(
-    stamps: Sequence[Stamp],
-    schema: Any,
-    column: str,
-    place: Callable[[int], str],
-    categories: Sequence[str],
-) -> Labels:
-    values = _values(stamps, column)
-    if None in values:
-        raise InputError(f"{place(values.index(None))} has no label. Give one in every row.")
-    if not isinstance(values[0], str):
-        return Labels(values, _class_names(schema, column), column=column)
-    if categories:
-        labels = read_categories(values, categories, schema.field(column).type.ordered, place)
-    else:
-        labels = read_labels(values, place)
-    return replace(labels, column=column)
-
-
-def _categories(stamps: Sequence[Stamp], schema: Any, column: str) -> Sequence[str]:
-    """Those of a pandas Categorical. Other dictionaries are in the order of first appearance."""
-    kind, described = schema.field(column).type, (schema.pandas_metadata or {}).get("columns", ())
-    by_pandas = any(one["name"] == column for one in described)
-    if not pa.types.is_dictionary(kind) or not (kind.ordered or by_pandas):
-        return ()
-    found = {tuple(chunk.dictionary.to_pylist()) for chunk in _chunks(stamps, column)}
-    return found.pop() if len(found) == 1 else ()
-
-
-def _features(
-    stamps: Sequence[Stamp], schema: Any, choice: Choice, place: Callable[[int], str]
-) -> ArraySource:
-    names, where = schema.names, stamps[0].path
-    index = (schema.pandas_metadata or {}).get("index_columns", ())
-    roles = Roles.of(names, lambda column: _values(stamps, names[column]), choice, where, index)
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-    fields = [schema.field(column) for column in roles.features]
-    if other := [one.name for one in fields if not any(kind(one.type) for kind in kinds)]:
-        raise InputError(
-            f"In {where}, these columns hold neither numbers nor encoded images: {listed(other)}. "
-            f"Encode them as the model expects, with one number to a cell. {IGNORE}"
-        )
-    label = names[roles.label]
-    labels = _labels(stamps, schema, label, place, _categories(stamps, schema, label))
-    rows = np.empty((len(labels.numbers), len(fields)))
-    for column, field in enumerate(fields):
-        chunks = (chunk.cast(pa.float64(), safe=False) for chunk in _chunks(stamps, field.name))
-        rows[:, column] = pa.chunked_array(chunks, pa.float64()).to_numpy()
-    return roles.source(rows, labels, place)
-
-
-class _Cursor:
+class _ImageReader:
     """Streams a row group forwards, since it can be read from its start only and may be huge."""
 
-    def __init__(self, groups: Sequence[tuple[Stamp, str, int, int]]) -> None:
-        self._groups = groups
-        self._starts = [0, *accumulate(rows for *_, rows in groups)]
-        self._group, self._next = -1, 0
+    def __init__(self, table: _Shards, column: str) -> None:
+        shards = zip(table.stamps, table.group_sizes, strict=True)
+        self._groups = [(stamp, n) for stamp, sizes in shards for n in range(len(sizes))]
+        self._starts = [0, *accumulate(size for sizes in table.group_sizes for size in sizes)]
+        self._column, self._group, self._next = column, -1, 0
         self._cells: Iterator[Any] = iter(())
 
-    def __call__(self, position: int) -> IO[bytes]:
+    def __call__(self, position: int) -> bytes:
         group = bisect_right(self._starts, position) - 1
-        stamp, column, number, _ = self._groups[group]
-        path = Path(stamp.path)
+        stamp, number = self._groups[group]
         if group != self._group or position < self._next:
             self._group, self._next = group, self._starts[group]
-            self._cells = _cells(path, column, number)
+            self._cells = _cells(stamp.path, self._column, number)
         skipped, self._next = position - self._next, position + 1
         with stamp:
             cell = next(islice(self._cells, skipped, None)).as_py()
         if isinstance(cell, dict) and not cell["bytes"] and cell.get("path"):
-            with Stamp(file := path.parent / cell["path"]):
-                return io.BytesIO(file.read_bytes())
-        return io.BytesIO((cell["bytes"] if isinstance(cell, dict) else cell) or b"")
+            with Stamp(file := Path(stamp.path).parent / cell["path"]):
+                return file.read_bytes()
+        return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
 
 
-def _cells(path: Path, column: str, group: int) -> Iterator[Any]:
+def _cells(path: str, column: str, group: int) -> Iterator[Any]:
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
         for batch in file.iter_batches(16, [group], [column], use_threads=False):
             yield from batch[column]
-
-
-def _image_column(schema: Any, columns: Sequence[str], path: Path) -> str | None:
-    def holds_bytes(kind: Any) -> bool:
-        if pa.types.is_struct(kind):
-            return kind.get_field_index("bytes") >= 0
-        return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
-
-    found = [field.name for field in schema if field.name in columns and holds_bytes(field.type)]
-    if not found:
-        return None
-    return found[0] if len(found) == 1 else find_column(found, INPUT_NAMES, "inputs", path)
-
-
-def _class_names(schema: Any, label: str) -> list[str] | None:
-    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    return metadata.get("info", {}).get("features", {}).get(label, {}).get("names")

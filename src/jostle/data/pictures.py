@@ -1,11 +1,10 @@
 """Decode an image as people see it, and bring it to a size."""
 
+import io
 import warnings
 from collections.abc import Callable
-from typing import IO
 
-import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from jostle.errors import InputError, require_count, require_within
 from jostle.limits import MOST
@@ -18,23 +17,32 @@ SUFFIXES = (
 )
 # Left to itself, Pillow also opens EPS, by running Ghostscript on it.
 _FORMATS = sorted({name for end, name in Image.registered_extensions().items() if end in SUFFIXES})
+# ImageOps.exif_transpose also writes the other tags again, and fails if one has a wrong type.
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-def decode(file: IO[bytes]) -> Image.Image:
-    """Upright, opaque and 8-bit, in mode L or RGB."""
+def decode(content: bytes) -> Image.Image:
+    """Decode an image to be upright and opaque, in mode L, RGB or, for 16-bit grey, I."""
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        opened = Image.open(file, formats=_FORMATS)
+        opened = Image.open(io.BytesIO(content), formats=_FORMATS)
         if opened.width * opened.height > MOST["pixels"]:  # known from the header alone
             raise Image.DecompressionBombError
-        image = ImageOps.exif_transpose(opened)
-    if image.mode == "F" or image.mode.startswith("I"):
-        # In the other formats, Pillow's mode I stands for 16 bits.
-        if image.mode == "F" or (image.mode, opened.format) == ("I", "TIFF"):
-            raise ValueError("its signed or 32-bit pixels have no fixed scale")
-        levels = np.asarray(image)
-        if 0 < levels.max() <= 255:
-            raise ValueError("it has 16 bits but no value above 255, so it would come out black")
-        return Image.fromarray(np.rint(levels / 257).astype(np.uint8))
+        opened.load()  # which turns a TIFF, and drops its tag
+    turn = _TO_UPRIGHT.get(opened.getexif().get(ExifTags.Base.Orientation, 1))
+    image = opened if turn is None else opened.transpose(turn)
+    # In the other formats, Pillow's mode I stands for 16 bits.
+    if image.mode == "F" or (image.mode, opened.format) == ("I", "TIFF"):
+        raise ValueError("its signed or 32-bit pixels have no fixed scale")
+    if image.mode.startswith("I"):
+        return image.convert("I")
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -42,7 +50,7 @@ def decode(file: IO[bytes]) -> Image.Image:
 
 
 def resize_and_crop(size: int | tuple[int, int], resize: int | None) -> Prepare:
-    """torchvision's Resize(resize) and CenterCrop(size). `size` is a side, or (height, width)."""
+    """Do as torchvision's Resize and CenterCrop. `size` is a side, or (height, width)."""
     height, width = size if isinstance(size, tuple | list) else (size, size)
     for name, side in (("size", height), ("size", width), ("resize", resize or 1)):
         require_count(name, side)

@@ -1,10 +1,9 @@
 """What the reader of a file format finds, before it is fitted to a model."""
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +11,11 @@ from numpy.typing import NDArray
 from jostle.data.stamps import Stamp
 
 Notices = Sequence[tuple[str, str]]
+"""The code and the message of each warning."""
 
 
 def left_out(thing: str, names: Sequence[str], reason: str) -> Notices:
+    """Warn of the files, rows or columns that were not read, if there are any."""
     if not names:
         return []
     many = f"{len(names):,} {thing}s of the data were left out, such as"
@@ -23,24 +24,42 @@ def left_out(thing: str, names: Sequence[str], reason: str) -> Notices:
 
 
 @dataclass(frozen=True)
+class LabelColumn:
+    """Labels as a table or an archive has them. Nothing here assumes that they are classes."""
+
+    values: Sequence[Any] | NDArray[Any]
+    """Numbers or text, with a row for each sample."""
+    place: Callable[[int], str]
+    """Says where a row stands, as in "Line 3 of labels.csv"."""
+    name: str | None = None
+    """The column's name in the header."""
+    class_names: Sequence[str] | None = None
+    """What the file says that the numbers stand for."""
+    categories: Sequence[str] = ()
+    """The categories of a pandas Categorical."""
+    ordered: bool = False
+
+
+@dataclass(frozen=True)
 class Labels:
+    """A class for each sample, not yet matched to a model's outputs."""
+
     numbers: NDArray[Any] | Sequence[int]
-    """One for each sample: a class index, or a place in `names`."""
+    """Class indices, or positions in `names`."""
     names: Sequence[str] | None = None
     numbered: bool = True
-    """Whether the data states these numbers. If not, they only rank its names."""
+    """Whether the data states these numbers. If not, they come from sorting the names."""
     doubt: str | None = None
-    """What looks like a slip. It is an error, unless the model has classes of these names."""
+    """Describes what looks like a typing error. It is raised unless the model has these classes."""
     column: str | None = None
-    """The column of a table that they stand in."""
     disputed: bool = False
     """Whether the file has an order of its own, beside the sorted one of `names`."""
 
     @classmethod
-    def from_text(cls, labels: Sequence[str]) -> "Labels":
+    def from_text(cls, labels: Sequence[str]) -> Self:
         names = sorted(set(labels))
-        place = {name: number for number, name in enumerate(names)}
-        return cls(np.array([place[label] for label in labels]), names, numbered=False)
+        numbers = {name: number for number, name in enumerate(names)}
+        return cls(np.array([numbers[label] for label in labels]), names, numbered=False)
 
 
 class Rows(Protocol):
@@ -58,26 +77,29 @@ class Rows(Protocol):
 @dataclass(frozen=True)
 class ArraySource:
     rows: Rows
-    labels: Labels
+    labels: Labels | LabelColumn
     names: Sequence[str] | None = None
     feature_names: Sequence[str] | None = None
+    boolean_columns: tuple[int, ...] = ()
     notices: Notices = ()
 
 
 @dataclass(frozen=True)
 class ImageSource:
-    open: Callable[[int], IO[bytes]]
-    """The encoded image at a position."""
+    read: Callable[[int], bytes]
+    """Gives the encoded image at a position."""
     names: Sequence[str]
-    labels: Labels
+    labels: Labels | LabelColumn
     notices: Notices = ()
 
     @classmethod
-    def of_files(cls, root: Path, files: Sequence[str], labels: Labels, notices: Notices) -> Self:
+    def of_files(
+        cls, root: Path, files: Sequence[str], labels: Labels | LabelColumn, notices: Notices
+    ) -> Self:
         stamps = [Stamp(root / file) for file in files]
 
-        def read(position: int) -> IO[bytes]:
+        def read(position: int) -> bytes:
             with stamps[position]:
-                return io.BytesIO((root / files[position]).read_bytes())
+                return (root / files[position]).read_bytes()
 
         return cls(read, files, labels, notices)

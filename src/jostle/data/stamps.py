@@ -2,30 +2,29 @@
 
 import os
 from pathlib import Path
-from typing import IO
 
 from jostle.errors import InputError
 
 
 class Stamp:
-    """A block under `with` fails if the file is, at its end, not as it was when stamped.
+    """A file's size and time. A `with` block raises an error if they differ at its start or end.
 
     A write moves a file's time before its bytes, so whatever such a block has read is the old
-    content. Given the open `file`, it watches that, which outlives a new file of the same name.
+    content. Given a `descriptor`, it watches the open file, which a new one may safely replace.
     """
 
-    __slots__ = ("__weakref__", "_file", "_first", "path")
+    __slots__ = ("_descriptor", "_first", "path")
 
-    def __init__(self, path: Path | str, file: IO[bytes] | None = None) -> None:
-        self.path, self._file = str(path), file
+    def __init__(self, path: Path | str, descriptor: int | None = None) -> None:
+        self.path, self._descriptor = str(path), descriptor
         self._first = self._now()
 
     def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
         if self._now() != self._first:
             raise self.error()
+
+    def __exit__(self, *_: object) -> None:
+        self.__enter__()
 
     def error(self) -> InputError:
         return InputError(
@@ -35,7 +34,7 @@ class Stamp:
 
     def _now(self) -> tuple[int, int] | None:
         try:
-            status = os.stat(self._file.fileno() if self._file else self.path)  # noqa: PTH116
+            status = os.stat(self._descriptor or self.path)  # noqa: PTH116
         except OSError:
             return None
         return status.st_size, status.st_mtime_ns

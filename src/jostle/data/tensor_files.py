@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from jostle.data.arrays import Arrays
+from jostle.data.arrays import Arrays, Bounds
 from jostle.data.columns import INPUT_NAMES, matching
-from jostle.data.levels import Bounds
 from jostle.data.samples import Samples
 from jostle.errors import InputError
+from jostle.names import listed
 
 _NAMES = (
     "x_adv adv_x x_test_adv adv advs adv_complete adv_images adv_inputs adv_examples adversarial "
@@ -32,7 +32,7 @@ def read_array(path: Path, meaning: str) -> Tensor:
 
 
 def read_candidates(path: Path, data: Samples, total: int, layout: str, bounds: Bounds) -> Tensor:
-    """One for each of `data`'s inputs. The file has their rows, or those of all `total` samples."""
+    """Read an example for each input. The file has their rows, or those of all `total` samples."""
     path = path.expanduser()
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path in --examples.")
@@ -85,7 +85,7 @@ def _read(path: Path) -> Any:
 
 
 def _arrays_in(content: Any, name: str = "") -> list[tuple[str, NDArray[Any]]]:
-    """Those with a row for each sample, which leaves out labels and scores."""
+    """Collect the arrays of two or more axes, which leaves out labels and scores."""
     if isinstance(content, Mapping | list | tuple):
         items = content.items() if isinstance(content, Mapping) else enumerate(content)
         prefix = f"{name}/" if name else ""
@@ -105,16 +105,15 @@ def _the_examples(arrays: Mapping[str, NDArray[Any]], path: Path) -> NDArray[Any
         names = [name for name, array in arrays.items() if array.size == arrays[usual[0]].size]
     names = names or list(arrays)
     if len(names) > 1:
-        listed = ", ".join(map(repr, names[:8])) + ", …" * (len(names) > 8)
         raise InputError(
-            f"{path} holds several arrays that could be the examples: {listed}. Save them as one "
-            "array, alone or under the key 'x_adv'."
+            f"{path} holds several arrays that could be the examples: {listed(names)}. Save them "
+            "as one array, alone or under the key 'x_adv'."
         )
     return arrays[names[0]]
 
 
 def _layout(stored: tuple[int, ...], wanted: tuple[int, ...], given: str) -> str:
-    """The one that gives the inputs' shape. Only where that leaves a choice does --layout count."""
+    """Choose the layout that gives the inputs' shape. --layout counts only if several do."""
     shapes = {"as-stored": stored, "grey": (1, *stored)}
     if len(stored) == 3 or given == "channels-last":
         shapes["channels-last"] = (stored[-1], *stored[:-1])

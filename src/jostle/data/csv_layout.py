@@ -1,0 +1,144 @@
+"""Find a CSV file's separator and its header, if it has one.
+
+The csv module splits the lines. pandas would not give their numbers, and silently takes the first
+cells of rows that are too long for an index.
+"""
+
+import csv
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from jostle.data.columns import ANY_LABEL_NAME, FILE_NAMES, matching
+from jostle.data.folders import is_image, on_disk
+from jostle.data.numerals import number
+from jostle.errors import InputError
+
+Row = tuple[int, list[str]]
+"""A line's number, and its cells."""
+
+_SEPARATORS = "\t;|, "
+_ROWS_SEARCHED = 50
+_CELLS_SEARCHED = 50
+_END = "\uffff"  # no character. It stays a row of its own unless a quote was left open
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    header: list[str] | None
+    start: int
+    """The line of the header, or else of the first row of data. Titles stand above it."""
+    first_rows: Sequence[list[str]]
+    """The first rows of data."""
+
+
+def read_rows(path: Path, separator: str) -> Iterator[Row]:
+    """Yield the rows that hold anything, without empty cells at their end."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(chain(file, [_END]), delimiter=separator, skipinitialspace=True)
+        line = 1
+        try:
+            for row in reader:
+                cells = list(map(str.strip, row))
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells and row != [_END]:
+                    if cells[-1].endswith(_END):
+                        raise csv.Error("a quote is never closed")
+                    yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"Line {line} of {path} is not valid CSV: {error}. Check its quotes."
+            ) from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+
+
+def find_layout(path: Path, label_column: str | None) -> Layout:
+    """Take the separator that shows a column of labels, and the most numbers and image files."""
+    tops: dict[str, list[Row]] = {separator: [] for separator in _SEPARATORS}
+    for separator, top in tops.items():
+        with suppress(
+            InputError
+        ):  # a wrong separator may meet a fault where the right one does not
+            top.extend(islice(read_rows(path, separator), _ROWS_SEARCHED))
+    headers = {one: _named_header(top, one, label_column) for one, top in tops.items()}
+
+    def fit(separator: str) -> tuple[int, ...]:
+        below_titles = tops[separator][len(tops[separator]) // 2 :]
+        rows = [cells[:_CELLS_SEARCHED] for _, cells in below_titles]
+        values = sum(is_number(c) or is_image_file(path.parent, c) for c in chain(*rows))
+        named, split = headers[separator] is not None, sum(len(cells) > 1 for cells in rows)
+        # Spaces also occur inside cells, so another separator that shows any values comes first.
+        return values > 0, named, separator != " ", values, split
+
+    separator = max(tops, key=fit)
+    if not (top := tops[separator]) and not any(read_rows(path, separator)):
+        raise InputError(f"{path} is empty. Save it again.")
+    start, header = headers[separator] or _first_row(top, separator)
+    below = [cells for line, cells in top if line >= start + bool(header)]
+    return Layout(separator, header and _with_row_numbers(header, below), start, below)
+
+
+def is_number(cell: str) -> bool:
+    return math.isfinite(number(cell))
+
+
+def is_image_file(root: Path, cell: str) -> bool:
+    return is_image(cell) and on_disk(root, cell) is not None
+
+
+def _has_values(cells: Sequence[str]) -> bool:
+    return any(is_number(cell) or is_image(cell) for cell in cells)
+
+
+def _named_header(top: Sequence[Row], separator: str, label_column: str | None) -> Row | None:
+    """Find the row that has the name of the column of labels."""
+    names = [label_column.replace(" ", "_")] if label_column else ANY_LABEL_NAME
+    position = int(label_column) if label_column and label_column.isdecimal() else math.inf
+    found, widest = [], 1
+    for line, cells in top:
+        # A `y` among numbers is a name in the table's first row, and a label further down.
+        could_name = len(cells) > widest or not _has_values(cells)
+        widest = max(widest, len(cells))
+        if could_name and 1 < len(cells) <= position and not any(map(is_image, cells)):
+            # numpy.savetxt writes its header as a comment.
+            header = [cells[0].removeprefix("# ").lstrip(), *cells[1:]]
+            header = header[1:] if separator == " " and header[0] == "#" else header
+            found += [(line, header)] if matching(header, names) else []
+    # A line of details above the table may hold a word such as "target" too.
+    return max(found, key=lambda r: (bool(matching(r[1], FILE_NAMES)), len(r[1])), default=None)
+
+
+def _first_row(top: Sequence[Row], separator: str) -> tuple[int, list[str] | None]:
+    """Find the first row with values. The row before it is a header if it is as wide."""
+    rows = [row for row in top if not separator.join(row[1]).startswith("# ")] or top
+    first = next((n for n, (_, cells) in enumerate(rows) if _has_values(cells)), None)
+    if first is None or _counts_columns(rows[first][1]):
+        return rows[first or 0]
+    below = [cells for _, cells in rows[first:]]
+    if first and len(_with_row_numbers(rows[first - 1][1], below)) >= len(below[0]):
+        return rows[first - 1]
+    return rows[first][0], None
+
+
+def _counts_columns(cells: Sequence[str]) -> bool:
+    """Tell the header 0,1,2,… that pandas writes for columns without names. 1,2,3 may be data."""
+    names = cells if cells[0] else cells[1:]
+    return _counts(names) and (names[0] == "0" or len(names) > 3)
+
+
+def _with_row_numbers(header: list[str], below: Sequence[Sequence[str]]) -> list[str]:
+    """Give R's column of row numbers the cell that its header lacks."""
+    numbered = all(len(cells) == len(header) + 1 for cells in below)
+    return ["", *header] if numbered and _counts([cells[0] for cells in below]) else header
+
+
+def _counts(cells: Sequence[str]) -> bool:
+    sequences = ([str(start + n) for n in range(len(cells))] for start in (0, 1))
+    return len(cells) > 1 and list(cells) in sequences
