@@ -14,7 +14,7 @@ _BATCH = 100
 
 
 def build_case(progress: Progress) -> tuple[nn.Module, Tensor, Tensor]:
-    """The trained model, and digits that it has not seen with their labels."""
+    """Train the network, and give it with digits that it has not seen and their labels."""
     x, y = _digits()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -23,7 +23,7 @@ def build_case(progress: Progress) -> tuple[nn.Module, Tensor, Tensor]:
 
 
 def _digits() -> tuple[Tensor, Tensor]:
-    """Alpaydin and Kaynak's optical digits, as scikit-learn ships them."""
+    """Load Alpaydin and Kaynak's optical digits, as scikit-learn ships them."""
     try:
         from sklearn.datasets import load_digits
     except ImportError:

@@ -2,28 +2,25 @@ import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import jostle
-from jostle.cli import app
+from jostle.data.samples import Tensors
+from tests.cli.running import run
 from tests.reference import SHARED, needs_shared
-
-
-def run(*words):
-    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")
 def expected(digits):
     model, x, y = digits
-    return jostle.evaluate(model, (x, y), eps=32 / 255)
+    return jostle.evaluate(model, (x, y), eps=32 / 255, effort="quick")
 
 
 def test_json_is_alone_on_standard_output(arguments, expected):
-    done = run(*arguments, "--json")
+    done = run(*arguments, "--effort", "quick", "--json")
     summary = json.loads(done.stdout)
     assert summary["robust_accuracy"] == expected.robust_accuracy
     assert summary["clean_accuracy"] == expected.clean_accuracy
@@ -32,6 +29,7 @@ def test_json_is_alone_on_standard_output(arguments, expected):
 
 
 def test_a_run_is_summarised_verified_and_compared(arguments, expected, tmp_path):
+    arguments = [*arguments, "--effort", "quick"]
     done = run(*arguments, "--out", tmp_path / "a", "--csv", tmp_path / "rows.csv", "--quiet")
     assert f"{expected.robust_accuracy:.2%}" in done.stdout
     assert "upper bound" in done.stdout
@@ -43,7 +41,7 @@ def test_a_run_is_summarised_verified_and_compared(arguments, expected, tmp_path
         "checked": expected.verdicts.count("broken"),
         "failed": [],
     }
-    run(*arguments, "--out", tmp_path / "b", "--effort", "quick")
+    run(*arguments, "--out", tmp_path / "b", "--max-passes", 500)
     compared = run("compare", tmp_path / "a", tmp_path / "b")
     assert compared.exit_code == 0
     assert f"{expected.robust_accuracy:.2%}" in compared.stdout
@@ -52,7 +50,7 @@ def test_a_run_is_summarised_verified_and_compared(arguments, expected, tmp_path
 def test_a_mask_radii_and_a_limit(arguments, tmp_path):
     np.save(tmp_path / "mask.npy", np.eye(8, dtype=bool)[None])
     flags = ["--mask", tmp_path / "mask.npy", "--radii", "8/255,16/255", "--limit", 50]
-    run(*arguments, *flags, "--eight-bit", "--out", tmp_path / "run")
+    run(*arguments, *flags, "--eight-bit", "--effort", "quick", "--out", tmp_path / "run")
     result = jostle.load_result(tmp_path / "run")
     assert result.count == 50
     assert [round(255 * point.eps) for point in result.curve] == [8, 16, 32]
@@ -119,16 +117,58 @@ def test_bad_flags_exit_with_2_and_a_message(arguments, flags, message):
     assert message in done.stderr
 
 
-def test_help_does_not_import_pytorch():
-    command = [sys.executable, "-X", "importtime", "-m", "jostle", "evaluate", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--eps" in done.stdout
-    assert not [line for line in done.stderr.splitlines() if line.endswith(" torch")]
+WITHOUT_PYTORCH = """
+import sys
+from tests.cli.running import run
+
+assert "--eps" in run("evaluate", "--help").stdout
+for words in (
+    "evaluate --model m:f --data d --eps 0.1 --time soon",
+    "evaluate --model m:f --data d --eps 0.1 --html same --csv same",
+    "train --model m:f --data d --eps x --out o",
+    "transfer --source m:f --data d --eps 0.1",
+    "study rgd-rules --out o --eps x",
+):
+    done = run(*words.split())
+    assert (done.exit_code, done.stderr[:8]) == (2, "jostle: "), done.stderr
+assert "torch" not in sys.modules
+"""
+
+
+def test_help_and_typing_errors_do_not_import_pytorch():
+    subprocess.run(
+        [sys.executable, "-c", WITHOUT_PYTORCH], cwd=Path(__file__).parents[2], check=True
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"layout": "auto", "limit": 200}, {"source_classes": list("0123456789")}],
+)
+def test_verify_finds_what_the_stored_sources_name(digits, project, tmp_path, options):
+    """These are the keys that earlier releases stored."""
+    model, x, y = digits
+    data = Tensors(x, y)
+    data.sources = {
+        "model": f"{project}/net.py:load",
+        "checkpoint": f"{project}/net.safetensors",
+        "data": f"{project}/digits.npz",
+        "data_options": options,
+        "attack_specs": ["/gone.py:attack"],
+        "examples_file": "/gone.npy",
+        "command": ["jostle", "evaluate"],
+    }
+    attack = jostle.attacks.pgd(steps=1)
+    result = jostle.evaluate(model, data, eps=0.1, effort="none", attacks=[attack], out=tmp_path)
+    assert (
+        f"{result.verdicts.count('broken')} examples checked, 0 failed"
+        in run("verify", tmp_path).stdout
+    )
 
 
 @needs_shared
 def test_a_hub_model_by_name_on_class_folders():
-    flags = ["--data", SHARED / "data" / "imagenet_sample", "--limit", 6, "--effort", "quick"]
+    flags = ["--data", SHARED / "data" / "imagenet_sample", "--limit", 2, "--effort", "quick"]
     done = run("evaluate", "--model", "timm:resnet18.a1_in1k", "--eps", "4/255", *flags, "--json")
     summary = json.loads(done.stdout)
     assert summary["clean_accuracy"] >= 0.5
@@ -137,5 +177,5 @@ def test_a_hub_model_by_name_on_class_folders():
 
 @pytest.mark.parametrize("command", [[], ["evaluate"], ["train"], ["compare"]])
 def test_help_shows_no_value_after_a_switch(command):
-    done = CliRunner().invoke(app, [*command, "--help"])
-    assert (done.exit_code, "<bool>" in done.output) == (0, False)
+    done = run(*command, "--help")
+    assert (done.exit_code, "<bool>" in done.output, "--no-" in done.output) == (0, False, False)

@@ -2,12 +2,11 @@ import re
 
 import torch
 from torch import nn
-from typer.testing import CliRunner
 
 from jostle import demo
 from jostle.attacks import APGD, FAB, Square
-from jostle.cli import app
-from jostle.cli.demo import _metered
+from jostle.cli.contest import _metered
+from tests.cli.running import run
 
 
 def test_the_demo_sets_four_attacks_side_by_side_in_cp1252(monkeypatch, tmp_path):
@@ -16,7 +15,7 @@ def test_the_demo_sets_four_attacks_side_by_side_in_cp1252(monkeypatch, tmp_path
     for attack in (APGD, FAB, Square):
         monkeypatch.setattr(attack, "_length", lambda _: 5)
     report = tmp_path / "δ.html"
-    done = CliRunner(charset="cp1252").invoke(app, ["demo", "--html", str(report)])
+    done = run("demo", "--html", report, charset="cp1252")
     assert done.exit_code == 0, done.exception
     table = re.findall(r"^(\S.*?) +([\d.]+)% +(\d+) +([\d,]+) +[\d.]+$", done.stdout, re.MULTILINE)
     names, accuracies, missed, _ = zip(*table, strict=True)
@@ -39,6 +38,6 @@ def test_passes_are_counted_forward_and_backward():
 
 
 def test_a_report_that_cannot_be_written_is_refused_first(tmp_path):
-    done = CliRunner().invoke(app, ["demo", "--html", str(tmp_path / "absent" / "report.html")])
+    done = run("demo", "--html", tmp_path / "absent" / "report.html")
     assert done.exit_code == 2
     assert "a folder that exists" in done.stderr

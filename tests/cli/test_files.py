@@ -9,7 +9,7 @@ import torch
 
 import jostle
 from jostle.errors import InputError
-from tests.cli.test_commands import run
+from tests.cli.running import run
 from tests.data.files import write_images
 
 # Class 1 wins where a > b, so under L∞ a row stands if |a - b| > 2 eps.
@@ -102,7 +102,7 @@ def test_names_in_errors_stay_text(evaluate, tmp_path):
 )
 def test_limits_are_refused_before_any_work(evaluate, name, value):
     text = ",".join(map(str, value)) if name == "radii" else value
-    done = evaluate(f"--{name.replace('_', '-')}", text, "--model", "nowhere.py:load")
+    done = evaluate(f"--{name.replace('_', '-')}", text)
     assert done.exit_code == 2
     assert "can be at most" in done.stderr
     with pytest.raises(InputError, match=f"{name} is .* can be at most"):

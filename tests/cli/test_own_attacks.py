@@ -1,7 +1,6 @@
 """--attack and --examples, and the loading that all commands share."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,14 +9,13 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import save_file
-from typer.testing import CliRunner
 
 import jostle
-from jostle.cli import app
 from jostle.data.samples import Tensors
 from jostle.data.subset import limit
 from jostle.data.tensor_files import read_candidates
 from jostle.errors import InputError
+from tests.cli.running import run
 
 ATTACKS = """
 import torch
@@ -59,10 +57,6 @@ other = load
 LEVELS = torch.randint(256, (12, 3, 4, 5), generator=torch.Generator().manual_seed(0)).byte()
 X = LEVELS / 255
 Y = torch.arange(12) // 6
-
-
-def run(*words):
-    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
 
 
 @pytest.fixture
@@ -107,7 +101,7 @@ def test_a_file_with_the_model_and_attacks_is_imported_once(alone, project):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("", "Add --attack or --examples"),
+        ("", "only the attacks or examples that you give"),
         ("--attack pgd", "such as jostle.attacks:pgd"),
         ("--attack nowhere.py:fgsm", "path in --attack"),
         ("--attack nowhere:fgsm", "Install it"),
@@ -228,20 +222,3 @@ def test_a_model_of_one_batch_size_takes_class_folders(tmp_path, monkeypatch):
     ):
         done = run(*words)
         assert done.exit_code == 0, done.stderr
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        "evaluate --model m:f --data d --eps 0.1 --attack pgd",
-        "train --model m:f --data d --eps x --out o",
-        "transfer --source m:f --data d --eps 0.1",
-        "study rgd-rules --out o --eps x",
-    ],
-)
-def test_typing_errors_do_not_import_pytorch(words):
-    command = [sys.executable, "-X", "importtime", "-m", "jostle", *words.split()]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 2
-    assert "jostle: " in done.stderr
-    assert not [line for line in done.stderr.splitlines() if line.endswith(" torch")]

@@ -30,14 +30,14 @@ def expected(digits):
     return jostle.evaluate(model, (x, y), eps=32 / 255, radii=[16 / 255])
 
 
-@pytest.mark.parametrize(("first", "killed", "second"), [(2, "1:30", 1), (1, "0:60", 2)])
-def test_a_killed_run_goes_on_with_another_number_of_ranks(
-    arguments, expected, tmp_path, first, killed, second
-):
-    assert launch(arguments, tmp_path, first, kill_at=killed).returncode != 0
-    earlier = {path: path.read_bytes() for path in (tmp_path / "segments").glob("*.safetensors")}
-    assert len(earlier) >= 2
-    done = launch(arguments, tmp_path, second)
+def test_a_killed_run_goes_on_with_another_number_of_ranks(arguments, expected, tmp_path):
+    earlier = {}
+    for ranks, killed in ((2, "1:30"), (1, "0:90")):
+        assert launch(arguments, tmp_path, ranks, kill_at=killed).returncode != 0
+        stored = {path: path.read_bytes() for path in tmp_path.glob("segments/*.safetensors")}
+        assert len(stored) > max(1, len(earlier))
+        earlier = stored | earlier
+    done = launch(arguments, tmp_path, ranks=2)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("upper bound") == 1
     result = jostle.load_result(tmp_path)

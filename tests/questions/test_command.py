@@ -7,10 +7,9 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import save_file
-from typer.testing import CliRunner
 
 import jostle
-from jostle.cli import app
+from tests.cli.running import run
 from tests.linear import linear_case
 
 BUILD = """
@@ -18,10 +17,6 @@ from torch import nn
 def build():
     return nn.Sequential(nn.Flatten(), nn.Linear({}, 5)).eval()
 """
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, [str(one) for one in arguments])
 
 
 def evaluated(folder, model, data, flags):
@@ -44,7 +39,7 @@ def test_a_table_with_named_columns_a_target_and_source_classes(tmp_path):
     frame.assign(label=y.numpy()).to_csv(tmp_path / "table.csv", index=False)
     flags = (
         "--eps age=0.3,cards=1,income=0.3,debt=0.3 --fixed age --integer cards "
-        "--bounds cards=0:1,debt=0: --target 2 --source-classes 0,1,2"
+        "--bounds cards=0:1,debt=0: --targets 2 --source-classes 0,1,2"
     )
     result = evaluated(tmp_path, model, "table.csv", flags.split())
     expected = jostle.evaluate(
@@ -82,7 +77,6 @@ def test_flags_ask_what_arguments_do(tmp_path, flags, arguments):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("", "Give the radius"),
         ("--smallest --fail-under 0.5", "at one radius"),
         ("--patch big", "such as 5"),
         ("--eps 1 --bounds age=3", "18:90"),

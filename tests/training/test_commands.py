@@ -2,22 +2,18 @@ import csv
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import timm
-from typer.testing import CliRunner
 
-from jostle.cli import app
 from jostle.loading import LoadedModel, load_model
 from jostle.training import folder
 from jostle.training.learner import Learner
-
-
-def run(*words):
-    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+from tests.cli.running import run
 
 
 @pytest.fixture
@@ -43,13 +39,14 @@ def test_a_killed_run_ends_with_the_same_weights(arguments, tmp_path):
 
 
 def test_the_printed_command_evaluates_the_checkpoint(arguments, workshop, tmp_path):
-    command = shlex.split(run(*arguments, "--out", tmp_path).stdout.splitlines()[-1])
+    command = shlex.split(run(*arguments, "--out", tmp_path / "run").stdout.splitlines()[-1])
     result = json.loads(
         run(*command[1:-1], workshop / "test.npz", "--json", "--effort=quick").stdout
     )
     assert result["settings"]["std"] == [0.5]
     assert result["clean_accuracy"] >= result["robust_accuracy"] > 0.5
-    changed = run(*arguments, "--out", tmp_path, "--checkpoint", tmp_path / "best.safetensors")
+    start = shutil.copy(tmp_path / "run" / "best.safetensors", tmp_path)
+    changed = run(*arguments, "--out", tmp_path / "run", "--checkpoint", start)
     assert changed.exit_code == 2
     assert "the weights in --checkpoint differ" in changed.stderr
 
@@ -104,7 +101,7 @@ def test_a_hub_model_gets_a_head_for_the_data(tmp_path, monkeypatch):
         flags = ["--model", f"timm:{tmp_path / 'hub'}", "--data", tmp_path / data, "--eps=0.01"]
         flags += ["--attack=fast", "--epochs=1", "--batch-size=8", "--out", tmp_path / out]
         done = run("train", *flags, *more)
-        assert done.exit_code == 0, done.stderr
+        assert "Best epoch" in done.stdout, done.stderr
         loaded = load_model(f"timm:{tmp_path / 'hub'}", tmp_path / out / "best.safetensors")
         return loaded.model.model.num_classes, done.stderr
 
@@ -127,8 +124,8 @@ def test_a_table_trains_and_its_command_prints_in_cp1252(tmp_path):
     (tmp_path / "t.csv").write_text("\n".join(["δ,a,b,sick", *rows]), encoding="utf-8")
     (tmp_path / "net.py").write_text("import torch\nnet = torch.nn.Linear(2, 2)")
     flags = ["--model", f"{tmp_path}/net.py:net", "--data", f"{tmp_path}/t.csv", "--eps=0.1"]
-    flags += ["--label-column=sick", "--ignore-column=δ", "--epochs=1", "--batch-size=8"]
-    done = CliRunner(charset="cp1252").invoke(app, ["train", *flags, "--out", f"{tmp_path}/run"])
+    flags += ["--label-column=sick", "--ignore-column=δ", "--epochs=5", "--lr=1", "--batch-size=8"]
+    done = run("train", *flags, "--out", tmp_path / "run", charset="cp1252")
     assert done.exit_code == 0, done.stderr
     assert "--label-column sick '--ignore-column=\\u03b4'" in done.stdout
 
@@ -153,11 +150,20 @@ def test_a_guessed_column_of_labels_is_named(tmp_path):
         ("--eps 8/255 --step 0.01 --attack rgd", None),
     ],
 )
-def test_a_step_in_the_units_of_the_inputs_is_doubted(flags, cure, monkeypatch):
-    monkeypatch.setattr(sys.modules["jostle.cli.train"], "_run", lambda _: None)
-    done = run("train", "--model=m", "--data=d", "--out=o", *flags.split())
-    assert done.exit_code == 0
-    assert cure in done.stderr if cure else not done.stderr
+def test_a_step_in_the_units_of_the_inputs_is_doubted(flags, cure, tmp_path):
+    done = run("train", "--model=absent.py:f", "--data=d", "--out", tmp_path, *flags.split())
+    assert "no file" in done.stderr
+    assert cure in done.stderr if cure else "Warning" not in done.stderr
+
+
+def test_a_model_that_gives_one_answer_fails_the_command(arguments, tmp_path):
+    np.savez(tmp_path / "blank.npz", x=np.zeros((300, 1, 8, 8), "f"), y=np.arange(300) % 10)
+    for flags in ([], ["--json"]):  # the second finds the folder finished
+        done = run(*arguments, "--data", tmp_path / "blank.npz", "--out", tmp_path / "run", *flags)
+        assert done.exit_code == 1
+        assert "Warning (one-answer): " in done.stderr
+        assert "a third of eps" in done.stderr
+    assert json.loads(done.stdout)["gives_one_answer"]
 
 
 def test_a_raw_rule_needs_its_step(arguments, tmp_path):

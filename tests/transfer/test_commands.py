@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from typer.testing import CliRunner
 
 from jostle import InputError
 from jostle.attacks import rgd
-from jostle.cli import app
 from jostle.data.pictures import resize_and_crop
 from jostle.loading import LoadedModel
 from jostle.transfer import loading
+from tests.cli import running
 from tests.linear import exact_margins, linear_case
 
 MODEL_FILE = """
@@ -27,8 +26,7 @@ A, B = "net.py:build=a.safetensors", "net.py:build=epoch=1.safetensors"
 
 
 def run(*words):
-    flags = [*words, "--data", "test.npz", "--eps", "0.05"]
-    return CliRunner().invoke(app, flags, catch_exceptions=False)
+    return running.run(*words, "--data", "test.npz", "--eps", "0.05")
 
 
 @pytest.fixture
@@ -50,7 +48,7 @@ def test_json_and_tables_give_the_exact_rates(case):
     summary = json.loads(run("transfer", "--source", A, "--source", B, "--json").stdout)
     assert [p["success"]["successes"] for p in summary["pairs"] if p["white_box"]] == exact
     assert summary["clean_accuracy"][A]["value"] == 0.9
-    assert f"{100 * exact[0] / 80:.1f} (" in run("transfer", "--source", A, "--target", B).stdout
+    assert f"{100 * exact[0] / 80:.1f} [" in run("transfer", "--source", A, "--target", B).stdout
     assert "crafted on 1 + 2" in run("transfer", "--source", A, "--source", B, "--ensemble").stdout
 
 

@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import jostle
+from jostle.cli.command import as_command
 from jostle.cli.compare import compare
 from jostle.cli.demo import demo
 from jostle.cli.evaluate import evaluate
@@ -17,22 +18,17 @@ from jostle.cli.transfer import transfer
 from jostle.cli.verify import verify
 
 
-def _bare_switches(parameters: list[Any]) -> list[Any]:
-    """Typer would show <bool> after them, as if they took a value."""
-    for parameter in parameters:
-        if getattr(parameter, "is_flag", False):
-            parameter.metavar = ""
-    return parameters
-
-
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _bare_switches(super().get_params(ctx))
+        """Drop the <bool> that Typer shows after a switch, as if it took a value."""
+        for parameter in (parameters := super().get_params(ctx)):
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
 
 
-class _Group(TyperGroup):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _bare_switches(super().get_params(ctx))
+class _Group(TyperGroup, _Command):
+    pass
 
 
 app = typer.Typer(
@@ -51,18 +47,17 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", callback=_print_version, help="Print the version.")
+
+
 @app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
-    ] = False,
-) -> None:
+def _options(version: Annotated[bool, _VERSION] = False) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # such as cp1252, in a pipe on Windows
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for _command in (evaluate, verify, compare, train, transfer, study, demo):
-    app.command(cls=_Command)(_command)
+for _function in (evaluate, verify, compare, train, transfer, study, demo):
+    app.command(_function.__name__, cls=_Command, help=_function.__doc__)(as_command(_function))
 
 
 def main() -> None:

@@ -4,54 +4,48 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from jostle.cli.exits import explaining_errors, print_json
+import jostle
+from jostle.cli.exits import print_json
+from jostle.cli.groups import model, output
 from jostle.cli.options import Json
+from jostle.cli.outputs import refuse_overwriting, run_files
 from jostle.errors import InputError
+
+Files = list[Path] | None
 
 
 def compare(
     runs: Annotated[list[Path], Argument(help="Two or more run folders.")],
+    name: Annotated[list[str] | None, model(help="Each run's model, in the runs' order.")] = None,
+    table: Annotated[Files, output(help="Write the table: .md, .csv or .tex. Repeatable.")] = None,
+    plot: Annotated[Files, output(help="Write the curves: .pdf, .svg or .png. Repeatable.")] = None,
     json: Json = False,
-    name: Annotated[
-        list[str] | None,
-        Option(help="What to call a run's model. Give it once for each run, in their order."),
-    ] = None,
-    table: Annotated[
-        list[Path] | None,
-        Option(help="Write the table of models by threats: .md, .csv or .tex. May be repeated."),
-    ] = None,
-    plot: Annotated[
-        list[Path] | None,
-        Option(help="Write accuracy against radius: .pdf, .svg or .png. May be repeated."),
-    ] = None,
 ) -> None:
     """Set runs side by side: a table of models by threats, paired tests and the worst case."""
-    with explaining_errors():
-        if name and len(name) != len(runs):
-            raise InputError(
-                f"There are {len(runs)} runs but {len(name)} names. Give --name once for each "
-                "run, and repeat it for runs of the same model."
-            )
-        from rich.console import Console
+    if name and len(name) != len(runs):
+        raise InputError(
+            f"There are {len(runs)} runs but {len(name)} names. Give --name once for each run, "
+            "and repeat it for runs of the same model."
+        )
+    from rich.console import Console
 
-        from jostle.evaluation.result import load_result
-        from jostle.report import comparison, terminal
-        from jostle.report.runs import Run
+    from jostle.report import comparison, terminal
+    from jostle.report.runs import Run
 
-        files = dict.fromkeys(table or (), comparison.TABLE_SUFFIXES)
-        files |= dict.fromkeys(plot or (), comparison.FIGURE_SUFFIXES)
-        for path, suffixes in files.items():
-            comparison.check_destination(path.expanduser(), suffixes)
-        named = zip_longest(runs, name or ())
-        compared = comparison.Comparison(tuple(Run(load_result(run), n) for run, n in named))
-        console = Console(highlight=False)
-        if json:
-            print_json(compared.to_dict())
-        elif files:
-            terminal.print_table(compared, console)
-        else:
-            terminal.print_comparison(compared, console)
-        for path in files:
-            compared.save(path)
+    files = dict.fromkeys(table or (), comparison.TABLE_SUFFIXES)
+    files |= dict.fromkeys(plot or (), comparison.FIGURE_SUFFIXES)
+    for path, suffixes in files.items():
+        comparison.check_destination(path.expanduser(), suffixes)
+    refuse_overwriting([*(table or ()), *(plot or ())], run_files(*runs))
+    # Not by jostle.compare, whose dict of names would change the order of the runs.
+    named = zip_longest(runs, name or ())
+    compared = jostle.Comparison(tuple(Run(jostle.load_result(run), n) for run, n in named))
+    if json:
+        print_json(compared.to_dict())
+    else:
+        show = terminal.print_table if files else terminal.print_comparison
+        show(compared, Console(highlight=False))
+    for path in files:
+        compared.save(path)

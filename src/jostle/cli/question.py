@@ -1,89 +1,59 @@
 """The flags of `jostle evaluate` that say what the attacker wants and may do."""
 
-import re
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Annotated
 
-from jostle.cli.options import number
+from jostle.cli import options, values
+from jostle.cli.groups import goal, threat
 from jostle.errors import InputError
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from jostle.cli.sources import Loaded
-    from jostle.threat import Threat
+Names = list[str] | None
 
 
-def read_flags(flags: SimpleNamespace) -> None:
-    """Take the forms of --eps and --bounds that name columns or a file out of the plain numbers."""
-    flags.eps_by_column = flags.feature_bounds = None
-    if flags.eps is None and flags.patch is None and not flags.smallest:
-        raise InputError("Give the radius, such as --eps 8/255, or else --patch or --smallest.")
-    if flags.eps is None and flags.smallest and flags.fail_under is not None:
-        raise InputError("--fail-under tests the figure at one radius. Give that as --eps.")
-    if flags.fixed and flags.mask:
-        raise InputError("--fixed and --mask both say what may change. Give one of them.")
-    if "=" in (flags.eps or ""):
-        radii = _by_column("--eps", flags.eps, "age=2,income=5000")
-        flags.eps, flags.eps_by_column = None, {c: number("--eps", v) for c, v in radii.items()}
-    if flags.bounds.lower().endswith(".npy"):
-        flags.bounds, flags.feature_bounds = "0,1", Path(flags.bounds)
-    elif "=" in flags.bounds:
-        ranges = _by_column("--bounds", flags.bounds, "age=18:90,income=0:inf")
-        flags.bounds, flags.feature_bounds = "0,1", {c: _range(v) for c, v in ranges.items()}
-    if flags.patch is not None:
-        if not (sides := re.fullmatch(r"\s*(\d+)\s*(?:[x×,]\s*(\d+))?\s*", flags.patch.lower())):
-            raise InputError(f"--patch takes a size such as 5 or 3x8, not {flags.patch!r}.")
-        flags.patch = int(sides[1]), int(sides[2] or sides[1])
+@dataclass(frozen=True)
+class QuestionFlags:
+    """The threat and the goal. Columns and classes stay text, for `jostle.evaluate` to find."""
 
+    eps: Annotated[
+        float | dict[str, float] | None,
+        threat(help="The radius, in the inputs' units: 8/255, or age=2,debt=9. Under L0, a count."),
+        values.radius,
+    ] = None
+    norm: Annotated[str, threat(help="The norm: Linf, L2, L1 or L0.")] = "Linf"
+    patch: Annotated[
+        tuple[int, int] | None, threat(help="In place of --eps: 5 or 3x8 pixels."), values.sides
+    ] = None
+    bounds: Annotated[
+        values.Range | dict[str, values.OpenRange] | Path,
+        threat(help="Valid values: 0,1, or age=18:90,debt=0:inf, or a .npy of (lower, upper)."),
+        values.bounds,
+    ] = (0, 1)
+    fixed: Annotated[Names, threat(help="Columns that may not change: a,b."), values.names] = None
+    integer: Annotated[Names, threat(help="Columns that stay whole, or all."), values.names] = None
+    mask: Annotated[Path | None, threat(help="An .npy array: 1 where inputs may change.")] = None
+    eight_bit: options.EightBit = False
+    targets: Annotated[
+        str | Path | None,
+        goal(help="The class to reach, or an .npy file with one for each sample."),
+        values.text_or_file,
+    ] = None
+    reject: Annotated[Names, goal(help="Classes by which the model abstains."), values.names] = None
+    source_classes: Annotated[Names, goal(help="Attack only these classes."), values.names] = None
+    smallest: Annotated[bool, goal(help="Find each smallest perturbation. Needs no --eps.")] = False
+    radii: Annotated[
+        list[float] | None, goal(help="Smaller radii to report too: 2/255,4/255."), values.numbers
+    ] = None
 
-def threat_of(flags: SimpleNamespace, loaded: "Loaded") -> "Threat":
-    from jostle.data.question import read_goal
-    from jostle.data.tensor_files import read_array
-    from jostle.threat import Threat
+    def __post_init__(self) -> None:
+        if self.fixed and self.mask:
+            raise InputError("--fixed and --mask both say what may change. Give one of them.")
 
-    data, targets, bounds = loaded.data, flags.targets, flags.feature_bounds or flags.bounds
+    @property
+    def value_range(self) -> values.Range:
+        """The range over which the grey levels of images are spread."""
+        return self.bounds if isinstance(self.bounds, tuple) else (0, 1)
 
-    def of_chosen(array: "Tensor", axis: int = 0) -> "Tensor":
-        """A file may have a row for every sample, also for those that the flags left out."""
-        by_sample = array.shape[axis : axis + 1] == (loaded.total,)
-        if data.origin is None or not by_sample or array.shape[axis:] == data.shape[1:]:
-            return array
-        return array.index_select(axis, data.origin)
-
-    mask = flags.mask and of_chosen(read_array(flags.mask, "a mask of 0 and 1"))
-    if isinstance(bounds, Path):
-        bounds = of_chosen(read_array(bounds, "the lower and the upper bounds, stacked"), 1)
-    if targets is not None and targets.lower().endswith(".npy"):
-        targets = of_chosen(read_array(Path(targets), "a target class for each sample"))
-    return Threat.build(
-        data.shape,
-        flags.eps_by_column or flags.eps,
-        flags.norm,
-        bounds,
-        dict.fromkeys(listed(flags.fixed), False) or mask,
-        flags.eight_bit,
-        integer=True if flags.integer == "all" else listed(flags.integer) or None,
-        patch=flags.patch,
-        goal=read_goal(targets, listed(flags.reject), data),
-        feature_names=data.feature_names,
-        may_be_unlimited=flags.smallest,
-    )
-
-
-def listed(text: str | None) -> list[str]:
-    return [part.strip() for part in (text or "").split(",") if part.strip()]
-
-
-def _by_column(flag: str, text: str, example: str) -> dict[str, Any]:
-    pairs = [part.rpartition("=") for part in listed(text)]
-    if not all(column for column, _, _ in pairs):
-        raise InputError(f"By column, {flag} takes a list such as {example}, not {text!r}.")
-    return {column.strip(): value for column, _, value in pairs}
-
-
-def _range(text: str) -> tuple[float | None, ...]:
-    if len(ends := text.split(":")) != 2:
-        raise InputError(f"--bounds takes a column's range as 18:90 or 0:inf, not {text!r}.")
-    return tuple(number("--bounds", end) if end.strip() else None for end in ends)
+    @property
+    def files(self) -> list[Path]:
+        return [value for value in vars(self).values() if isinstance(value, Path)]

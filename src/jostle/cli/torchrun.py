@@ -11,6 +11,10 @@ import torch.distributed as dist
 _LONGEST_WAIT = timedelta(days=1)  # for the slowest rank; a dead one is noticed at once
 
 
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 @contextmanager
 def torchrun_group() -> Iterator[int]:
     """Join the other processes that torchrun started, if any, and give this one's rank."""

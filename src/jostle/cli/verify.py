@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from jostle.cli import groups
-from jostle.cli.exits import Exit, explaining_errors, print_json, stop
-from jostle.cli.options import BatchSize, Checkpoint, Device, Json
+import jostle
+from jostle.cli import groups, options
+from jostle.cli.exits import Exit, print_json, stop, tell
 from jostle.errors import InputError
 
 _MOST_LISTED = 20
@@ -17,39 +17,32 @@ _MOST_LISTED = 20
 
 def verify(
     run: Annotated[Path, Argument(help="A folder that jostle evaluate --out wrote.")],
-    model: Annotated[
-        str | None, groups.model(help="By default the model that the run names.")
-    ] = None,
-    checkpoint: Checkpoint = None,
-    data: Annotated[
-        Path | None, groups.data(help="By default the data that the run names.")
-    ] = None,
-    batch_size: BatchSize = None,
-    device: Device = None,
-    json: Json = False,
+    model: Annotated[str | None, groups.model(help="By default the run's own model.")] = None,
+    checkpoint: options.Checkpoint = None,
+    data: Annotated[Path | None, groups.data(help="By default the run's own data.")] = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+    json: options.Json = False,
 ) -> None:
     """Check every stored example against the model again, without the search."""
-    with explaining_errors(), redirect_stdout(sys.stderr):
-        from jostle.cli.sources import load_sources
-        from jostle.evaluation import verification
-        from jostle.runs.folder import RunFolder
+    from jostle.cli.sources import load_sources
+    from jostle.evaluation.verification import stored_threat
+    from jostle.runs.folder import RunFolder
 
-        folder = RunFolder(run)
-        given = {"model": model, "checkpoint": checkpoint, "data": data}
-        sources = {"checkpoint": None, "data_options": {}} | folder.load_result().settings[
-            "sources"
-        ]
-        sources |= {name: value for name, value in given.items() if value is not None}
-        if "model" not in sources or "data" not in sources:
-            raise InputError(
-                f"The run in {run} was made from Python. Give --model and --data, or call "
-                "jostle.verify(run, model, data)."
-            )
-        print(f"Loading the model {sources['model']!r}")
-        threat = verification.stored_threat(folder)
-        bounds = threat.bounds if threat.has_one_range else (0.0, 1.0)  # as evaluate read the data
+    given = {"model": model, "checkpoint": checkpoint, "data": data}
+    sources = dict(jostle.load_result(run).settings["sources"])
+    sources |= {name: value for name, value in given.items() if value is not None}
+    if "model" not in sources or "data" not in sources:
+        raise InputError(
+            f"The run in {run} was made from Python. Give --model and --data, or call "
+            "jostle.verify(run, model, data)."
+        )
+    tell(f"Loading the model {sources['model']!r}")
+    threat = stored_threat(RunFolder(run))
+    bounds = threat.bounds if threat.has_one_range else (0, 1)  # as evaluate read the data
+    with redirect_stdout(sys.stderr):
         loaded = load_sources(sources, bounds, device, batch_size)
-        outcome = verification.verify(
+        outcome = jostle.verify(
             run, loaded.model, loaded.data, batch_size=batch_size, device=loaded.device
         )
     if json:
