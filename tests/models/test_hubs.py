@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+from copy import deepcopy
 from pathlib import Path
 from types import ModuleType
 
@@ -13,6 +14,7 @@ import torch
 import torchvision
 import transformers
 from PIL import Image
+from torchvision.transforms import Compose
 from torchvision.transforms.functional import to_tensor
 
 from jostle.data.imagenet import SYNSETS
@@ -228,6 +230,52 @@ def test_robustbenchs_own_files_load_as_downloads_and_checkpoints(
         load_model(f"robustbench:{name}", file)
     with pytest.raises(InputError, match="robustbench:cifar10/L2/Standard"):
         load_model("robustbench:Standard")
+
+
+def zoo_entry(robustbench, monkeypatch, name, build):
+    entry = {"model": build, "preprocessing": "Res256Crop224"}
+    monkeypatch.setitem(robustbench.model_zoo.imagenet.linf, name, entry)
+
+
+def test_robustbenchs_swin_files_have_the_layout_of_an_older_timm(
+    robustbench, tmp_path, monkeypatch
+):
+    def build():
+        swin = timm.models.SwinTransformer(16, embed_dim=8, depths=(1, 1), num_heads=(1, 1))
+        return robustbench.model_zoo.imagenet.normalize_model(swin, (0.5,) * 3, (0.2,) * 3)
+
+    zoo_entry(robustbench, monkeypatch, "Liu2023Comprehensive_Swin-B", build)
+    own = build()
+    old = {
+        key.replace("layers.1.downsample", "layers.0.downsample").replace(".fc.", "."): value
+        for key, value in own.model.state_dict().items()
+    }
+    old["layers.0.blocks.0.attn.relative_position_index"] = torch.zeros(16, 16)
+    for state in (old, own.model.state_dict(), own.state_dict()):
+        torch.save(state, tmp_path / "w")
+        loaded = load_model("robustbench:Liu2023Comprehensive_Swin-B", tmp_path / "w")
+        torch.testing.assert_close(loaded.model.state_dict(), own.state_dict())
+
+
+def test_robustbench_downloads_nothing_for_a_checkpoint(robustbench, tmp_path, monkeypatch):
+    """The zoo builds these two kinds with pretrained=True."""
+    small = timm.create_model("test_resnet")
+    with monkeypatch.context() as timm_has_it:
+        timm_has_it.setattr(timm, "is_model", "some_xcit_imagenet_linf".__eq__)
+        timm_has_it.setattr(timm, "create_model", lambda _, num_classes: deepcopy(small))
+        counts = dict.fromkeys(robustbench.model_zoo.model_dicts, 1000)
+        timm_has_it.setattr(robustbench.utils, "DATASET_CLASSES", counts, raising=False)
+        timm_has_it.setattr(robustbench.data, "get_preprocessing", lambda *_: Compose([None]))
+        zoo_entry(robustbench, monkeypatch, "Some-XCiT", pytest.fail)
+        torch.save({k: v + 1 for k, v in small.state_dict().items()}, tmp_path / "w")
+        loaded = load_model("robustbench:Some-XCiT", tmp_path / "w")
+        assert loaded.model.fc.weight.equal(small.fc.weight + 1)
+    zoo_entry(robustbench, monkeypatch, "Standard_R50", pytest.fail)
+    own = torchvision.models.resnet50().eval()
+    torch.save(own.state_dict(), tmp_path / "w")
+    loaded = load_model("robustbench:imagenet/Linf/Standard_R50", tmp_path / "w")
+    preset = torchvision.models.ResNet50_Weights.IMAGENET1K_V1.transforms()
+    torch.testing.assert_close(on_photo(loaded), own(preset(PHOTO)[None]))
 
 
 @pytest.mark.parametrize(

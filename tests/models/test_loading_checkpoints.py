@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -33,6 +34,9 @@ SAVERS = {
     "parallel": lambda s, p: torch.save({"net": prefixed("module.", s), "epoch": 3}, p),
     "compiled": lambda s, p: torch.save(prefixed("_orig_mod.module.", s), p),
     "lightning": lambda s, p: torch.save({"state_dict": prefixed("model.", s)}, p),
+    "beside a copy": lambda s, p: torch.save(
+        {"model": prefixed("module.model.", s) | prefixed("module.attacker.model.", deepcopy(s))}, p
+    ),
     "unusual key": lambda s, p: torch.save({"last": s}, p),
     "training script": lambda s, p: torch.save(
         {
@@ -47,12 +51,27 @@ SAVERS = {
 }
 
 
+@pytest.mark.filterwarnings("error", "ignore:.*criterion.weight")
 @pytest.mark.parametrize("name", ["w.pt", "w.safetensors"])
 @pytest.mark.parametrize("save", SAVERS.values(), ids=SAVERS)
 def test_usual_forms_load_whatever_their_suffix(tmp_path, save, name):
     state = network().state_dict()
     save(state, tmp_path / name)
     torch.testing.assert_close(load(tmp_path / name, network()), state, rtol=0, atol=0)
+
+
+def test_the_one_subtree_that_fits_is_loaded_and_the_rest_is_named(tmp_path):
+    state = network().state_dict()
+    others = prefixed("module.teacher.", network(5).state_dict())
+    others |= {"module.normalizer.new_mean": torch.ones(3)}
+    torch.save(others | prefixed("module.model.", state), tmp_path / "w")
+    with pytest.warns(UserWarning, match=r"unused-weights.*normalizer\.new_mean.*--mean"):
+        torch.testing.assert_close(load(tmp_path / "w", network()), state, rtol=0, atol=0)
+
+
+def test_a_lazy_model_takes_its_shapes_from_the_file(tmp_path):
+    torch.save(nn.Linear(4, 2).state_dict(), tmp_path / "w")
+    assert load(tmp_path / "w", nn.LazyLinear(2))["weight"].shape == (2, 4)
 
 
 def test_a_wrapped_model_takes_plain_weights(tmp_path):
@@ -74,8 +93,15 @@ def test_tied_weights_saved_once_load(tmp_path):
         (network(5).state_dict(), r"size mismatch for 2\.weight"),
         (network()[:2].state_dict(), r"2 missing \(2\.bias, 2\.weight\)"),
         ({**network().state_dict(), "extra": torch.ones(1)}, r"1 unexpected \(extra\)"),
-        ({"last": network().state_dict(), "best": network().state_dict()}, "last, best"),
+        ({"last": network().state_dict(), "best": network().state_dict()}, "best, last"),
         ({"model": network().state_dict(), "model_ema": network().state_dict()}, "several"),
+        (
+            prefixed("module.model.", network().state_dict())
+            | prefixed("module.attacker.model.", network().state_dict()),
+            r"equally well: module\.attacker\.model, module\.model\.",
+        ),
+        (network().state_dict() | prefixed("ema.", network().state_dict()), "ema, no prefix"),
+        (network().state_dict() | prefixed("module.", network().state_dict()), "unexpected"),
         ([1, 2], "no state dict"),
         (network(), "runs no code"),
     ],

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.overrides import TorchFunctionMode
 
 from jostle import Attack, InputError
 from jostle.attacks import APGD, FAB, Square, pgd, rgd
@@ -91,6 +92,29 @@ def test_the_radius_can_be_warmed_up(case):
     adversary = Adversary(pgd(step=2.0, steps=1), eps=EPS)
     adversary.eps = 0.01
     assert (adversary(*case) - case[1]).abs().max() == pytest.approx(0.01, rel=1e-4)
+
+
+class Reads(TorchFunctionMode):
+    """Counts the calls that bring a tensor's values to Python, and so would wait for a GPU."""
+
+    NAMES = ("equal", "allclose", "item", "tolist", "numpy", "__bool__", "__int__", "__float__")
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += function.__name__ in self.NAMES
+        return function(*args, **(kwargs or {}))
+
+
+def test_all_buffers_together_cost_a_step_one_wait():
+    def waits(norms):
+        model = nn.Sequential(nn.Linear(4, 4), *(nn.BatchNorm1d(4) for _ in range(norms)))
+        adversary, x, y = Adversary(pgd(steps=1), eps=EPS), torch.rand(8, 4), torch.arange(8) % 4
+        adversary.loss(model, x, y)  # the first call also inspects the model
+        with Reads() as reads:
+            adversary.loss(model, x, y)
+        return reads.count
+
+    assert waits(norms=20) == waits(norms=0) + 1
 
 
 def test_bad_input_is_named(case):

@@ -14,7 +14,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from jostle.attacks import pgd
 from jostle.training import Adversary, fast_fgsm, session, train
-from jostle.training.averaging import moving_average
 from jostle.training.methods import trades_loss
 from tests.linear import exact_margins, linear_case
 
@@ -91,14 +90,14 @@ def test_the_average_follows_its_recurrence_and_is_what_is_kept(pixels, tmp_path
         torch.testing.assert_close(load_file(tmp_path / "last.safetensors")[name], expected)
 
 
-def test_the_average_spares_indices_and_masks():
-    model = nn.Linear(2, 2)
-    model.register_buffer("index", torch.arange(1000))
-    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
-    average = moving_average(model, 0.995)
-    for _ in range(3):
-        average.update_parameters(model)
-    torch.testing.assert_close(average.module.state_dict(), model.state_dict(), atol=0, rtol=0)
+def test_the_average_spares_indices_and_masks(pixels, tmp_path):
+    model = nn.Linear(64, 10)
+    buffers = {"index": torch.arange(1000), "mask": torch.tensor([0, -torch.inf])}
+    for name, buffer in buffers.items():
+        model.register_buffer(name, buffer.clone())
+    data = pixels[0][:60].flatten(1) / 255, pixels[1][:60]
+    train(model, data, eps=0.1, out=tmp_path, attack=fast_fgsm(), epochs=1, batch_size=16, ema=0.9)
+    torch.testing.assert_close(dict(model.named_buffers()), buffers, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +112,7 @@ def test_the_average_spares_indices_and_masks():
 def test_train_names_a_collapse_once(pixels, tmp_path, monkeypatch, robust, own, named):
     scores = zip([1.0] * len(own), robust, own, strict=True)
     monkeypatch.setattr(session, "accuracies", lambda *_: next(scores))
+    torch.manual_seed(0)
     model, data = nn.Linear(64, 10), (pixels[0][:216].flatten(1) / 255, pixels[1][:216])
     settings = {"attack": fast_fgsm(), "epochs": len(own), "batch_size": 16, "held_out": 200}
     with warnings.catch_warnings(record=True) as caught:

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy, pad
 from jostle import InputError, training
 from jostle.attacks import APGD, pgd
 from jostle.data.samples import Tensors
+from jostle.loading.checkpoints import Checkpoint
 from jostle.runs.ranks import Ranks
 from jostle.streams import Streams
 from jostle.training import session, train
@@ -137,25 +138,72 @@ def test_another_run_is_refused_by_name_and_nothing_is_lost(data, tmp_path):
     with FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another process"):
         train(network(), data, out=tmp_path, **QUICK)
     assert files == {path: path.read_bytes() for path in tmp_path.glob("[!.]*")}
-    (tmp_path / "state.safetensors").write_bytes(b"cut")
-    with pytest.raises(InputError, match="is damaged"):
-        train(network(), data, out=tmp_path, **QUICK)
-    (tmp_path / "state.safetensors").unlink()
-    with pytest.raises(InputError, match="holds trained weights"):
-        train(network(), data, out=tmp_path, **QUICK)
+    for lost in ("state.safetensors", "best.safetensors"):
+        (tmp_path / lost).unlink()
+        with pytest.raises(InputError, match="holds trained weights"):
+            train(network(), data, out=tmp_path, **QUICK)
 
 
-def test_a_folder_of_format_1_goes_on(data, tmp_path):
-    """It was stopped after the first of its two epochs."""
+def test_a_defence_that_changes_few_outputs_is_another_model(data, tmp_path):
+    train(linear(), data, out=tmp_path, **QUICK)
+    model, rejected = linear(), data[0][20]
+    model.register_forward_hook(
+        lambda _, x, logits: logits * (x[0] != rejected).flatten(1).any(1, keepdim=True)
+    )
+    with pytest.raises(InputError, match="other outputs"):
+        train(model, data, out=tmp_path, **QUICK)
+
+
+def test_the_state_of_another_folder_is_refused(data, tmp_path):
+    for name, labels in (("a", data[1]), ("b", data[1].flip(0))):
+        train(linear(), (data[0], labels), out=tmp_path / name, **QUICK | {"epochs": 1})
+    shutil.copy(tmp_path / "b" / "state.safetensors", tmp_path / "a")
+    with pytest.raises(InputError, match="the labels differ"):
+        train(linear(), data, out=tmp_path / "a", **QUICK | {"epochs": 1})
+
+
+def zero_tail(path):
+    path.write_bytes(path.read_bytes()[:-64] + bytes(64))
+
+
+def test_damaged_weights_are_named_and_written_anew(data, tmp_path):
+    model = linear()
+    train(model, data, out=tmp_path, **QUICK)
+    for name in ("best.safetensors", "last.safetensors"):
+        zero_tail(tmp_path / name)
+        with pytest.raises(InputError, match=f"{name} is damaged.*repeat that command"):
+            Checkpoint.read(tmp_path / name)
+    train(linear(), data, out=tmp_path, **QUICK)
+    assert load_file(tmp_path / "best.safetensors")["1.weight"].equal(model[1].weight)
+
+
+@pytest.mark.parametrize("damage", [zero_tail, lambda path: path.write_bytes(b"cut")])
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_damaged_state_is_named_and_replaces_no_weights(data, tmp_path, version, damage):
+    if version == 3:
+        train(linear(), data, out=tmp_path, **QUICK)
+    else:
+        shutil.copytree(Path(__file__).with_name(f"format_{version}"), tmp_path, dirs_exist_ok=True)
+    damage(tmp_path / "state.safetensors")
+    files = {path: path.read_bytes() for path in tmp_path.glob("[!.]*")}
+    with pytest.raises(InputError, match=r"state\.safetensors is damaged"):
+        train(linear(), data, out=tmp_path, **QUICK)
+    assert files == {path: path.read_bytes() for path in tmp_path.glob("[!.]*")}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_folder_of_an_earlier_release_goes_on(data, tmp_path, version):
+    """Each was stopped after the first of its two epochs."""
     expected = train(linear(), data, out=tmp_path / "whole", **QUICK)
-    out = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "old")
+    out = shutil.copytree(Path(__file__).with_name(f"format_{version}"), tmp_path / "old")
     for option in ("trades", "ema"):
         with pytest.raises(InputError, match=f"{option} was None and is now"):
             train(linear(), data, out=out, **QUICK | {option: 0.5})
     history = train(linear(), data, out=out, **QUICK)
     assert history.epochs[1].loss == pytest.approx(expected.epochs[1].loss, rel=1e-3)
+    assert train(linear(), data, out=out, **QUICK) == history
     manifest = out / "training.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade jostle"):
         train(linear(), data, out=out, **QUICK)
 

@@ -1,5 +1,6 @@
 """Turn the text of --model into a model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from jostle.errors import InputError
@@ -11,8 +12,8 @@ from jostle.loading.user_code import load_from_code
 __all__ = ["LoadedModel", "load_model"]
 
 
-def load_model(spec: str, checkpoint: Path | None = None) -> LoadedModel:
-    """`spec` is module:function, file.py:function, or a hub's prefix and a name there."""
+def load_model(spec: str, checkpoint: str | Path | None = None) -> LoadedModel:
+    """Load module:function, file.py:function, or a hub's prefix and a name there."""
     prefix, _, name = spec.partition(":")
     source, _, function = spec.rpartition(":")
     if not source or not function or not (prefix in HUBS or _is_dotted_name(function)):
@@ -21,11 +22,14 @@ def load_model(spec: str, checkpoint: Path | None = None) -> LoadedModel:
             f"after one of {', '.join(f'{hub}:' for hub in HUBS)} (e.g. timm:resnet18). A file of "
             "weights goes in --checkpoint, with its architecture in --model."
         )
-    prefer = "last" if prefix == "robustbench" else None  # as its own loader does
+    prefer = ("last", "state_dict") if prefix == "robustbench" else ()  # as its own loader does
     weights = None if checkpoint is None else Checkpoint.read(Path(checkpoint).expanduser(), prefer)
     if prefix in HUBS:
-        return load_from_hub(prefix, name, weights)
-    return LoadedModel(load_from_code(source, function, weights))
+        loaded = load_from_hub(prefix, name, weights)
+    else:
+        loaded = LoadedModel(load_from_code(source, function, weights))
+    classes = None if weights is None else weights.names.get("classes")
+    return replace(loaded, class_names=classes or loaded.class_names)
 
 
 def _is_dotted_name(text: str) -> bool:

@@ -1,60 +1,92 @@
-"""Read weights without running code from the file, and load them strictly."""
+"""Find a model's weights in a checkpoint, and load them strictly."""
 
-import argparse
-import zipfile
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from jostle.errors import InputError
+from jostle.loading.weight_files import read_weights
+from jostle.results.notice import Notice
 
 State = Mapping[str, Any]
 
-_USUAL_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network")
+NAMES_KEY = "jostle.names"
+"""In a safetensors file's metadata: JSON with the lists "columns" and "classes", where known."""
 _WRAPPERS = {"module", "_orig_mod"}  # added by DataParallel and by torch.compile
-_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
-# Training scripts save their arguments and scores beside the weights. These only hold values.
-_PLAIN_VALUES: list[Any] = [
-    argparse.Namespace,
-    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
-    (_NUMPY_SCALAR, "numpy._core.multiarray.scalar"),
-    np.dtype,
-    *{type(np.dtype(code)) for code in "?efd" + np.typecodes["AllInteger"]},
-]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
     state: State
+    names: Mapping[str, list[str]] = field(default_factory=dict)
+    """Of the model's columns and classes. See `NAMES_KEY`."""
+    left_out: Sequence[str] = ()
+    """The keys that `matched_to` found beside the model's."""
 
     @classmethod
-    def read(cls, path: Path, prefer: str | None = None) -> Self:
-        """`prefer` is the key to take from a file with several sets of weights."""
-        return cls(path, _state_in(_read_file(path), path, prefer))
+    def read(cls, path: Path, prefer: Sequence[str] = ()) -> Self:
+        state, metadata = read_weights(path, prefer)
+        try:
+            stored = json.loads(metadata.get(NAMES_KEY, "{}"))
+            names = {kind: list(map(str, given)) for kind, given in stored.items()}
+        except (ValueError, TypeError, AttributeError):
+            raise InputError(f"The {NAMES_KEY} in {path} are damaged. Save it again.") from None
+        return cls(path, state, names)
+
+    def matched_to(self, model: nn.Module) -> Self:
+        """Only the weights under the prefix that fits `model` best, with the model's own keys."""
+        wanted = model.state_dict()
+        known = {_unwrapped(key): key for key in wanted} | {key: key for key in wanted}
+
+        def own_key(key: str) -> str:
+            return known.get(key) or known.get(_unwrapped(key), _unwrapped(key))
+
+        def under(prefix: str) -> State:
+            found = {
+                k.removeprefix(prefix): v for k, v in self.state.items() if k.startswith(prefix)
+            }
+            renamed = {own_key(key): value for key, value in found.items()}
+            return renamed if len(renamed) == len(found) else found
+
+        prefixes = _best_prefixes(self.state, wanted, own_key)
+        state, *others = map(under, prefixes)
+        if not all(_same(state.get(key), other.get(key)) for other in others for key in wanted):
+            named = _some([prefix.rstrip(".") or "no prefix" for prefix in prefixes])
+            raise InputError(
+                f"{self.path} holds several sets of weights that fit the model equally well: "
+                f"{named}. Check --model, and save the set that you mean in a file of its own."
+            )
+        left_out = [
+            key
+            for key in self.state
+            if not key.startswith(prefixes[0])
+            and not any(own_key(key.removeprefix(prefix)) in wanted for prefix in prefixes)
+        ]
+        return replace(self, state=state, left_out=[*self.left_out, *left_out])
 
     def load_into(self, model: nn.Module) -> None:
-        wanted = model.state_dict()
-        state = self.named_like(model)
+        matched, wanted = self.matched_to(model), model.state_dict()
         try:
-            outcome = model.load_state_dict(state, strict=False)
+            outcome = model.load_state_dict(matched.state, strict=False)
         except RuntimeError as error:
             lines = [line.strip() for line in str(error).splitlines()[1:]] or [str(error)]
             raise self._misfit(lines[0].rstrip(".")) from None
         # safetensors stores tied weights under one of their names.
-        loaded = {wanted[key].data_ptr() for key in state if isinstance(wanted.get(key), Tensor)}
+        loaded = {wanted[k].data_ptr() for k in matched.state if isinstance(wanted.get(k), Tensor)}
         missing = [key for key in outcome.missing_keys if wanted[key].data_ptr() not in loaded]
-        self.require_none(missing=missing, unexpected=outcome.unexpected_keys)
+        matched.report(missing=missing, unexpected=outcome.unexpected_keys)
+        name_columns(model, self.names.get("columns"))
 
     def fill(self, build: Callable[..., nn.Module]) -> nn.Module:
-        """A hub's architecture with these weights, and with as many classes as they have."""
+        """Build a hub's architecture with these weights, and with as many classes as they have."""
         model = build()
         if (classes := self.classes_for(model)) != classes_of(model):
             model = build(num_classes=classes)
@@ -62,32 +94,21 @@ class Checkpoint:
         return model
 
     def classes_for(self, model: nn.Module) -> int:
-        head = self.named_like(model).get(next(reversed(model.state_dict())))
+        head = self.matched_to(model).state.get(next(reversed(model.state_dict())))
         return classes_of(model) if head is None else len(torch.atleast_1d(head))
 
-    def require_none(self, **keys_by_fault: Collection[str]) -> None:
-        faults = [
-            f"{len(keys)} {fault} ({', '.join(sorted(keys)[:3])}{', …' if len(keys) > 3 else ''})"
-            for fault, keys in keys_by_fault.items()
-            if keys
-        ]
+    def report(self, **keys_by_fault: Collection[str]) -> None:
+        """After loading, refuse any keys that are at fault, and warn of those left out."""
+        faults = [f"{len(k)} {fault} ({_some(k)})" for fault, k in keys_by_fault.items() if k]
         if faults:
             raise self._misfit(f"of the keys, {' and '.join(faults)}")
-
-    def named_like(self, model: nn.Module) -> dict[str, Any]:
-        """Without wrappers' names, and without a prefix that all keys have but the model lacks."""
-        wanted = model.state_dict()
-        own_name = {_unwrapped(key): key for key in wanted}
-        state = {_unwrapped(key): value for key, value in self.state.items()}
-        if len(own_name) < len(wanted) or len(state) < len(self.state):
-            return dict(self.state)
-        while own_name.keys().isdisjoint(state):
-            if len({key.partition(".")[0] for key in state}) > 1 or any(
-                "." not in k for k in state
-            ):
-                return dict(self.state)
-            state = {key.partition(".")[2]: value for key, value in state.items()}
-        return {own_name.get(key, key): value for key, value in state.items()}
+        if self.left_out:
+            Notice(
+                f"{self.path} also holds weights that the model has no place for: "
+                f"{_some(self.left_out)}. If they normalise the inputs, the model must do so too: "
+                "see --mean and --std.",
+                "unused-weights",
+            ).warn()
 
     def _misfit(self, how: str) -> InputError:
         return InputError(
@@ -96,93 +117,41 @@ class Checkpoint:
         )
 
 
+def name_columns(model: nn.Module, columns: Sequence[str] | None) -> None:
+    """Record a table's columns as scikit-learn does, so that other tables are read by name."""
+    if columns:
+        vars(model)["feature_names_in_"] = np.array(columns, dtype=object)
+
+
 def classes_of(model: nn.Module) -> int:
-    """Of a hub's classifier, whose last weights are those of its head."""
+    """The outputs of a hub's classifier, whose last weights are those of its head."""
     return len(torch.atleast_1d(next(reversed(model.state_dict().values()))))
 
 
-def plain_values_allowed() -> AbstractContextManager[None]:
-    """Lets `torch.load` with `weights_only` read the scores that are saved beside weights."""
-    return torch.serialization.safe_globals(_PLAIN_VALUES)
+def _best_prefixes(state: State, wanted: State, own_key: Callable[[str], str]) -> list[str]:
+    """The prefixes under which the most names and shapes are the model's, longest first."""
+    points = Counter({"": 0})
+    for key, value in state.items():
+        parts = key.split(".")
+        for depth in range(len(parts)):
+            prefix, rest = ".".join([*parts[:depth], ""]), own_key(".".join(parts[depth:]))
+            if rest in wanted and not (depth and parts[depth - 1] in _WRAPPERS):
+                points[prefix] += 1 + (_shape(value) == _shape(wanted[rest]))
+    most = max(points.values())
+    return sorted((prefix for prefix in points if points[prefix] == most), key=len, reverse=True)
 
 
 def _unwrapped(key: str) -> str:
     return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
 
 
-def _read_file(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            start = file.read(256)
-    except OSError as error:
-        raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
-    if start.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
-    if b"<html" in start.lower() or b"<!doctype html" in start.lower():
-        raise InputError(
-            f"{path} is an HTML page, not weights: the download saved a sign-in or error page. "
-            "Download the file itself."
-        )
-    unsafe = InputError(
-        f"{path} holds Python objects besides weights, and jostle runs no code from a file. Save "
-        "model.state_dict() instead, or load the file in the function that --model names."
-    )
-    if _is_program(path):
-        raise unsafe
-    try:
-        if start[8:9] == b"{":  # safetensors: eight bytes of length, then JSON
-            return safetensors.torch.load_file(path)
-        # Given a path, torch.load would choose the format by the file's suffix.
-        with plain_values_allowed(), path.open("rb") as file:
-            return torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle can fail in any way
-        if "GLOBAL" in str(error) or "safe_globals" in str(error):
-            raise unsafe from error
-        raise InputError(
-            f"{path} is truncated or damaged, or is neither safetensors nor a PyTorch state dict. "
-            "Download or save it again."
-        ) from error
+def _shape(value: object) -> torch.Size | None:
+    return value.shape if isinstance(value, Tensor) and not nn.parameter.is_lazy(value) else None
 
 
-def _is_program(path: Path) -> bool:
-    """Whether TorchScript or torch.export wrote the file."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return any(
-                n.endswith(("/constants.pkl", "/archive_format")) for n in archive.namelist()
-            )
-    except zipfile.BadZipFile:
-        return False
+def _same(one: Any, other: Any) -> bool:
+    return _shape(one) == _shape(other) and (_shape(one) is None or one.equal(other))
 
 
-def _state_in(content: Any, path: Path, prefer: str | None) -> State:
-    if _is_state(content):
-        return content
-    entries = content.items() if isinstance(content, Mapping) else ()
-    found = {str(key): value for key, value in entries if _is_state(value)}
-    if prefer in found:
-        return found[prefer]
-    usual = [key for key in found if key in _USUAL_KEYS]
-    averaged = [key for key in found if "ema" in key.lower().split("_")]
-    choices = usual + averaged if usual else list(found)
-    if len(choices) == 1:
-        return found[choices[0]]
-    if choices:
-        raise InputError(
-            f"{path} holds several sets of weights: {', '.join(choices)}. Save the one to evaluate "
-            f"alone, e.g. torch.save(torch.load(old)[{choices[0]!r}], new)."
-        )
-    raise InputError(
-        f"{path} holds no state dict. Save one with torch.save(model.state_dict(), …)."
-    )
-
-
-def _is_state(content: Any) -> bool:
-    return (
-        isinstance(content, Mapping)
-        and len(content) > 0
-        and all(
-            isinstance(key, str) and (isinstance(value, Tensor) or key.endswith("_extra_state"))
-            for key, value in content.items()
-        )
-    )
+def _some(keys: Collection[str]) -> str:
+    return ", ".join(sorted(keys)[:3]) + (", …" if len(keys) > 3 else "")

@@ -21,7 +21,7 @@ class LoadedModel:
     """Builds a hub's `model` for that many classes, with random weights."""
 
     def with_classes(self, count: int) -> Self:
-        """With a new, random head, unless it has `count` classes already or cannot be rebuilt."""
+        """Give a hub model a new, random head, unless it has `count` classes already."""
         if self.rebuild is None or not isinstance(self.model, nn.Module):
             return self
         fresh, old = self.rebuild(count), self.model.state_dict()

@@ -23,7 +23,7 @@ _LATEST_IMPORTS: dict[Path, ModuleType] = {}
 
 
 def load_from_code(source: str, name: str, weights: Checkpoint | None) -> Callable[[Tensor], Any]:
-    """`name` is a function or class that builds the model, or an nn.Module that is built."""
+    """Load `name`, which is an nn.Module, or a function or class that builds the model."""
     spec = f"{source}:{name}"
     found = _find(source, name, "--model")
     model = found if isinstance(found, nn.Module) else _build(found, spec, "model")
@@ -43,7 +43,7 @@ def load_from_code(source: str, name: str, weights: Checkpoint | None) -> Callab
 
 
 def load_attack(source: str, name: str) -> Any:
-    """What `name` builds, if it is a class or a function that needs no arguments, or else itself.
+    """Load the attack `name`, or call `name` if it is a class or needs no arguments.
 
     A file that a model or another attack came from is not imported again.
     """
@@ -61,7 +61,7 @@ def _find(source: str, name: str, flag: str) -> Any:
 
 
 def _needs_no_arguments(function: Any) -> bool:
-    """Not so for *args, behind which a module or a decorator hides what it needs."""
+    """False for *args, behind which a module or a decorator hides what it needs."""
     try:
         signature = inspect.signature(function)
         signature.bind()
@@ -121,7 +121,7 @@ def _import_file(path: Path, flag: str) -> ModuleType:
 
 
 def _make_importable(folder: Path) -> None:
-    """For good, since the model may import more when it runs."""
+    """Put `folder` on the path and leave it there, since the model may import more as it runs."""
     if sys.path[:1] != [str(folder)]:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -99,17 +99,17 @@ class FoundState:
     def reset(self) -> bool:
         """Undo what the model has done to its weights and buffers. Returns whether it had."""
         changed = False
-        for module, name, tensor, values in self._tensors:
+        for module, name, tensor, _ in self._tensors:
             if getattr(module, name, None) is not tensor:
                 setattr(module, name, tensor)
                 changed = True
-            if not (tensor.equal(values) or _same_with_nans(tensor, values)):
-                # Through `data`, which leaves a graph that the caller holds valid.
-                if tensor.shape == values.shape:
-                    tensor.data.copy_(values)
-                else:
-                    tensor.data = values.clone()
-                changed = True
+        for tensor, values in _differing([kept[2:] for kept in self._tensors]):
+            # Through `data`, which leaves a graph that the caller holds valid.
+            if tensor.shape == values.shape:
+                tensor.data.copy_(values)
+            else:
+                tensor.data = values.clone()
+            changed = True
         for module, name in self._empty_buffers:
             changed |= getattr(module, name, None) is not None
             setattr(module, name, None)
@@ -179,6 +179,16 @@ def _set_modes(modes: dict[nn.Module, bool]) -> None:
     for module, training in modes.items():
         if in_training(module) != training:
             module.training = training
+
+
+def _differing(pairs: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
+    """The pairs whose tensors differ, for one wait on each device. NaN counts as equal to NaN."""
+    unequal = [(one, other) for one, other in pairs if one.shape != other.shape]
+    for device in {one.device for one, _ in pairs}:
+        here = [(a, b) for a, b in pairs if a.device == device and a.shape == b.shape]
+        flags = torch.stack([(a != b).any() for a, b in here]).tolist() if here else []
+        unequal += compress(here, flags)
+    return [pair for pair in unequal if not _same_with_nans(*pair)]
 
 
 def _same_with_nans(tensor: Tensor, values: Tensor) -> bool:

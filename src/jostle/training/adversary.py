@@ -14,6 +14,8 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from jostle.attacks.base import CallableAttack, perturb, require_attack
+from jostle.data.by_name import in_model_order
+from jostle.data.loading import as_samples
 from jostle.data.samples import Tensors
 from jostle.devices import host_by_default
 from jostle.errors import InputError, require_count
@@ -25,6 +27,7 @@ from jostle.threat import Threat
 from jostle.training.methods import require_beta, trades_attack, trades_loss
 from jostle.training.overfitting import diagnose
 from jostle.training.selection import accuracies
+from jostle.types import Array
 
 
 class Adversary:
@@ -71,7 +74,7 @@ class Adversary:
         self._peak = 0.0
         """The highest robust accuracy that `validate` has seen."""
         self._inspected: tuple[object, Traits | None] = None, None
-        """Kept between calls, since an inspection costs as much as a short attack."""
+        """The last model and shape, with their traits, which cost as much as a short attack."""
 
     @host_by_default()
     def __call__(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
@@ -84,26 +87,26 @@ class Adversary:
         That is the cross-entropy on the perturbed batch, or else TRADES's loss. The model computes
         it in one forward pass, in the mode that it is in.
         """
-        attacked, met = self._perturb(model, x, y)
+        attacked, opened = self._perturb(model, x, y)
         # Two passes before one backward pass would break batch norm under DDP.
         batch = attacked if self._beta is None else torch.cat([x, attacked])
         # A reentrant checkpoint reaches its weights only if its input wants a gradient.
-        batch = batch.detach().requires_grad_(met.refusals.reentrant)
-        takes_one_size = met.traits.least_rows == met.traits.most_rows
-        traits = met.traits if takes_one_size else replace(met.traits, most_rows=None)
-        logits = Classifier(model, met.device, met.dtype, traits).logits(batch)
+        batch = batch.detach().requires_grad_(opened.refusals.reentrant)
+        takes_one_size = opened.traits.least_rows == opened.traits.most_rows
+        traits = opened.traits if takes_one_size else replace(opened.traits, most_rows=None)
+        logits = Classifier(model, opened.device, opened.dtype, traits).logits(batch)
         labels = y.to(logits.device, torch.int64).flatten()
         if self._beta is None:
             return cross_entropy(widen(logits), labels)
         return trades_loss(logits[: len(x)], logits[len(x) :], labels, self._beta)
 
-    def validate(self, model: nn.Module, x: Tensor, y: Tensor) -> float:
+    def validate(self, model: nn.Module, x: Array, y: Array) -> float:
         """Robust accuracy on held-out samples under a short attack, to choose an epoch by.
 
         It warns of catastrophic overfitting, for which it compares with its earlier calls. Give it
         the same few hundred samples after each epoch. They are attacked as one batch.
         """
-        data = Tensors(x, y)
+        data = in_model_order(as_samples((x, y)), model)
         threat = Threat.build(data.shape, self.eps, *self._threat)
         with _without_collectives(model):
             _, robust, own = accuracies(model, data, threat, len(data), Ranks(), self._attack)
@@ -124,8 +127,8 @@ class Adversary:
     def _perturb(self, model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, Classifier]:
         data, seed = Tensors(x, y), derived_seed(self._seed, "attack", self._calls)
         threat = Threat.build(data.shape, self.eps, *self._threat)
-        met, traits = self._inspected
-        known = traits if met == (id(model), data.shape) else None
+        inspected, traits = self._inspected
+        known = traits if inspected == (id(model), data.shape) else None
         with (
             _without_collectives(model),
             open_model(
@@ -139,7 +142,7 @@ class Adversary:
 
 
 def derived_seed(seed: int, purpose: str, step: int) -> int:
-    """Differs between purposes, steps and ranks."""
+    """A seed that differs between purposes, steps and ranks."""
     rank = dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
     name = f"{seed}/{purpose}/{step}/{rank}"
     return int.from_bytes(hashlib.blake2s(name.encode(), digest_size=7).digest())
@@ -147,7 +150,7 @@ def derived_seed(seed: int, purpose: str, step: int) -> int:
 
 @contextmanager
 def _without_collectives(model: nn.Module) -> Iterator[None]:
-    """DDP's forward waits for the other ranks, and expects a backward pass to its parameters."""
+    """Bypass DDP, which waits for the other ranks and expects a backward pass to its weights."""
     if not isinstance(model, nn.Module):
         raise InputError(
             f"The model must be an nn.Module, not a {type(model).__name__}. Put any "

@@ -15,7 +15,7 @@ _SHIFT_SHARE = 8  # crops move by up to an eighth of a side: 4 pixels of 32
 
 
 def split(data: Samples, held_out: int) -> tuple[Samples, Samples]:
-    """(trained on, held out). The draw is fixed, so that runs with other seeds compare."""
+    """The samples to train on, and those held out, which are the same for every seed."""
     order = _shuffled(len(data), 0, "held out")
     kept, held = order[held_out:].sort().values, order[:held_out].sort().values
     return Subset(data, kept, "trained on"), Subset(data, held, "held out")

@@ -7,44 +7,61 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import save
+from torch import Tensor
 
 from jostle.errors import InputError
-from jostle.files import held, write_json, write_whole
-from jostle.results.store import Table, open_tensors
+from jostle.files import (
+    DamagedFileError,
+    held,
+    read_checked_json,
+    read_tensors,
+    write_json,
+    write_tensors,
+)
+from jostle.loading.checkpoints import NAMES_KEY
 from jostle.training.history import Epoch, History
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""Version 2 added trades and ema. Version 3 added checksums, and `run`, `probed` and `names`."""
 _NOT_IN_VERSION_1 = {"trades": "None", "ema": "None"}
 _TABLES = ("weights", "momentum", "best", "average")
+_CURE = "Restore it, or train in another folder, starting from last.safetensors as the checkpoint."
+
+Weights = dict[str, Tensor]
 
 
 @dataclass
 class Snapshot:
     """All that a run needs to go on. It is one file, so that its parts always agree."""
 
+    run: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The "settings" and the "fingerprints" that the run began with."""
     step: int = 0
     loss_sum: float = 0.0
     """Over the steps of the unfinished epoch."""
     epochs: list[Epoch] = field(default_factory=list)
     model: dict[str, Any] = field(default_factory=dict)
-    """The model's fingerprint at `weights`."""
-    weights: Table = field(default_factory=dict)
-    momentum: Table = field(default_factory=dict)
-    best: Table = field(default_factory=dict)
-    average: Table = field(default_factory=dict)
+    """The model's fingerprint at `weights`, with its outputs for the first `probed` samples."""
+    probed: int = 2
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """Of the model's columns and classes."""
+    weights: Weights = field(default_factory=dict)
+    momentum: Weights = field(default_factory=dict)
+    best: Weights = field(default_factory=dict)
+    average: Weights = field(default_factory=dict)
     """Of the weights, if the run keeps one."""
 
 
 class TrainingFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.best = self.path / "best.safetensors"
+        self.best, self._last = self.path / "best.safetensors", self.path / "last.safetensors"
         self._manifest = self.path / "training.json"
         self._snapshot = self.path / "state.safetensors"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Create the folder, and keep other processes out of it."""
         if self.path.is_file() or (not self._manifest.exists() and any(self.path.glob("[!.]*"))):
             raise InputError(
                 f"{self.path} exists and is not a training run. Choose a new or empty folder."
@@ -53,29 +70,29 @@ class TrainingFolder:
         with held(self.path):
             yield
 
-    def begin_or_resume(self, settings: dict[str, str], fingerprints: dict[str, str]) -> None:
-        """A run that has saved nothing yet may start again with other settings."""
+    def open(self, settings: dict[str, str], fingerprints: dict[str, str]) -> Snapshot:
+        """What the folder holds of this run. Any other run in it is refused."""
         if not self._snapshot.exists():
-            if self.best.exists():
+            if self.best.exists() or self._last.exists():
                 raise InputError(
                     f"{self.path} holds trained weights but no {self._snapshot.name} to go on "
                     "from. Restore that file, or choose another folder."
                 )
-            manifest = {"settings": settings, "fingerprints": fingerprints}
-            write_json(self._manifest, {"format_version": FORMAT_VERSION} | manifest)
-            return
-        _, old_settings, old_fingerprints = self._read_manifest()
+            return Snapshot({"settings": settings, "fingerprints": fingerprints})
+        manifest, snapshot = self._read_manifest()[1], self._read_snapshot()
+        old = snapshot.run = snapshot.run or manifest
         changed = [
-            f"{name} was {old_settings[name]} and is now {value}"
+            f"{name} was {old['settings'][name]} and is now {value}"
             for name, value in settings.items()
-            if old_settings.get(name, value) != value
+            if old["settings"].get(name, value) != value
         ] + [
             f"the {name} differ"
             for name, value in fingerprints.items()
-            if old_fingerprints.get(name, value) != value
+            if old["fingerprints"].get(name, value) != value
         ]
         if changed:
             raise self.mismatch("; ".join(changed))
+        return snapshot
 
     def resumes_version_1(self) -> bool:
         return self._snapshot.exists() and self._manifest.exists() and self._read_manifest()[0] == 1
@@ -86,56 +103,55 @@ class TrainingFolder:
             "another folder."
         )
 
-    def load(self) -> Snapshot:
-        if not self._snapshot.exists():
-            return Snapshot()
-        try:
-            with open_tensors(self._snapshot) as file:
-                header, keys = json.loads(file.metadata()["jostle"]), file.keys()
-                snapshot = Snapshot(header["step"], header["loss_sum"], model=header["model"])
-                snapshot.epochs = [Epoch(**epoch) for epoch in header["epochs"]]
-                for key in keys:
-                    table, _, name = key.partition("/")
-                    getattr(snapshot, table)[name] = file.get_tensor(key).clone()
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{self._snapshot} is damaged. Restore it, or train in another folder, starting "
-                "from last.safetensors as the checkpoint."
-            ) from None
-        return snapshot
+    def damage(self, cause: object) -> InputError:
+        return DamagedFileError(self._snapshot, cause, _CURE)
 
     def save(self, snapshot: Snapshot) -> None:
-        header = {
-            "format_version": FORMAT_VERSION,
-            "step": snapshot.step,
-            "loss_sum": snapshot.loss_sum,
-            "epochs": [asdict(epoch) for epoch in snapshot.epochs],
-            "model": snapshot.model,
-        }
+        version = {"format_version": FORMAT_VERSION}
+        if not self._snapshot.exists():
+            write_json(self._manifest, version | snapshot.run)
+        header = {name: value for name, value in vars(snapshot).items() if name not in _TABLES}
         tensors = {
             f"{table}/{name}": tensor
             for table in _TABLES
             for name, tensor in getattr(snapshot, table).items()
         }
-        write_whole(self._snapshot, save(tensors, {"jostle": json.dumps(header)}))
+        metadata = {"jostle": json.dumps(version | header, default=asdict)}
+        write_tensors(self._snapshot, tensors, metadata)
 
     def publish(self, snapshot: Snapshot, history: History) -> None:
-        """The files for the user, all made from the saved snapshot."""
-        write_whole(self.best, save(snapshot.best))
-        write_whole(self.path / "last.safetensors", save(snapshot.average or snapshot.weights))
+        """Write the files for the user, which all derive from the saved snapshot."""
+        metadata = {NAMES_KEY: json.dumps(snapshot.names)} if snapshot.names else {}
+        write_tensors(self.best, snapshot.best, metadata)
+        write_tensors(self._last, snapshot.average or snapshot.weights, metadata)
         write_json(self.path / "history.json", history.to_dict())
 
-    def _read_manifest(self) -> tuple[int, dict[str, str], dict[str, str]]:
+    def _read_snapshot(self) -> Snapshot:
+        tensors, metadata = read_tensors(self._snapshot, _CURE)
         try:
-            manifest = json.loads(self._manifest.read_bytes())
-            if (stored := manifest["format_version"]) in (1, FORMAT_VERSION):
-                settings = _NOT_IN_VERSION_1 | dict(manifest["settings"])
-                return stored, settings, dict(manifest["fingerprints"])
-        except (ValueError, KeyError, TypeError) as error:
+            header = json.loads(metadata["jostle"])
+            self._require_readable(header.pop("format_version"))
+            snapshot = Snapshot(**header | {"epochs": [Epoch(**one) for one in header["epochs"]]})
+            for key, tensor in tensors.items():
+                table, _, name = key.partition("/")
+                getattr(snapshot, table)[name] = tensor
+        except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+            raise self.damage(repr(error)) from None
+        return snapshot
+
+    def _read_manifest(self) -> tuple[int, dict[str, dict[str, str]]]:
+        cure = "Restore it, or choose another folder."
+        manifest = read_checked_json(self._manifest, cure)
+        try:
+            self._require_readable(version := manifest["format_version"])
+            settings = _NOT_IN_VERSION_1 | manifest["settings"]
+            return version, {"settings": settings, "fingerprints": {**manifest["fingerprints"]}}
+        except (KeyError, TypeError) as error:
+            raise DamagedFileError(self._manifest, repr(error), cure) from None
+
+    def _require_readable(self, version: int) -> None:
+        if version > FORMAT_VERSION:
             raise InputError(
-                f"{self._manifest} is damaged ({error!r}). Restore it, or start a new run."
-            ) from None
-        raise InputError(
-            f"{self.path} has format version {stored}, and this jostle reads up to "
-            f"{FORMAT_VERSION}. Upgrade jostle."
-        )
+                f"{self.path} has format version {version}, and this jostle reads up to "
+                f"{FORMAT_VERSION}. Upgrade jostle."
+            )

@@ -1,6 +1,7 @@
 """The model, its optimiser and its adversary: one step of training, and their state."""
 
 import math
+from copy import deepcopy
 
 import torch
 import torch.distributed as dist
@@ -8,22 +9,27 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from jostle.errors import InputError
-from jostle.models.classifier import Classifier
 from jostle.models.context import seed_model_noise
-from jostle.results.store import Table
 from jostle.runs.ranks import Ranks
 from jostle.training.adversary import Adversary, derived_seed
-from jostle.training.averaging import moving_average
+from jostle.training.folder import Snapshot, Weights
 from jostle.training.recipe import Recipe
 
 _MOMENTUM = 0.9
 
 
 class Learner:
-    """`met` is the model behind any normalisation, as a trial pass found it."""
+    """`model` is what is saved. `network` is what is called: the model behind any normalisation."""
 
-    def __init__(self, model: nn.Module, met: Classifier, recipe: Recipe, ranks: Ranks) -> None:
-        self._model, self._recipe, self._ranks, self._device = model, recipe, ranks, met.device
+    def __init__(
+        self,
+        model: nn.Module,
+        network: nn.Module,
+        device: torch.device,
+        recipe: Recipe,
+        ranks: Ranks,
+    ) -> None:
+        self._model, self._recipe, self._ranks, self._device = model, recipe, ranks, device
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._optimizer = torch.optim.SGD(
             self._parameters.values(), recipe.lr, _MOMENTUM, weight_decay=recipe.weight_decay
@@ -36,22 +42,20 @@ class Learner:
             seed=recipe.seed,
             trades=recipe.trades,
         )
-        self._average = None if recipe.ema is None else moving_average(model, recipe.ema)
-        self.kept: nn.Module = model if self._average is None else self._average.module
-        """What is scored and published: the model, or the average of its weights."""
-        assert isinstance(met.model, nn.Module)
-        self._network: nn.Module = met.model
+        self.kept = model if recipe.ema is None else _copy_to_average(model)
+        """What is scored and published: the model, or the moving average of its weights."""
         if ranks.count > 1:
-            self._network = DistributedDataParallel(self._network, find_unused_parameters=True)
+            network = DistributedDataParallel(network, find_unused_parameters=True)
+        self._network = network
 
     def learn(self, x: Tensor, y: Tensor, step: int, steps: int) -> float:
-        """One update. Returns the batch's mean loss over all ranks."""
-        recipe, x, y = self._recipe, x.to(self._device), y.to(self._device)
+        """Take one step, and return the batch's mean loss over all ranks."""
+        recipe = self._recipe
         seed_model_noise(self._device, derived_seed(recipe.seed, "dropout", step))
         self._adversary.load_state_dict({"calls": step})
         with torch.enable_grad():
             with torch.autocast(self._device.type, torch.bfloat16, enabled=recipe.bfloat16):
-                loss = self._adversary.loss(self._network, x, y)
+                loss = self._adversary.loss(self._network, x.to(self._device), y)
             self._optimizer.zero_grad()
             loss.backward()
         mean = self._shared(loss.detach())
@@ -63,35 +67,35 @@ class Learner:
         self._optimizer.param_groups[0]["lr"] = recipe.lr_at(step, steps)
         self._optimizer.step()
         self._optimizer.zero_grad()
-        if self._average is not None:
-            self._average.update_parameters(self._model)
+        if recipe.ema is not None:
+            # The decay starts low, or a short run would keep much of its first, random weights.
+            self._update_average(max(1 - recipe.ema, 9 / (10 + step)) if step else 1.0)
         return mean
 
-    def weights(self) -> Table:
-        return _copied(self._model.state_dict())
-
-    def average(self) -> Table:
-        return {} if self._average is None else _copied(self.kept.state_dict())
-
-    def load_average(self, average: Table, steps: int) -> None:
-        if self._average is not None:
-            self.kept.load_state_dict(average)
-            self._average.n_averaged.fill_(steps)
-
-    def momentum(self) -> Table:
-        state = self._optimizer.state
-        return _copied(
-            {
-                name: state[p]["momentum_buffer"]
-                for name, p in self._parameters.items()
-                if p in state
-            }
+    def save_to(self, state: Snapshot) -> None:
+        buffers = self._optimizer.state
+        state.weights = copied(self._model.state_dict())
+        state.average = {} if self.kept is self._model else copied(self.kept.state_dict())
+        state.momentum = copied(
+            {n: buffers[p]["momentum_buffer"] for n, p in self._parameters.items() if p in buffers}
         )
 
-    def load_momentum(self, momentum: Table) -> None:
-        for name, buffer in momentum.items():
+    def load_from(self, state: Snapshot) -> None:
+        self._model.load_state_dict(state.weights)
+        if self.kept is not self._model:
+            self.kept.load_state_dict(state.average)
+        for name, buffer in state.momentum.items():
             parameter = self._parameters[name]
             self._optimizer.state[parameter]["momentum_buffer"] = buffer.to(parameter.device)
+
+    def _update_average(self, share: float) -> None:
+        """Batch norm's statistics are averaged too, so that they fit the averaged weights."""
+        averaged, current = ([*m.parameters(), *m.buffers()] for m in (self.kept, self._model))
+        for average, latest in zip(averaged, current, strict=True):
+            # Buffers of indices cannot be averaged, and a mask of −∞ would turn into NaN.
+            if latest.is_floating_point():
+                latest = average.lerp(latest, share).where(average != latest, latest)
+            average.detach().copy_(latest)
 
     def _shared(self, loss: Tensor) -> float:
         if self._ranks.count > 1:
@@ -102,8 +106,15 @@ class Learner:
         return float(loss) / self._ranks.count
 
 
-def _copied(table: Table) -> Table:
-    """Copies also part tied weights, which safetensors would refuse."""
-    return {
-        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in table.items()
-    }
+def copied(weights: Weights) -> Weights:
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights.items()}
+
+
+def _copy_to_average(model: nn.Module) -> nn.Module:
+    try:
+        return deepcopy(model)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"ema needs a copy of the model, and copy.deepcopy fails on it: {error} Train "
+            "without ema, or make the model copyable."
+        ) from error

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Self
@@ -28,8 +29,8 @@ class Recipe:
     eps: float
     norm: str = "Linf"
     bounds: tuple[float, float] = (0.0, 1.0)
-    mean: Any = None
-    std: Any = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
     epochs: int = 30
     batch_size: int = 128
     lr: float = 0.1
@@ -63,7 +64,7 @@ class Recipe:
                 raise InputError(f"{name} must be one number, 0 or above, not {value!r}.")
 
     def fitted_to(self, shape: tuple[int, ...], ranks: int) -> Self:
-        """With the defaults that depend on the data, and each setting in one spelling."""
+        """Fill in the defaults that depend on the data, and give each setting one spelling."""
         held_out = self.held_out or max(1, min(_MOST_HELD_OUT, shape[0] // 10))
         if self.augment not in (None, "none") and len(shape) != 4:
             raise InputError(
@@ -96,7 +97,7 @@ class Recipe:
         )
 
     def lr_at(self, step: int, steps: int) -> float:
-        """Rises in a line over the first tenth of the steps, then falls on a cosine."""
+        """The learning rate rises in a line for a tenth of the steps, then falls on a cosine."""
         done = (step + 0.5) / steps
         if done < _WARM_UP:
             return self.lr * done / _WARM_UP
@@ -121,7 +122,7 @@ def _usual_augmentation(shape: tuple[int, ...]) -> str:
     return "crop-flip" if shape[1] == 3 else "crop"
 
 
-def _listed(values: Any) -> list[float] | None:
+def _listed(values: float | Sequence[float] | None) -> list[float] | None:
     if values is None:
         return None
     return torch.as_tensor(values, dtype=torch.float64).flatten().tolist()

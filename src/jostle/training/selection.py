@@ -15,7 +15,7 @@ from jostle.streams import Streams
 from jostle.threat import Threat
 
 # Not the attack of the training, which a model can learn to mislead. This one needs no tuning.
-_JUDGE = Attack(steps=10, stop_early=True)
+_SELECTING_ATTACK = Attack(steps=10, stop_early=True)
 _MOST_PREDICTED = 1000
 _LEAST_OTHERS = 10
 _NEARLY_ALL = 0.95
@@ -29,7 +29,7 @@ def accuracies(
     ranks: Ranks,
     training_attack: CallableAttack[Any],
 ) -> tuple[float, float, float]:
-    """(clean, robust, under the training attack), with the batches shared among the ranks."""
+    """Accuracy when clean, under a short attack and under the training attack, over all ranks."""
     counts = [0, 0, 0]
     with ranks.together(), open_model(model, data, batch_size=batch_size) as classifier:
         checker = Checker(classifier)
@@ -37,7 +37,7 @@ def accuracies(
             x, y = data.inputs(rows), data.labels[rows]
             attacked = [
                 perturb(attack, classifier, Tensors(x, y), threat, 0, batch_size)
-                for attack in (_JUDGE, training_attack)
+                for attack in (_SELECTING_ATTACK, training_attack)
             ]
             y = y.to(x.device)
             right = ~checker.judge_clean(x, y, rows).wrong
@@ -50,7 +50,7 @@ def accuracies(
 def gives_one_answer(model: Model, data: Samples, batch_size: int) -> bool:
     """Whether the model gives its commonest class to nearly all samples of the other classes too.
 
-    Counting only those spares a good model on data where one class is nearly all there is.
+    Only those samples count, so that a good model of unbalanced data is not accused.
     """
     # Rare classes are drawn as often as common ones.
     draws = Streams.of(0, torch.arange(len(data))).uniform(1)[:, 0]

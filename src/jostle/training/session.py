@@ -4,14 +4,17 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from jostle.data.by_name import in_model_order
 from jostle.data.samples import Samples
 from jostle.errors import InputError
+from jostle.loading.checkpoints import name_columns
 from jostle.models.context import isolated
 from jostle.models.normalized import with_normalization
 from jostle.models.opening import open_model
@@ -25,13 +28,14 @@ from jostle.threat import Threat
 from jostle.training.batches import Batches, split
 from jostle.training.folder import Snapshot, TrainingFolder
 from jostle.training.history import Epoch, History
-from jostle.training.learner import Learner
+from jostle.training.learner import Learner, copied
 from jostle.training.methods import trades_attack
 from jostle.training.overfitting import COLLAPSE
 from jostle.training.recipe import Recipe
 from jostle.training.selection import accuracies, gives_one_answer
 
 _SAVE_EVERY = 60.0  # seconds
+_MOST_PROBED = 64  # samples whose outputs tell whether a folder belongs to the model
 
 
 class Session:
@@ -50,77 +54,74 @@ class Session:
                 "train passes one input to the model, but the data has further ones. Train in "
                 "your own loop, where an attack such as jostle.attacks.pgd() takes them all."
             )
-        # `model` is what is saved, and `network` what is called.
-        network = with_normalization(require_trainable(model), recipe.mean, recipe.std)
-        recipe = recipe.fitted_to(data.shape, ranks.count)
-        assert isinstance(network, nn.Module)
-        assert recipe.held_out is not None
-        self._model, self._network, self._data, self._recipe = model, network, data, recipe
+        self._model = require_trainable(model)
+        self._data = data = in_model_order(data, model)
+        self._network = cast(nn.Module, with_normalization(model, recipe.mean, recipe.std))
+        self._recipe = recipe = recipe.fitted_to(data.shape, ranks.count)
         self._folder, self._ranks, self._progress = TrainingFolder(out), ranks, progress
         self._threat = Threat.build(data.shape, recipe.eps, recipe.norm, recipe.bounds)
         self._share = recipe.batch_size // ranks.count
-        self._example = data.inputs(torch.arange(2))
-        with open_model(network, data, batch_size=self._share) as met:
-            met.check_classes("labels", data.labels)
-        self._device = met.device
+        with open_model(self._network, data, batch_size=self._share) as classifier:
+            classifier.check_classes("labels", data.labels)
+        self._device, self._classes = classifier.device, classifier.classes
+        assert recipe.held_out is not None
         trained_on, self._held_out = split(data, recipe.held_out)
         self._batches = Batches(trained_on, recipe, ranks)
-        self._learner = Learner(model, met, recipe, ranks)
-        self._kept = with_normalization(self._learner.kept, recipe.mean, recipe.std)
-        self._warn = warn if ranks.leads else lambda _: None
+        self._learner = Learner(model, self._network, self._device, recipe, ranks)
+        self._warn, self._warned = warn, set[Notice]()
         for code, message in data.notices:
-            self._warn(Notice(message, code))
-        if met.classes > max(2, used := int(data.labels.max()) + 1):
+            self._warn_once(Notice(message, code))
+        if self._classes > max(2, used := int(data.labels.max()) + 1):
             message = (
-                f"The model has {met.classes} outputs, but the labels end at {used - 1}. Unless "
+                f"The model has {self._classes} outputs, but the labels end at {used - 1}. Unless "
                 f"that is meant, build the model for {used} classes."
             )
-            self._warn(Notice(message, "unused-outputs"))
+            self._warn_once(Notice(message, "unused-outputs"))
 
     def run(self, fingerprints: dict[str, str] | None = None) -> History:
-        """`fingerprints` name what else a resumed run must have in common with this one."""
+        """Train to the end. A resumed run must also have the same further `fingerprints`."""
+        ranks, folder = self._ranks, self._folder
         with ExitStack() as stack:
-            with self._ranks.together():
-                if self._ranks.leads:
-                    stack.enter_context(self._folder.claimed())
-                    self._folder.begin_or_resume(
-                        self._recipe.described(), self._fingerprints() | (fingerprints or {})
-                    )
-            with self._ranks.together():
-                state = self._resume()
-            if len(set(self._ranks.gather(state.step))) > 1:
+            ranks.from_leader(lambda: stack.enter_context(folder.claimed()))
+            fingerprints = ranks.from_leader(self._fingerprints) | (fingerprints or {})
+            with ranks.together():
+                state = folder.open(self._recipe.described(), fingerprints)
+                if state.step:
+                    self._resume(state)
+            if len(set(ranks.gather(state.step))) > 1:
                 raise InputError(
-                    f"The ranks see different contents in {self._folder.path}. Give a folder that "
-                    "all machines share, at the same path."
+                    f"The ranks see different contents in {folder.path}. Give a folder that all "
+                    "machines share, at the same path."
                 )
+            state.names = self._names() | state.names
+            name_columns(self._model, state.names.get("columns"))
             with isolated(self._device):
                 self._network.train()
                 while len(state.epochs) < self._recipe.epochs:
                     self._finish_epoch(state)
-        self._model.load_state_dict(state.best)
-        self._network.eval()
+            self._model.load_state_dict(state.best)
+            self._network.eval()
+            failed = ranks.from_leader(
+                lambda: gives_one_answer(self._network, self._data, self._share)
+            )
+            history = replace(self._history(state), gives_one_answer=failed)
+            ranks.from_leader(lambda: folder.publish(state, history))
         self._progress.status = ""
-        failed = self._ranks.from_leader(
-            lambda: gives_one_answer(self._network, self._data, self._share)
-        )
-        history = History(tuple(state.epochs), len(self._held_out), failed)
-        self._ranks.from_leader(lambda: self._folder.publish(state, history))
         for notice in history.warnings:
-            if notice.code != COLLAPSE:  # which was named when it happened
-                self._warn(notice)
+            self._warn_once(notice)
         return history
 
-    def _resume(self) -> Snapshot:
-        state = self._folder.load()
-        if state.step:
-            as_given = self._learner.weights()
-            self._model.load_state_dict(state.weights)
-            if not same_model(state.model, self._identity()):
-                self._model.load_state_dict(as_given)
-                raise self._folder.mismatch("the model gives other outputs with the same weights")
-            self._learner.load_momentum(state.momentum)
-            self._learner.load_average(state.average, state.step)
-        return state
+    def _resume(self, state: Snapshot) -> None:
+        """Load the stored weights, and check that the model does with them what it did."""
+        as_given = copied(self._model.state_dict())
+        self._learner.load_from(state)
+        found = self._identity(state.probed)
+        if not same_model(state.model, found):
+            self._model.load_state_dict(as_given)
+            # Before version 3, the file had no checksum that would have shown this.
+            if found["weights"] != state.model["weights"]:
+                raise self._folder.damage("its weights do not match their fingerprint")
+            raise self._folder.mismatch("the model gives other outputs with the same weights")
 
     def _finish_epoch(self, state: Snapshot) -> None:
         recipe, per_epoch, number = self._recipe, self._batches.per_epoch, len(state.epochs) + 1
@@ -130,44 +131,49 @@ class Session:
         self._progress.begin(f"epoch {number} of {recipe.epochs}", number * per_epoch - state.step)
         saved = time.monotonic()
         for x, y in self._batches.rest_of_epoch(state.step):
-            if time.monotonic() - saved > _SAVE_EVERY:
+            if self._ranks.leads and time.monotonic() - saved > _SAVE_EVERY:
                 self._save(state)
                 saved = time.monotonic()
             state.loss_sum += self._learner.learn(x, y, state.step, recipe.epochs * per_epoch)
             state.step += 1
             self._progress.advance(1)
+        kept = with_normalization(self._learner.kept, recipe.mean, recipe.std)
         attack = recipe.attack if recipe.trades is None else trades_attack(recipe.attack)
-        scores = accuracies(
-            self._kept, self._held_out, self._threat, self._share, self._ranks, attack
-        )
-        known = self._history(state).warnings
+        scores = accuracies(kept, self._held_out, self._threat, self._share, self._ranks, attack)
         state.epochs.append(Epoch(number, state.loss_sum / per_epoch, *scores))
-        state.loss_sum = 0.0
-        if self._history(state).best.number == number:
-            state.best = self._learner.average() or self._learner.weights()
-        with self._ranks.together():
-            self._save(state)
-            self._publish(state)
-        for notice in self._history(state).warnings:
-            if notice.code == COLLAPSE and notice not in known:
-                self._warn(notice)
+        state.loss_sum, history = 0.0, self._history(state)
+        if history.best.number == number:
+            state.best = copied(self._learner.kept.state_dict())
+        self._ranks.from_leader(lambda: self._save(state))
+        self._ranks.from_leader(lambda: self._folder.publish(state, history))
+        for notice in history.warnings:
+            if notice.code == COLLAPSE:  # the others depend on which epoch ends up the best
+                self._warn_once(notice)
 
     def _save(self, state: Snapshot) -> None:
-        if self._ranks.leads:
-            state.weights, state.momentum = self._learner.weights(), self._learner.momentum()
-            state.average, state.model = self._learner.average(), self._identity()
-            self._folder.save(state)
+        self._learner.save_to(state)
+        state.probed = min(_MOST_PROBED, self._share)
+        state.model = self._identity(state.probed)
+        self._folder.save(state)
 
-    def _publish(self, state: Snapshot) -> None:
-        if self._ranks.leads:
-            self._folder.publish(state, self._history(state))
+    def _warn_once(self, notice: Notice) -> None:
+        if self._ranks.leads and notice not in self._warned:
+            self._warned.add(notice)
+            self._warn(notice)
 
     def _history(self, state: Snapshot) -> History:
         return History(tuple(state.epochs), len(self._held_out))
 
-    def _identity(self) -> dict[str, Any]:
-        with open_model(self._network, self._data, batch_size=self._share) as classifier:
-            return model_identity(classifier, self._example)
+    def _names(self) -> dict[str, list[str]]:
+        columns = getattr(self._model, "feature_names_in_", self._data.feature_names or ())
+        classes = self._data.class_names or ()
+        names = {"columns": columns, "classes": classes if len(classes) == self._classes else ()}
+        return {kind: list(map(str, given)) for kind, given in names.items() if len(given)}
+
+    def _identity(self, probed: int) -> dict[str, Any]:
+        batch_size = max(probed, self._share)
+        with open_model(self._network, self._data, batch_size=batch_size) as classifier:
+            return model_identity(classifier, self._data.inputs(torch.arange(probed)))
 
     def _fingerprints(self) -> dict[str, str]:
         data = data_identity(self._data, self._threat, self._progress)
@@ -175,10 +181,10 @@ class Session:
             (name, list(tensor.shape), str(tensor.dtype), tensor.requires_grad)
             for name, tensor in self._model.state_dict(keep_vars=True).items()
         ]
-        return {
-            "inputs": data["inputs"],
-            "labels": data["labels"],
-            "model's layers": hashlib.sha256(repr(layers).encode()).hexdigest(),
+        parts = {f"names of the {kind}": names for kind, names in self._names().items()}
+        return {"inputs": data["inputs"], "labels": data["labels"]} | {
+            name: hashlib.sha256(repr(part).encode()).hexdigest()
+            for name, part in {"model's layers": layers, **parts}.items()
         }
 
 

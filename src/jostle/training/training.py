@@ -17,12 +17,13 @@ from jostle.runs.ranks import Ranks
 from jostle.training.history import History
 from jostle.training.recipe import Recipe
 from jostle.training.session import Session
+from jostle.types import Data
 
 
 @host_by_default()
 def train(
     model: nn.Module,
-    data: Any,
+    data: Data,
     *,
     eps: float,
     out: str | Path,
@@ -47,7 +48,8 @@ def train(
     """Train `model` on adversarial examples, and leave it at its best epoch, in evaluation mode.
 
     Args:
-        model: Trained in place, on the device that it is on.
+        model: Trained in place, on the device that it is on. A table's column names become its
+            `feature_names_in_`, by which `jostle.evaluate` orders the columns of other tables.
         data: A pair (inputs, labels), a `Dataset` or a `DataLoader`, as for `jostle.evaluate`.
         eps: The radius, in the inputs' units.
         out: A folder for the checkpoints. The same call goes on from whatever it already holds.

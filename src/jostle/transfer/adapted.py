@@ -34,6 +34,8 @@ class Adapted(nn.Module):
             require_count("size", side)
         self.model, self._sides = with_normalization(model, mean, std), size and sides
         self.training = in_training(model)
+        if hasattr(model, "feature_names_in_"):
+            self.feature_names_in_ = model.feature_names_in_
 
     def forward(self, x: Tensor) -> Any:
         if self._sides and x.shape[2:] != self._sides:

@@ -12,7 +12,7 @@ from jostle.transfer.adapted import Adapted
 
 
 def load_adapted(spec: str) -> LoadedModel:
-    """`spec` is MODEL or MODEL=CHECKPOINT. A hub model then scales images to its own size."""
+    """Load MODEL or MODEL=CHECKPOINT. A hub model then scales images to its own size."""
     before, colon, rest = spec.partition(":")
     name, equals, checkpoint = rest.partition("=")
     loaded = load_model(before + colon + name, Path(checkpoint) if equals else None)
@@ -23,6 +23,7 @@ def load_adapted(spec: str) -> LoadedModel:
 
 
 def check_class_order(class_names: Mapping[str, Sequence[str] | None]) -> None:
+    """Refuse models that have the same classes in different orders."""
     named = [(spec, list(names)) for spec, names in class_names.items() if names]
     for spec, names in named[1:]:
         if names != named[0][1] and sorted(names) == sorted(named[0][1]):

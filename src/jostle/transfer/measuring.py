@@ -11,33 +11,35 @@ from torch import Tensor
 from jostle.attacks import pgd
 from jostle.attacks.base import CallableAttack, perturb, require_attack
 from jostle.data.loading import as_samples
+from jostle.data.question import read_threat
 from jostle.data.samples import Samples, Tensors
 from jostle.devices import host_by_default
 from jostle.engine import Checker
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.models.classifier import Classifier, Model
+from jostle.models.fitting import fitted
 from jostle.models.memory import Batches
 from jostle.models.notices import about_state
 from jostle.models.opening import open_model
 from jostle.results.notice import Notice
 from jostle.runs.fingerprints import checked_inputs
 from jostle.runs.progress import Progress
-from jostle.threat import Threat
 from jostle.transfer.matrix import Matrix
 from jostle.transfer.sources import Sources, joined, read_sources
+from jostle.types import Bounds, Data, Radius
 
 
 @host_by_default()
 def measure(
     models: Mapping[str, Model],
-    data: Any,
+    data: Data,
     *,
-    eps: float | Tensor,
+    eps: Radius,
     sources: Sources | None = None,
     attack: CallableAttack[Any] | None = None,
     norm: str = "Linf",
-    bounds: tuple[float, float] = (0.0, 1.0),
+    bounds: Bounds = (0.0, 1.0),
     eight_bit: bool = False,
     seed: int = 0,
     batch_size: int | None = None,
@@ -47,6 +49,7 @@ def measure(
 
     Args:
         models: By name. All take the same inputs (see `Adapted`) and have the same classes.
+            A model with `feature_names_in_` gets a table's columns in that order.
         data: A pair (inputs, labels), a `Dataset` or a `DataLoader`, as for `jostle.evaluate`.
         eps: The radius, in the units of those inputs.
         sources: The names to craft on, by default all. A tuple of names is one ensemble.
@@ -70,7 +73,7 @@ def measure(
             raise InputError("A transfer cannot be combined with further model inputs.")
         for code, message in samples.notices:
             Notice(message, code).warn()
-        threat = Threat.build(samples.shape, eps, norm, bounds, None, eight_bit)
+        threat = read_threat(samples, eps=eps, norm=norm, bounds=bounds, eight_bit=eight_bit)
         request = Request(threat=threat, seed=seed, batch_size=batch_size)
         classifiers = _open_all(models, samples, request, stack)
         for _ in checked_inputs(samples, threat, shown):
@@ -119,7 +122,9 @@ def _open_all(
     classifiers = {}
     for name, model in models.items():
         try:
-            opened = open_model(model, data, batch_size=request.batch_size, seed=request.seed)
+            opened = open_model(
+                fitted(model, data), data, batch_size=request.batch_size, seed=request.seed
+            )
             classifiers[name] = stack.enter_context(opened)
             classifiers[name].check_classes("labels", data.labels)
         except InputError as error:

@@ -6,8 +6,9 @@ import os
 from unittest.mock import patch
 
 from jostle.errors import InputError
-from jostle.loading.checkpoints import Checkpoint, plain_values_allowed
+from jostle.loading.checkpoints import Checkpoint
 from jostle.loading.loaded import LoadedModel
+from jostle.loading.weight_files import plain_values_allowed
 
 HUBS = {
     "timm": "timm",

@@ -8,8 +8,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import timm
 import torch
 from torch import nn
+from torchvision.models import resnet50
 from torchvision.transforms import Compose
 
 from jostle.errors import InputError
@@ -57,20 +59,39 @@ def load(name: str, weights: Checkpoint | None) -> LoadedModel:
         cache = Path(torch.hub.get_dir()) / "robustbench"
         model = robustbench.utils.load_model(model_id, cache, dataset, threat)
     else:
-        model = zoo[dataset][threat][model_id]["model"]()
+        model = _architecture(dataset, threat, model_id)
         _fill(model, weights)
     # Its models hold their own normalisation, and every preprocessing ends in ToTensor.
     steps = robustbench.data.get_preprocessing(dataset, threat, model_id, None).transforms[:-1]
     return LoadedModel(model.eval(), Compose(steps) if steps else None)
 
 
+def _architecture(dataset: Any, threat: Any, model_id: str) -> nn.Module:
+    """Build an entry without weights. Two kinds would download them if the zoo built them."""
+    timm_name = f"{model_id}_{dataset.value}_{threat.value}".lower().replace("-", "_")
+    if timm.is_model(timm_name):
+        return timm.create_model(timm_name, num_classes=robustbench.utils.DATASET_CLASSES[dataset])
+    if model_id == "Standard_R50":
+        imagenet = robustbench.model_zoo.imagenet
+        return imagenet.normalize_model(resnet50(), imagenet.mu, imagenet.sigma)
+    return robustbench.model_zoo.model_dicts[dataset][threat][model_id]["model"]()
+
+
 def _fill(model: nn.Module, weights: Checkpoint) -> None:
-    """From a state dict of the whole model, or from a file as RobustBench downloads it."""
+    """Load a state dict of the whole model, or a file as RobustBench downloads it."""
     wrapped = [name for name, _ in model.named_children()] == ["normalize", "model"]
-    if wrapped and model.state_dict().keys().isdisjoint(weights.named_like(model)):
+    if wrapped and not any(key.endswith("normalize.mean") for key in weights.state):
         model = model.get_submodule("model")
-    own, buffers = model.state_dict(), dict(model.named_buffers())
+    own, buffers, weights = (
+        model.state_dict(),
+        dict(model.named_buffers()),
+        weights.matched_to(model),
+    )
+    given = weights.state
+    # Files for timm's models, such as Swin, may have the layout of an older timm.
+    update = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
+    if update and given.keys() != own.keys():
+        given = update(given, model)
     constants = {k: own[k] for k in own if k in buffers and k.split(".")[-1] in _NORMALIZATION}
-    given = weights.named_like(model)
     needed = {k: v for k, v in given.items() if k in own or not _TRAINING_ONLY.search(k)}
     replace(weights, state=constants | needed).load_into(model)

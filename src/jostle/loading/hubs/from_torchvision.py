@@ -46,7 +46,7 @@ def load(name: str, weights: Checkpoint | None) -> LoadedModel:
 
 
 def _builder(name: str, size: int, keys: Iterable[str]) -> Callable[..., nn.Module]:
-    """With what torchvision's builders change in an architecture when they download its weights."""
+    """Build the architecture as torchvision does when it downloads the weights."""
     build = partial(models.get_model, name, weights=None)
     if name in ("googlenet", "inception_v3"):
         auxiliary = any("aux" in key.lower() for key in keys)

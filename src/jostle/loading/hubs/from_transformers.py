@@ -58,20 +58,20 @@ def _pretrained(name: str, config: Any) -> Any:
 
 
 def _with_weights(config: Any, weights: Checkpoint) -> Any:
-    """Through from_pretrained, since the keys in transformers' files are not its modules'."""
+    """Load through from_pretrained, since the keys in transformers' files are not its modules'."""
     automatic: Any = AutoModelForImageClassification
     with torch.device("meta"):
         outline = automatic.from_config(config, trust_remote_code=False)
-    state = weights.named_like(outline)
+    weights = weights.matched_to(outline)
     config.num_labels = weights.classes_for(outline)
     model, report = type(outline).from_pretrained(
         None,
         config=config,
-        state_dict=state,
+        state_dict=weights.state,
         output_loading_info=True,
         ignore_mismatched_sizes=True,
     )
-    weights.require_none(
+    weights.report(
         missing=report["missing_keys"],
         unexpected=report["unexpected_keys"],
         misshapen=[key for key, *_ in report["mismatched_keys"]],
@@ -87,13 +87,13 @@ def _prepare(processor: Any, grey: bool, bgr: bool, image: Image.Image) -> Image
 
 
 def _flips_channels(processor: Any) -> bool:
-    """Measured, since some processors have an option for it and others always do it."""
+    """Try a red image, since some processors have an option for BGR and others always use it."""
     red = _process(processor, Image.new("RGB", (64, 64), "red"), raw=True)
     return int(red.flatten(1).sum(1).argmax()) == 2
 
 
 def _mean_and_std(processor: Any, grey: bool) -> tuple[torch.Tensor, torch.Tensor]:
-    """Measured, since processors rescale, shift and normalise in several ways and orders."""
+    """Try a black and a white image, since processors rescale and normalise in several ways."""
     black, white = (
         _process(processor, Image.new("L", (64, 64), level).convert("L" if grey else "RGB"))
         .double()
