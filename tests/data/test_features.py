@@ -214,6 +214,7 @@ def test_a_table_without_a_header_has_columns_by_position(tmp_path, separator, a
         ("age,income,rate,label\n", "3"),
         ("Loans, March\nage,income,rate,label\n", "3"),
         ("0,1,2,3\n", "3"),
+        ("age,income,rate,1\n", "1"),
         ("1,2,3,4\n", "4"),
         ("2017,2018,2019,2020\n", "2020"),
     ],

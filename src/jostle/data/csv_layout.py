@@ -93,8 +93,8 @@ def is_image_file(root: Path, cell: str) -> bool:
     return is_image(cell) and on_disk(root, cell) is not None
 
 
-def _has_values(cells: Sequence[str]) -> bool:
-    return any(is_number(cell) or is_image(cell) for cell in cells)
+def _count_values(cells: Sequence[str]) -> int:
+    return sum(is_number(cell) or is_image(cell) for cell in cells[:_CELLS_SEARCHED])
 
 
 def _named_header(top: Sequence[Row], separator: str, label_column: str | None) -> Row | None:
@@ -103,10 +103,13 @@ def _named_header(top: Sequence[Row], separator: str, label_column: str | None) 
     position = int(label_column) if label_column and label_column.isdecimal() else math.inf
     found, widest = [], 1
     for line, cells in top:
-        # A `y` among numbers is a name in the table's first row, and a label further down.
-        could_name = len(cells) > widest or not _has_values(cells)
+        values, is_widest = _count_values(cells), len(cells) > widest
         widest = max(widest, len(cells))
-        if could_name and 1 < len(cells) <= position and not any(map(is_image, cells)):
+        # A `y` among numbers is a name in the table's first row, and a label further down.
+        if len(cells) == 1 or any(map(is_image, cells)) or (values and not is_widest):
+            continue
+        # An 8 that could be a position is a name only among words.
+        if len(cells) <= position or 2 * values < _count_values(top[-1][1]):
             # numpy.savetxt writes its header as a comment.
             header = [cells[0].removeprefix("# ").lstrip(), *cells[1:]]
             header = header[1:] if separator == " " and header[0] == "#" else header
@@ -118,7 +121,7 @@ def _named_header(top: Sequence[Row], separator: str, label_column: str | None) 
 def _first_row(top: Sequence[Row], separator: str) -> tuple[int, list[str] | None]:
     """Find the first row with values. The row before it is a header if it is as wide."""
     rows = [row for row in top if not separator.join(row[1]).startswith("# ")] or top
-    first = next((n for n, (_, cells) in enumerate(rows) if _has_values(cells)), None)
+    first = next((n for n, (_, cells) in enumerate(rows) if _count_values(cells)), None)
     if first is None or _counts_columns(rows[first][1]):
         return rows[first or 0]
     below = [cells for _, cells in rows[first:]]

@@ -76,12 +76,9 @@ def _find_label(table: Table, kept: Sequence[int], index: Collection[str], choic
 
 def _no_number(table: Table, row: int, column: int) -> InputError:
     cell = table.values([column])[0][row]
-    if cell in ("", None):
-        found, cure = "", "Fill the gaps as in training, or remove those rows."
-    else:
-        found = f", but {str(cell)[:80]!r}"
-        cure = "Write plain numbers without thousands separators or units, and fill any gaps."
+    found = "" if cell in ("", None) else f", but {cell!r:.80}"
     return InputError(
         f"{table.place(row)} has no finite number in the column {table.columns[column]!r}{found}. "
-        f"{cure} If the model does not take the column, leave it out with --ignore-column."
+        "Fill gaps and encode text as in training, and write numbers without units or thousands "
+        "separators. If the model does not take the column, leave it out with --ignore-column."
     )

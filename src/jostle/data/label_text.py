@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 
@@ -24,16 +25,11 @@ def as_classes(column: LabelColumn, sort_categories: bool) -> Labels:
         values = values.ravel() if values.size == len(values) else values
     elif None in values:
         raise InputError(f"{place(values.index(None))} has no label. Give one in every row.")
-    if not isinstance(values[0], str):
-        numbers = np.asarray(values)
-        if (
-            column.class_names
-            or numbers.dtype.kind not in "if"
-            or numbers.ndim > 1
-            or numbers.min() >= 0
-        ):
-            return Labels(numbers, column.class_names, column=column.name)
-    texts = list(map(str, values))  # a negative number is no index, but can be a class's name
+    # A negative number is no index, but it can be a class's name.
+    is_signed = isinstance(values[0], Real) and not column.class_names and np.min(values) < 0
+    if not isinstance(values[0], str) and not is_signed:
+        return Labels(values, column.class_names, column=column.name)
+    texts = list(map(str, values))
     if column.categories and not sort_categories:
         labels = read_categories(texts, list(map(str, column.categories)), column.ordered, place)
     else:
