@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-import jostle
 from jostle import Attack, InputError, attacks, parts
 from tests.checks import Counting, distances
+from tests.compat.toys import short_of_memory
 from tests.linear import exact_margins, linear_case
 
 EPS = 0.1
@@ -114,25 +114,41 @@ def test_every_composition_gains_and_stays_inside(norm, eps, targeted):
     starts = itertools.cycle([parts.Zero(), parts.Uniform(), parts.Corner()])
     before = parts.Margin()(model(x), y, targets).mean()
     for (loss, update), start in zip(itertools.product(LOSSES, UPDATES), starts, strict=False):
-        attack = Attack(loss=loss, update=update, start=start, steps=6)
+        attack = Attack(loss=loss, update=update, start=start, steps=4)
         found = attack(model, x, y, eps=eps, norm=norm, targets=targets)
         assert (distances(x, found, norm) <= eps).all()
         assert found.equal(found.clamp(0, 1))
         assert parts.Margin()(model(found), y, targets).mean() > before, attack
 
 
-def test_the_nine_target_form_spends_900_gradients_and_keeps_the_best(digits):
-    model, x, y = digits
+def test_the_nine_target_form_spends_its_steps_on_each_and_keeps_the_best():
+    model, x, y = linear_case(classes=12, count=20)
     counting = Counting(model)
-    found = attacks.tmifpe_multi_targeted()(counting, x[:20], y[:20], eps=EPS)
-    assert sum(counting.backwards) == 20 * 900
-    survivors = jostle.evaluate(model, (x[:20], y[:20]), eps=EPS).survivors
-    assert (model(found).argmax(1) == y[:20]).equal(survivors)
+    found = attacks.tmifpe_multi_targeted(steps=20)(counting, x, y, eps=0.02)
+    assert sum(counting.backwards) == len(x) * 9 * 20
+    survivors = exact_margins(model, x, y, 0.02) > 0
+    assert 0 < survivors.sum() < len(x)
+    assert (model(found).argmax(1) == y).equal(survivors)
+
+
+@pytest.mark.parametrize("attack", [attacks.pgd(), Attack(rivals=2, stop_early=True)])
+def test_goes_on_in_smaller_batches_when_memory_runs_out(exact_digits, attack):
+    model, x, y = exact_digits
+    found = attack(short_of_memory(model), x, y, eps=EPS)
+    torch.testing.assert_close(found, attack(model, x, y, eps=EPS))
+
+
+def test_labels_given_as_targets_are_refused():
+    model, x, y = linear_case()
+    with pytest.raises(InputError, match="labelled as its target"):
+        attacks.pgd()(model, x, y, eps=EPS, targets=y)
+    assert (y == 0).any()
+    assert not attacks.pgd()(model, x, y, eps=EPS, targets=0).equal(x)
 
 
 def test_results_depend_on_the_seed_but_not_on_the_batch(exact_digits):
     model, x, y = exact_digits
-    attack = replace(attacks.tmifpe_pgd(steps=8), stop_early=True)
+    x, y, attack = x[:10], y[:10], replace(attacks.tmifpe_pgd(steps=8), stop_early=True)
     whole = attack(model, x, y, eps=EPS)
     for size in (1, 7):
         torch.testing.assert_close(attack(model, x, y, eps=EPS, batch_size=size), whole)

@@ -88,6 +88,17 @@ def quick(adversary, queries=20):
     return adversary
 
 
+def short_of_memory(model):
+    """The model on a device that takes 20 rows, and 10 if they want a gradient."""
+
+    def call(x):
+        if len(x) > (10 if x.requires_grad else 20):
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return model(x)
+
+    return call
+
+
 class Recorder(nn.Module):
     """Notes the inputs of an attack's calls, and separately of those that want a gradient."""
 

@@ -53,7 +53,7 @@ class Attack(CallableAttack[AttackState]):
     keep: Keep = "best"
     rivals: int = 0
     stop_early: bool = False
-    # `dataclasses.replace` copies both schedules, and so one that nobody chose is chosen anew.
+    # Marks a default schedule, so that `dataclasses.replace` chooses it anew for another update.
     _usual_schedule: Schedule | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -84,7 +84,7 @@ class Attack(CallableAttack[AttackState]):
         return self.steps
 
     def _supports(self, norm: Norm) -> bool:
-        """The papers' rules step by a share of the radius, or ignore where a pixel can go."""
+        """Refuse the papers' rules under L0 or a patch, where their steps make no sense."""
         is_built_in = isinstance(self.update, Rule | Momentum)
         return not (norm.is_count and is_built_in) or isinstance(self.update, ScaleFreeRGD)
 

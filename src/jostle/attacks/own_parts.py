@@ -21,8 +21,8 @@ _ONE_EACH = "Return one value for each sample, as with reduction='none'."
 
 
 def asks_for(function: Callable[..., Any], after: int = 3) -> list[str]:
-    """The parameters without a default that are left `after` the positional arguments."""
-    if type(function).__module__.startswith("jostle."):  # spares each step the look
+    """List the parameters without a default that are left `after` the positional arguments."""
+    if type(function).__module__.startswith("jostle."):  # inspecting them would slow each step
         return []
     try:
         signature = inspect.signature(getattr(function, "forward", function))
@@ -39,7 +39,7 @@ def asks_for(function: Callable[..., Any], after: int = 3) -> list[str]:
 
 
 def objective_of(loss: Loss, task: Task, strict: bool) -> Objective:
-    """A `strict` caller compares the values of single samples."""
+    """Bind a loss to a batch. With `strict`, a loss that reduces the batch is an error."""
     offered = {
         "clean_inputs": lambda: _shaped(task.region.center, task),
         "clean_logits": lambda: task.clean_logits,
@@ -69,6 +69,7 @@ def objective_of(loss: Loss, task: Task, strict: bool) -> Objective:
 
 
 def start_from(function: Callable[..., Tensor], task: Task) -> Tensor:
+    """Call a user's start, and clip its points to the threat."""
     region = task.region
     x, radius = _shaped(region.center, task), region.radius
     offered = {
@@ -84,7 +85,8 @@ def start_from(function: Callable[..., Tensor], task: Task) -> Tensor:
 
 
 def update_with(rule: Update, gradient: Tensor, state: Any, step: Step) -> tuple[Tensor, Any]:
-    # Copies, since the point may also be the clean input or the best one so far.
+    """Call a user's update rule, and project its points on the threat."""
+    # It gets a copy, since the point may also be the clean input or the best one so far.
     with callers_default():
         moved = rule.update(gradient, state, replace(step, point=step.point.clone()))
     if not isinstance(moved, tuple) or len(moved) != 2:
@@ -94,7 +96,7 @@ def update_with(rule: Update, gradient: Tensor, state: Any, step: Step) -> tuple
 
 
 def checked_state(state: Any, rows: int) -> Any:
-    """Rows enter and leave the batch, so whatever the state holds must go with its row."""
+    """Refuse a state without one row for each sample, since rows enter and leave the batch."""
 
     def require_rows(leaf: Any) -> Any:
         if leaf is None or (isinstance(leaf, Tensor) and leaf.shape[:1] == (rows,)):

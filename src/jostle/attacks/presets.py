@@ -25,7 +25,11 @@ def rgd(*, step: float, steps: int = 7) -> Attack:
 
 
 def tmifpe_pgd(*, steps: int = 100, schedule: Schedule | None = None) -> Attack:
-    """Sign steps with momentum that decay from 2ε, by default on a cosine. Keeps the best point."""
+    """Sign steps with momentum on T-MIFPE from a uniform start. Returns the best point.
+
+    Step i of N has the size ε(1 + cos(πi/N)). `schedule=Linear()` gives the linear decay from 2ε
+    that the paper also mentions.
+    """
     return Attack(
         loss=TMIFPE(),
         update=Momentum(SignPGD(2.0)),

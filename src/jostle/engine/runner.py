@@ -1,4 +1,4 @@
-"""The one runner: it gives jobs their inputs, runs them, and has their examples checked."""
+"""Gives jobs their inputs, runs them in the loop, and has their examples checked."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,12 +23,14 @@ from jostle.threat import Threat
 
 @dataclass(frozen=True)
 class Runner:
+    """Runs attacks on one model, for one data set under one threat."""
+
     data: Samples
     threat: Threat
     gradients: Gradients
     checker: Checker
     starts: Callable[[Tensor], Tensor] | None = None
-    """From samples to the flat points that their jobs go on from."""
+    """Gives, for some samples, the flat points at which their jobs start."""
 
     def inputs(self, samples: Tensor) -> Tensor:
         return send(self.data.inputs(samples), self.gradients.classifier.attack_device)
@@ -41,7 +43,7 @@ class Runner:
         return self.inputs(samples), self.annotations(samples)
 
     def logits(self, x: Tensor, annotations: Annotations) -> Tensor:
-        """As attacks see them."""
+        """Compute the logits as attacks see them, where every goal is a misclassification."""
         with passing(annotations.extras):
             return annotations.seen(self.gradients.logits(x))
 
@@ -53,7 +55,7 @@ class Runner:
         return (found for _, found in run_jobs([self.queue(method, jobs, chosen)], batch_size))
 
     def queue(self, method: Method[Any], jobs: Jobs, chosen: Tensor) -> Queue:
-        """The `chosen` jobs, ready for the loop."""
+        """Make the `chosen` jobs ready for the loop, which loads their inputs as they start."""
         require_support(method, self.threat)
 
         def load(numbers: Tensor) -> Task:
@@ -74,7 +76,7 @@ class Runner:
 
     def outcomes(self, jobs: Jobs, found: Findings) -> Checked:
         """Have the examples among the findings checked, and keep the points that `jobs` want."""
-        # A tie can be a success too: the checker decides. Jobs without an aim only measure.
+        # A tie can be a success too: the checker decides. Jobs without `enough` only measure.
         hopeful = (found.margin.cpu() <= 0) & (jobs.enough is not None)
         outcomes = outcomes_of(found, jobs)
         if jobs.keep == "nearest" and jobs.store_below is not None:
@@ -102,7 +104,7 @@ class Runner:
     def check_foreign(
         self, outcomes: Outcomes, x: Tensor, candidates: Tensor, wanted: Tensor
     ) -> Checked:
-        """For candidates from outside jostle. Only the `wanted` ones are shown to the model."""
+        """Check candidates from outside jostle. Only the `wanted` ones are shown to the model."""
         candidates, inside = self.threat.drawn_in(x, candidates.to(x.device), outcomes.sample)
         outcomes.outside[:] = ~inside.cpu()
         rows = (wanted & (inside & (candidates != x).flatten(1).any(1)).cpu()).nonzero()[:, 0]
@@ -113,10 +115,11 @@ class Runner:
         return checked
 
     def confirm(self, outcomes: Outcomes, rows: Tensor, x: Tensor, candidates: Tensor) -> Checked:
+        """Write the checker's verdicts on the candidates into these `rows` of `outcomes`."""
         samples = outcomes.sample[rows]
         annotations = self.annotations(samples)
         broken, judgement = self.checker.confirm(self.threat, x, candidates, annotations, samples)
-        broken &= judgement.clear  # among many candidates, some win a close vote by luck
+        broken &= judgement.clear  # among many candidates, some win a close vote by chance
         outcomes.broken[rows] = outcomes.stored[rows] = broken.cpu()
         outcomes.prediction[rows] = judgement.prediction.cpu()
         outcomes.checked_margin[rows] = judgement.margin.double().cpu()
@@ -124,6 +127,7 @@ class Runner:
         return outcomes, candidates[broken]
 
     def storable(self, x: Tensor, samples: Tensor, points: Tensor) -> Tensor:
+        """Give flat points the type and the shape of `x`, without leaving the threat."""
         return self.threat.around(x, samples).snap(points).to(x.dtype).view(x.shape)
 
     def no_examples(self, outcomes: Outcomes) -> Checked:
@@ -137,7 +141,15 @@ def require_support(method: Method[Any], threat: Threat) -> None:
         raise InputError(f"{type(method).__name__} is not defined under {threat.norm}.{cure}")
 
 
+def require_samples_to_attack(data: Samples, threat: Threat) -> None:
+    if not threat.goal.applies(data.labels).any():
+        raise InputError(
+            "Every sample is labelled as its target, so none is left to attack. The targets are "
+            "the classes that the attacker wants, not the labels."
+        )
+
+
 def outcomes_of(found: Findings, jobs: Jobs) -> Outcomes:
-    """Before any check."""
+    """Turn findings into outcomes that have not been checked yet."""
     seen = {name: column for name, column in vars(found).items() if name != "job"}
     return Outcomes.blank(found.job, jobs.samples[found.job], **seen)

@@ -38,7 +38,7 @@ class Order:
     """The jobs of one attack.
 
     Attributes:
-        variants: With its sample and its stage, a job's number here names all that it depends on.
+        variants: A number for each job, which tells it from the stage's others on its sample.
         starts: For each sample, the segment and the row of the point to go on from.
     """
 
@@ -50,7 +50,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Executor:
-    """Once a limit has stopped it, it gives only those outcomes that the journal holds."""
+    """Runs a search's jobs. Once a limit is reached, it gives only the journal's outcomes."""
 
     data: Samples
     threat: Threat
@@ -78,11 +78,12 @@ class Executor:
         return Runner(self.data, self.threat, self.gradients.stack(), self.checker)
 
     def at(self, eps: float | Tensor) -> "Executor":
-        """For another radius, or one for each sample."""
+        """Make an executor for another radius, or for one radius for each sample."""
         name = _OWN_RADII if isinstance(eps, Tensor) else f"eps {eps!r}"
         return replace(self, threat=self.threat.at(eps), other_radius=name)
 
     def search(self, plan: Plan, evidence: Evidence) -> Evidence:
+        """Run the rounds that the policy asks for, until it is done or a limit is reached."""
         while not self.stopped and (round_ := policy.next_round(plan, evidence, self.seed)):
             stage, orders = round_.stage, self._orders(round_, evidence)
             outcomes = self.attack(stage.name, orders, stage.short)
@@ -97,7 +98,7 @@ class Executor:
         samples: Tensor,
         targets: Tensor | None = None,
     ) -> Order:
-        """Every restart of the attack on each of `samples`. A job ends at a clear success."""
+        """Make a job for each restart on each of `samples`. A job ends at a clear success."""
         count = len(attack.restarts)
         restart = torch.arange(count).repeat_interleave(len(samples))
         samples, aim = samples.repeat(count), self.threat.goal.aim
@@ -143,7 +144,7 @@ class Executor:
         samples: Tensor,
         targets: Tensor | None = None,
     ) -> Outcomes:
-        """How low an attack takes the margins. No job ends early, and no example counts."""
+        """Find how low an attack takes the margins. No job ends early, and no example counts."""
         order = self.order(stage, attack, evidence, samples, targets)
         return self.attack(stage, [replace(order, jobs=replace(order.jobs, enough=None))])
 
@@ -156,7 +157,7 @@ class Executor:
         costs: Tensor | int | None,
         work: Callable[[Tensor, int], Iterator[Checked]],
     ) -> Outcomes:
-        """Any jobs, through the journal. The arguments are those of `Work`."""
+        """Run the jobs that the journal does not hold yet. The arguments are those of `Work`."""
         if self.other_radius == _OWN_RADII:  # at another radius, it is another job
             radii = self.threat.eps.expand(len(self.data), 1)[samples, 0]
             variants = variants + _ODD**2 * radii.view(torch.int64)
@@ -170,11 +171,11 @@ class Executor:
         return found
 
     def kind(self, *deciding: object, prefix: str = OWN_KINDS) -> str:
-        """A name for the jobs that differ in nothing but their sample and variant."""
+        """Name a set of jobs that differ in nothing but their sample and variant."""
         return prefix + _digest(self.other_radius, *deciding)[:16]
 
     def points_at(self, places: Tensor, samples: Tensor) -> Tensor:
-        """Flat stored points, by each sample's segment and row. NaN where it has none."""
+        """Load each sample's flat point by its segment and row, or NaN where it has none."""
         journal, known = self.dispatcher.journal, places[samples, 0] >= 0
         points = torch.full((len(samples), *self.data.shape[1:]), torch.nan, dtype=torch.float64)
         if known.any():
@@ -204,7 +205,7 @@ class Executor:
     def _attack(
         self, orders: Sequence[Order], chosen: Tensor, batch_size: int, half: bool = False
     ) -> Iterator[Checked]:
-        """`chosen` counts through the jobs of all orders."""
+        """Run the `chosen` jobs, which are numbered through all orders, in one batch."""
         setup, runner = self.gradients, self.runner
         stacks = setup.fast_stack(batch_size, half), setup.stack(setup.second)
         firsts, queues = [0, *accumulate(len(order.jobs) for order in orders)], []
@@ -220,7 +221,7 @@ class Executor:
     def _in_half_first(
         self, orders: Sequence[Order], chosen: Tensor, batch_size: int
     ) -> Iterator[Checked]:
-        """Jobs on which half precision casts any doubt run again at the model's own."""
+        """Run in half precision, and repeat the doubtful jobs at the model's own precision."""
         again = [chosen[:0]]
         for outcomes, examples in self._attack(orders, chosen, batch_size, half=True):
             overflowed, broken = outcomes.nan_gradients > 0, outcomes.broken
