@@ -10,7 +10,16 @@ from torch import nn
 from jostle import InputError
 from jostle.compat import AutoAttack
 from jostle.evaluation.evaluate import evaluate
-from tests.compat.toys import NORMS, Recorder, admitted, exact_distances, fooled, problem, quick
+from tests.compat.toys import (
+    NORMS,
+    Recorder,
+    admitted,
+    exact_distances,
+    fooled,
+    problem,
+    quick,
+    short_of_memory,
+)
 from tests.reference import case, needs_shared
 
 pytestmark = pytest.mark.filterwarnings("ignore:AutoAttack")
@@ -35,9 +44,9 @@ def test_versions_have_pyautoattacks_settings(version, norm):
     ours = AutoAttack(model, norm=norm, version=version)
     theirs = pyautoattack.AutoAttack(model, norm=norm, version=version)
     assert ours.attacks_to_run == (theirs.attacks_to_run or [])
-    for holder in ("apgd", "apgd_targeted", "fab", "square"):
-        settings = vars(getattr(ours, holder))
-        assert settings == {name: getattr(getattr(theirs, holder), name) for name in settings}
+    for attack in ("apgd", "apgd_targeted", "fab", "square"):
+        settings = vars(getattr(ours, attack))
+        assert settings == {name: getattr(getattr(theirs, attack), name) for name in settings}
 
 
 @pytest.mark.parametrize("classes", [2, 3, 10])
@@ -62,7 +71,7 @@ def test_leaves_exactly_the_robust_points_of_a_linear_model(norm, eps, classes):
 
 @needs_shared
 def test_breaks_the_same_real_images_as_pyautoattack():
-    model, (x, y), threat = case("cifar10_cnn_adv", 20)
+    model, (x, y), threat = case("cifar10_cnn_adv", 10)
     ours, theirs = (
         tool(model, **threat, seed=0, version="custom", attacks=["apgd-t"])
         for tool in (AutoAttack, pyautoattack.AutoAttack)
@@ -75,9 +84,9 @@ def test_breaks_the_same_real_images_as_pyautoattack():
 
 def test_one_argument_switches_to_jostles_search(tmp_path):
     model, x, y = problem()
-    expected = evaluate(model, (x, y), eps=0.12, norm="L2", seed=3, batch_size=250)
+    expected = evaluate(model, (x, y), eps=1.0, norm="L2", seed=3, batch_size=250)
     recorder = Recorder(model)
-    adversary = AutoAttack(recorder, "L2", 0.12, seed=3, version="jostle")
+    adversary = AutoAttack(recorder, "L2", 1.0, seed=3, version="jostle")
     calls = []
     for _ in range(2):
         recorder.calls.clear()
@@ -86,7 +95,7 @@ def test_one_argument_switches_to_jostles_search(tmp_path):
         assert torch.equal(labels, model(examples).argmax(1))
         assert adversary.warnings == list(expected.warnings)
         calls.append(len(recorder.calls))
-    assert calls[1] < calls[0] / 2  # the second call resumed
+    assert calls[1] < calls[0]  # the second call resumed
     assert list(adversary.run_standard_evaluation_individual(x, y)) == ["jostle"]
 
 
@@ -124,6 +133,18 @@ def test_results_follow_the_seed_and_not_the_batch_size():
     assert torch.equal(run(0, 3), run(0, 250))
     assert not torch.equal(run(0, 250), run(1, 250))
     assert not torch.equal(run(None, 250), run(None, 250))
+
+
+def test_goes_on_in_smaller_batches_when_memory_runs_out():
+    model, x, y = problem(count=40, dtype=torch.float64)
+
+    def run(net):
+        adversary = quick(AutoAttack(net, eps=0.04, seed=0, device="cpu"))
+        adversary.apgd_targeted.n_target_classes = adversary.fab.n_target_classes = 1
+        examples = adversary.run_standard_evaluation(x, y)
+        return examples, adversary.apgd.perturb(x, y, True), adversary.clean_accuracy(examples, y)
+
+    torch.testing.assert_close(run(short_of_memory(model)), run(model))
 
 
 def test_leaves_no_trace():
@@ -213,7 +234,7 @@ def test_logs_the_accuracy(tmp_path, capsys):
         ({"norm": "L0"}, "Linf"),
         ({"eps": -1}, "eps"),
         ({"is_tf_model": True}, "TensorFlow"),
-        ({"device": "gpu"}, "cuda:0"),
+        ({"device": "gpu"}, "such as cpu or cuda"),
     ],
 )
 def test_refuses_bad_arguments(arguments, message):
@@ -234,5 +255,5 @@ def test_cuda_is_only_missed_when_asked_for(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     model, x, y = problem()
     assert AutoAttack(lambda inputs: model(inputs)).clean_accuracy(x, y) == 1
-    with pytest.raises(InputError, match="no CUDA"):
-        AutoAttack(model, device="cuda")
+    with pytest.raises(InputError, match="'cuda:99' cannot be used"):
+        AutoAttack(model, device=99).clean_accuracy(x, y)

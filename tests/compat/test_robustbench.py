@@ -156,6 +156,7 @@ def test_an_entry_names_each_figure_for_what_it_is(case, tmp_path):
         ({"edit": lambda a: a.attacks_to_run.pop()}, "attacks_to_run is"),
         ({"edit": lambda a: setattr(a.fab, "n_target_classes", 1)}, "classes is 1 and not 9"),
         ({"edit": lambda a: setattr(a.square, "eps", 0.0)}, "square.eps is 0.0"),
+        ({"edit": lambda a: setattr(a.square, "loss", "ce")}, "square.loss is 'ce'"),
         ({"eps": 0.031}, "at Linf 8/255 and L2 0.5"),
     ],
 )

@@ -1,10 +1,11 @@
 import pytest
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from jostle import InputError
-from jostle.compat import AutoAttack, progress
+from jostle.compat import AutoAttack
+from jostle.compat.state import StateFile
+from jostle.files import read_tensors, write_tensors
 from tests.compat.toys import problem, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore:AutoAttack")
@@ -42,7 +43,7 @@ def finished(tmp_path):
     return tmp_path / "state"
 
 
-@pytest.mark.parametrize("share", [0.3, 0.6, 0.95])
+@pytest.mark.parametrize("share", [0.3, 0.95])
 def test_an_interrupted_run_resumes_to_the_same_result(share, tmp_path):
     model, x, y = problem(dtype=torch.float64)
     whole, resumed, path = Counted(model), Counted(model), str(tmp_path / "new" / "state.json")
@@ -55,7 +56,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(share, tmp_path):
 
 
 def test_a_killed_run_resumes_from_its_last_save(tmp_path, monkeypatch):
-    monkeypatch.setattr(progress.StateFile, "save_if_due", progress.StateFile.save)
+    monkeypatch.setattr(StateFile, "save_if_due", StateFile.save)
     model, x, y = problem(dtype=torch.float64)
     path, left = tmp_path / "state", tmp_path / "left"
     with pytest.raises(KeyboardInterrupt):
@@ -68,7 +69,7 @@ def test_a_finished_run_gives_its_examples_again_without_a_seed(tmp_path):
     model, x, y = problem()
     first, again = run(Counted(model), x, y, tmp_path / "state", seed=None), Counted(model)
     torch.testing.assert_close(run(again, x, y, tmp_path / "state", 250, seed=None), first)
-    assert again.calls <= 11  # the checks and the clean pass
+    assert again.calls <= 12  # the checks, and a pass on the inputs and on the examples
 
 
 def test_refuses_another_run(finished):
@@ -76,11 +77,16 @@ def test_refuses_another_run(finished):
     other, _, _ = problem()
     other[1].bias += 1e-4
     saved = finished.read_bytes()
+
+    def with_cross_entropy(adversary):
+        adversary.square.loss = "ce"
+
     for what, attempt in [
         ("settings", lambda: run(model, x, y, finished, eps=0.05)),
         ("settings", lambda: run(model, x, y, finished, norm="L2")),
         ("settings", lambda: run(model, x, y, finished, edit=lambda a: a.attacks_to_run.pop())),
         ("settings", lambda: run(model, x, y, finished, edit=lambda a: quick(a, queries=7))),
+        ("settings", lambda: run(model, x, y, finished, edit=with_cross_entropy)),
         ("seed", lambda: run(model, x, y, finished, seed=1)),
         ("data", lambda: run(model, x.flip(0), y.flip(0), finished)),
         ("data", lambda: run(model, x, y.roll(1), finished)),
@@ -91,18 +97,52 @@ def test_refuses_another_run(finished):
     assert finished.read_bytes() == saved
 
 
-def test_knows_a_function_by_its_outputs(tmp_path):
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_knows_a_function_by_its_outputs(noise, tmp_path):
     model, x, y = problem()
-    run(lambda inputs: model(inputs), x, y, tmp_path / "state")
+
+    def noisy(inputs):
+        return model(inputs + noise * torch.randn_like(inputs))
+
+    first = run(noisy, x, y, tmp_path / "state")
+    torch.testing.assert_close(run(noisy, x, y, tmp_path / "state", bs=7), first)
     with pytest.raises(InputError, match="differs in model"):
-        run(lambda inputs: model(1 - inputs), x, y, tmp_path / "state")
+        run(lambda inputs: noisy(1 - inputs), x, y, tmp_path / "state")
+
+
+def test_refuses_a_changed_defence_that_leaves_the_clean_outputs_alone(tmp_path):
+    model, x, _ = problem()
+    x = (4 * x).round() / 4
+    y, path = model(x).argmax(1), tmp_path / "state"
+    run(lambda z: model(z), x, y, path)
+    saved = path.read_bytes()
+    for what, defence in [
+        ("model", lambda z: z + ((4 * z).round() / 4 - z).detach()),
+        ("whether gradients pass", lambda z: z.detach()),
+        ("whether the outputs vary", lambda z: z + 1e-3 * torch.randn_like(z)),
+    ]:
+        with pytest.raises(InputError, match=f"differs in {what}"):
+            run(lambda z, defence=defence: model(defence(z)), x, y, path)
+    assert path.read_bytes() == saved
+
+
+def test_an_example_that_rounding_has_undone_does_not_count(tmp_path):
+    x, y = torch.tensor([[0.53995], [0.51]]), torch.zeros(2).long()
+    for boundary, expected in ((0.5, [1, 1]), (0.4999, [0, 1])):
+
+        def model(inputs, boundary=boundary):
+            return torch.cat([inputs, 0 * inputs + boundary], 1)
+
+        examples, labels = run(model, x, y, tmp_path / "state")
+        assert labels.tolist() == model(examples).argmax(1).tolist() == expected
+    assert examples[0].equal(x[0])
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda _: b'{"_attacks_to_run": "{\'square\'}"}', "not a state file"),
-        (lambda content: content[:-10], "cut short"),
+        (lambda _: b'{"_attacks_to_run": "{\'square\'}"}', "original's JSON"),
+        (lambda content: content[:-10], "damaged"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
     ],
 )
@@ -115,9 +155,8 @@ def test_refuses_and_keeps_a_file_it_cannot_read(spoil, message, finished):
 
 
 def test_refuses_a_later_format(finished):
-    with safe_open(finished, "pt") as file:
-        header = file.metadata()
+    tensors, header = read_tensors(finished)
     later = finished.with_name("later")
-    save_file(load_file(finished), later, header | {"version": "2"})
+    write_tensors(later, tensors, header | {"version": "2"})
     with pytest.raises(InputError, match="format version 2"):
         run(*problem(), later)

@@ -50,7 +50,7 @@ def test_random_outputs():
     assert codes(noisy, x, y, version="rand") == {"single-draw"}
 
 
-def test_rand_counts_one_unlucky_draw():
+def test_rand_counts_one_wrong_draw():
     x, y = torch.rand(2000, 4), torch.zeros(2000, dtype=torch.long)
 
     def right_four_times_in_five(inputs):
@@ -155,15 +155,15 @@ def test_the_large_radius_schedule_ignores_n_iter():
 
 
 @pytest.mark.parametrize(
-    ("holder", "name", "value", "code"),
+    ("attack", "name", "value", "code"),
     [
         ("fab", "n_restarts", 3, "ignored-restarts"),
         ("apgd", "n_iters", 3, "unknown-setting"),
         ("apgd", "use_largereps", True, "unknown-setting"),
     ],
 )
-def test_edits_without_effect(holder, name, value, code):
-    assert codes(*problem(), lambda a: setattr(getattr(a, holder), name, value)) == {code}
+def test_edits_without_effect(attack, name, value, code):
+    assert codes(*problem(), lambda a: setattr(getattr(a, attack), name, value)) == {code}
 
 
 def test_a_radius_that_covers_the_box_runs():

@@ -1,9 +1,8 @@
 """AutoAttack's interface."""
 
-import json
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -12,24 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from jostle.compat.caller import check_benchmark
-from jostle.compat.checks import check_model
-from jostle.compat.device import Device, choose_device
+from jostle.compat.checks import check_benchmark, check_model
 from jostle.compat.ensemble import Ensemble
 from jostle.compat.figures import Figures
 from jostle.compat.log import Log, Logger
 from jostle.compat.plan import Stage, plan, read_radius
-from jostle.compat.progress import WRONG_ALREADY, Standing, StateFile
-from jostle.compat.settings import HOLDERS, Configuration, departures
-from jostle.data.samples import Tensors, read_classes, read_inputs
+from jostle.compat.settings import ATTACK_OBJECTS, Configuration, Settings, departures
+from jostle.compat.state import WRONG_ALREADY, StateFile
+from jostle.data.samples import Tensors, read_inputs
 from jostle.devices import host_by_default
+from jostle.engine.driver import Driver
 from jostle.errors import InputError, require_count
 from jostle.evaluation.evaluate import evaluate
-from jostle.models.classifier import Classifier, Model
+from jostle.models.classifier import Model
 from jostle.models.opening import open_model
-from jostle.models.tf32 import without_tf32
 from jostle.results.notice import Notice
-from jostle.runs.fingerprints import fingerprint, witness
 from jostle.threat import L1, L2, LINF, Threat, parse_norm
 
 _BATCH_SIZE = 250
@@ -38,27 +34,13 @@ _Path = str | PathLike[str]
 
 @dataclass(frozen=True)
 class _Call:
-    """The checked arguments of one call. `y` is int64 on the CPU."""
+    """The checked arguments of one call."""
 
     x: Tensor
-    y: Tensor
+    data: Tensors
     batch_size: int
     log: Log
-    seed: float | None
-
-    @without_tf32()
-    def logits(self, classifier: Classifier) -> Tensor:
-        return torch.cat([classifier(batch).cpu() for batch in self.x.split(self.batch_size)])
-
-    def whole_seed(self) -> int:
-        return (time.time_ns() if self.seed is None else int(self.seed)) % 2**32
-
-
-@dataclass(frozen=True)
-class _Found:
-    examples: Tensor
-    predictions: Tensor
-    figures: Figures
+    seed: int
 
 
 class AutoAttack(Configuration):
@@ -92,37 +74,32 @@ class AutoAttack(Configuration):
         attacks_to_run: Sequence[str] | None = (),
         version: str = "standard",
         is_tf_model: bool = False,
-        device: Device = None,
+        device: str | int | torch.device | None = None,
         log_path: _Path | None = None,
         *,
         attacks: Sequence[str] | None = None,
         eight_bit: bool = False,
     ) -> None:
-        if is_tf_model:
-            raise InputError("jostle attacks PyTorch models only. For TensorFlow, use autoattack.")
         if attacks is not None and attacks_to_run:
             raise InputError("attacks and attacks_to_run are the same argument. Give one of them.")
         chosen = attacks or attacks_to_run or []
-        if isinstance(chosen, str):
-            raise InputError(f"The attacks must be a list, such as [{chosen!r}].")
         super().__init__(
-            read_radius(eps), parse_norm(norm, [LINF, L2, L1]).name, list(chosen), version
+            read_radius(eps), parse_norm(norm, [LINF, L2, L1]).name, _listed(chosen), version
         )
-        self.eight_bit = eight_bit
         if chosen and version != "custom":
             raise InputError(f"version={version!r} picks its own attacks. Use version='custom'.")
-        choose_device(model, device)
         self.model, self.seed, self.verbose, self.device = model, seed, verbose, device
-        self.is_tf_model = False
-        self.logger: Any = Logger(log_path)
+        self.is_tf_model, self.eight_bit = is_tf_model, eight_bit
+        self.logger = Logger(log_path)
         """`logger.log(line)` prints a line and appends it to `log_path`."""
         self.warnings: list[Notice] = []
-        """Those of the last evaluation, each with a `code` and a `message`."""
+        """The warnings of the last evaluation, each with a `code` and a `message`."""
         self._pyautoattack_script = attacks is not None
         self._finished: tuple[Figures, list[str]] | None = None
         """The last whole evaluation, and how it departed from the standard version."""
-        for holder in HOLDERS:
-            getattr(self, holder)._run = self._perturb
+        for name in ATTACK_OBJECTS:
+            getattr(self, name)._run = self._perturb
+        self._check_attributes()
 
     @property
     def log_path(self) -> _Path | None:
@@ -144,7 +121,7 @@ class AutoAttack(Configuration):
         *,
         batch_size: int | None = None,
     ) -> Any:
-        """`x_orig`, with an adversarial example in place of each input that was broken.
+        """Return `x_orig`, with an adversarial example in place of each input that was broken.
 
         With `return_labels`, the result is (inputs, predicted labels). That is also the default
         for scripts that use pyautoattack's `attacks=` or `batch_size=`. With `state_path`, the
@@ -153,9 +130,9 @@ class AutoAttack(Configuration):
         call = self._read_call(x_orig, y_orig, bs, batch_size)
         self.warnings, self._finished, changes = call.log.notices, None, departures(self)
         check_benchmark(changes, with_state=state_path is not None)
-        found = self._evaluate(call, self.attacks_to_run, state_path)
-        self._finished = found.figures, changes
-        return self._result(found, y_orig, return_labels, batch_size)
+        examples, figures = self._evaluate(call, _listed(self.attacks_to_run), state_path)
+        self._finished = figures, changes
+        return self._result(examples, figures, y_orig, return_labels, batch_size)
 
     @host_by_default()
     def run_standard_evaluation_individual(
@@ -167,14 +144,14 @@ class AutoAttack(Configuration):
         *,
         batch_size: int | None = None,
     ) -> dict[str, Any]:
-        """For each attack by name, what `run_standard_evaluation` gives with that attack alone."""
+        """Return, by each attack's name, what `run_standard_evaluation` gives with it alone."""
         call = self._read_call(x_orig, y_orig, bs, batch_size)
         self.warnings = call.log.notices
-        alone = {name: [name] for name in self.attacks_to_run}
+        alone = {name: [name] for name in _listed(self.attacks_to_run)}
         if self.version == "jostle":
             alone = {"jostle": self.attacks_to_run}
         return {
-            name: self._result(self._evaluate(call, names), y_orig, return_labels, batch_size)
+            name: self._result(*self._evaluate(call, names), y_orig, return_labels, batch_size)
             for name, names in alone.items()
         }
 
@@ -187,11 +164,10 @@ class AutoAttack(Configuration):
         *,
         batch_size: int | None = None,
     ) -> float:
-        """The share of `x_orig` that the model classifies correctly."""
+        """Return the share of `x_orig` that the model classifies correctly."""
         call = self._read_call(x_orig, y_orig, bs, batch_size)
-        with self._open(call, call.whole_seed()) as classifier:
-            predictions = call.logits(classifier).argmax(1)
-        accuracy = int((predictions == call.y).sum()) / len(call.y)
+        with self._open(call) as ensemble:
+            accuracy = ensemble.start().accuracy_after(WRONG_ALREADY)
         call.log.say(f"clean accuracy: {accuracy:.2%}")
         return accuracy
 
@@ -201,131 +177,137 @@ class AutoAttack(Configuration):
     def get_seed(self) -> float:
         return time.time() if self.seed is None else self.seed
 
-    def _read_call(self, x: Any, y: Any, bs: int | None, batch_size: int | None) -> _Call:
-        sizes = {size for size in (bs, batch_size) if size is not None} or {_BATCH_SIZE}
-        if len(sizes) > 1:
-            raise InputError("bs and batch_size are the same argument. Give one of them.")
-        (size,) = sizes
-        require_count("The batch size", size)
-        inputs = read_inputs(x)
-        labels = read_classes("labels", y, len(inputs))
-        return _Call(inputs, labels, int(size), Log(self.verbose, self.logger), self.seed)
+    def _check_attributes(self) -> None:
+        """Refuse what only the original can follow. A script may set it at any time."""
+        if self.is_tf_model:
+            raise InputError("is_tf_model must be false. For TensorFlow, use autoattack itself.")
+        if getattr(self.get_logits, "__func__", None) is not AutoAttack.get_logits:
+            raise InputError("jostle does not call get_logits. Put its code into the model.")
+        for name in ATTACK_OBJECTS:
+            if not isinstance(getattr(self, name), Settings):
+                raise InputError(f"jostle cannot run another object as {name}. Edit its settings.")
 
-    def _perturb(
-        self, name: str, x: Tensor, y: Tensor | None, seed: float | None, best_loss: bool = False
-    ) -> Tensor:
-        """What a holder's `perturb` runs: one attack, on all of `x` at once and in silence."""
+    def _device(self) -> str | torch.device | None:
+        """Choose as the original does. None stands for the weights' device, or else the inputs'."""
+        if self.device is None and not isinstance(self.model, nn.Module):
+            # A function does not say where it runs, and the original would assume CUDA.
+            return "cuda" if torch.cuda.is_available() else None
+        return f"cuda:{self.device}" if isinstance(self.device, int) else self.device
+
+    def _read_call(self, x: Any, y: Any, bs: int | None, batch_size: int | None) -> _Call:
+        self._check_attributes()
+        size, *others = {size for size in (bs, batch_size) if size is not None} or {_BATCH_SIZE}
+        if others:
+            raise InputError("bs and batch_size are the same argument. Give one of them.")
+        require_count("The batch size", size)
+        # Calls within one second of the clock get different seeds too.
+        seed = int(self.get_seed() * (10**6 if self.seed is None else 1)) % 2**32
         x = read_inputs(x)
-        labels = read_classes("labels", [0] * len(x) if y is None else y, len(x))
-        call = _Call(x, labels, len(x), Log(False, None), self.seed if seed is None else seed)
-        self.warnings = call.log.notices
-        Threat.build(x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(x)
-        if y is None:
-            with self._open(call, call.whole_seed()) as classifier:
-                call = replace(call, y=call.logits(classifier).argmax(1))
-        if not best_loss:
-            return self._run_ensemble(call, [name], None).examples
-        if name == "apgd-t":
-            raise InputError("As in the original, only apgd takes best_loss. Leave it out.")
-        with self._open(call, whole := call.whole_seed()) as classifier:
-            classifier.check_classes("labels", call.y)
-            [stage] = plan(self, [name], x.shape, classifier.classes, call.log)
-            data, size = Tensors(x, call.y), classifier.fitting(len(x))
-            return Ensemble(classifier, data, whole, size, False, call.log).highest_loss(stage)
+        return _Call(x, Tensors(x, y), int(size), Log(self.verbose, self.logger), seed)
 
     def _result(
-        self, found: _Found, y: Any, with_labels: bool | None, batch_size: int | None
+        self, x: Tensor, figures: Figures, y: Any, with_labels: bool | None, batch_size: int | None
     ) -> Any:
-        x, labels = found.examples, found.predictions
         if with_labels is None:
             # The original refuses these spellings, so only a script that expects a pair has them.
             with_labels = self._pyautoattack_script or batch_size is not None
-        return (x, labels.to(y) if isinstance(y, Tensor) else labels) if with_labels else x
+        labels = figures.predictions.to(y) if isinstance(y, Tensor) else figures.predictions
+        return (x, labels) if with_labels else x
 
-    def _open(self, call: _Call, seed: int) -> AbstractContextManager[Classifier]:
-        """In the mode that it came in, as the original uses it."""
-        data, device = Tensors(call.x, call.y), choose_device(self.model, self.device)
-        return open_model(
-            self.model, data, batch_size=call.batch_size, device=device, seed=seed, keep_mode=True
-        )
+    @contextmanager
+    def _open(self, call: _Call) -> Iterator[Ensemble]:
+        """Open the model in the mode that it came in, as the original uses it."""
+        size, seed, device = call.batch_size, call.seed, self._device()
+        with open_model(
+            self.model, call.data, batch_size=size, device=device, seed=seed, keep_mode=True
+        ) as classifier:
+            yield Ensemble(classifier, call.data, seed, Driver(classifier.fitting(size)), call.log)
+
+    @contextmanager
+    def _prepare(
+        self, call: _Call, names: Sequence[str], alone: bool = False
+    ) -> Iterator[tuple[Ensemble, list[Stage]]]:
+        """Check the inputs, open and check the model, and plan the attacks `names`."""
+        x, log = call.x, call.log
+        Threat.build(x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(x)
+        with self._open(call) as ensemble:
+            model = ensemble.classifier
+            model.check_classes("labels", call.data.labels)
+            stages = plan(self, names, x.shape, model.classes, log, alone)
+            log.say(f"using {self.version} version including {', '.join(names)}.")
+            check_model(model, x[: min(2, ensemble.driver.batch_size)], self.version, log)
+            yield ensemble, stages
+
+    @host_by_default()
+    def _perturb(
+        self, name: str, x: Tensor, y: Tensor | None, seed: float | None, best_loss: bool = False
+    ) -> Tensor:
+        """Run one attack for its own `perturb`: on all of `x` at once, and without the log."""
+        if best_loss and name == "apgd-t":
+            raise InputError("As in the original, only apgd takes best_loss. Leave it out.")
+        count = len(read_inputs(x))
+        call = self._read_call(x, [0] * count if y is None else y, count, None)
+        seed = call.seed if seed is None else int(seed) % 2**32
+        call = replace(call, log=Log(False, None), seed=seed)
+        self.warnings = call.log.notices
+        if y is None:
+            with self._open(call) as ensemble:
+                call = replace(call, data=Tensors(call.x, ensemble.start().predictions))
+        with self._prepare(call, [name], alone=True) as (ensemble, stages):
+            return ensemble.highest_loss(*stages) if best_loss else ensemble.run(stages).examples
 
     def _evaluate(
         self, call: _Call, names: Sequence[str], state_path: _Path | None = None
-    ) -> _Found:
-        x, log = call.x, call.log
-        Threat.build(x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(x)
+    ) -> tuple[Tensor, Figures]:
         run = self._run_jostle if self.version == "jostle" else self._run_ensemble
-        found = run(call, names, state_path)
-        examples = found.examples
-        threat = Threat.build(x.shape, 0.0, self.norm)
-        batches = zip(x.split(call.batch_size), examples.split(call.batch_size), strict=True)
+        examples, figures = run(call, names, state_path)
+        threat = Threat.build(call.x.shape, 0.0, self.norm)
+        batches = zip(call.x.split(call.batch_size), examples.split(call.batch_size), strict=True)
         largest = max(float(threat.distance(*pair).max()) for pair in batches)
-        log.say(
+        call.log.say(
             f"max {self.norm} perturbation: {largest:.5f}, nan in tensor: 0, "
             f"max: {float(examples.max()):.5f}, min: {float(examples.min()):.5f}"
         )
-        log.say(f"robust accuracy: {found.figures.robust_accuracy:.2%}")
-        return found
+        call.log.say(f"robust accuracy: {figures.robust_accuracy:.2%}")
+        return examples, figures
 
-    def _run_ensemble(self, call: _Call, names: Sequence[str], state_path: _Path | None) -> _Found:
-        x, y, size, log = call.x, call.y, call.batch_size, call.log
+    def _run_ensemble(
+        self, call: _Call, names: Sequence[str], state_path: _Path | None
+    ) -> tuple[Tensor, Figures]:
         state = None if state_path is None else StateFile(state_path)
-        seed = call.whole_seed()
-        if self.seed is None and state and state.seed is not None:
-            seed = state.seed
-        with self._open(call, seed) as classifier:
-            classifier.check_classes("labels", y)
-            stages = plan(self, names, x.shape, classifier.classes, log)
-            identity = self._identity(call, stages, seed) if state else {}
-            log.say(f"using {self.version} version including {', '.join(names)}.")
-            unsteady = check_model(classifier, x[: min(2, size)], self.version, log)
-            progress = Standing.fresh(x, y, logits := call.logits(classifier))
-            if state and state.claim(identity, progress, same_logits=not unsteady):
-                log.say(f"restored state from {state.path}")
-            Ensemble(classifier, Tensors(x, y), seed, classifier.fitting(size), unsteady, log).run(
-                stages, progress, state
-            )
-        figures = Figures(
-            norm=parse_norm(self.norm).name,
-            eps=read_radius(self.epsilon),
-            classes=classifier.classes,
-            labels=y.clone(),
-            clean_accuracy=progress.accuracy_after(WRONG_ALREADY),
-            robust_accuracy=progress.accuracy_after(len(stages)),
-            warnings=tuple(log.notices),
-            outputs=witness(logits[:1]),
-        )
-        return _Found(progress.examples, progress.predictions, figures)
+        if self.seed is None and state and state.stored:
+            call = replace(call, seed=int(state.header["seed"]))
+        with self._prepare(call, names) as (ensemble, stages):
+            progress = ensemble.run(stages, state)
+        norm, eps = parse_norm(self.norm).name, read_radius(self.epsilon)
+        figures = Figures.of_ensemble(progress, norm, eps, call.data.labels, call.log.notices)
+        return progress.examples, figures
 
-    def _identity(self, call: _Call, stages: Sequence[Stage], seed: int) -> dict[str, str]:
-        weights = self.model.state_dict().values() if isinstance(self.model, nn.Module) else ()
-        return {
-            "settings": json.dumps(
-                [stage.describe() for stage in stages], default=lambda v: v.item()
-            ),
-            "seed": str(seed),
-            "data": fingerprint([call.x, call.y]),
-            "model": fingerprint(w for w in weights if isinstance(w, Tensor)),
-        }
-
-    def _run_jostle(self, call: _Call, names: Sequence[str], state_path: _Path | None) -> _Found:
+    def _run_jostle(
+        self, call: _Call, names: Sequence[str], state_path: _Path | None
+    ) -> tuple[Tensor, Figures]:
         if names:
             raise InputError("version='jostle' picks its own attacks. Use version='custom'.")
         call.log.say("using jostle's search: do not report its figure as AutoAttack's.")
         result = evaluate(
             self.model,
-            (call.x, call.y),
+            (call.x, call.data.labels),
             eps=self.epsilon,
             norm=self.norm,
             eight_bit=self.eight_bit,
             # A seed from the clock would make each call another run, which could never resume.
-            seed=0 if self.seed is None and state_path is not None else call.whole_seed(),
+            seed=0 if self.seed is None and state_path is not None else call.seed,
             batch_size=call.batch_size,
-            device=choose_device(self.model, self.device),
+            device=self._device(),
             out=None if state_path is None else Path(state_path),
         )
         call.log.say(f"initial accuracy: {result.clean_accuracy:.2%}")
         for notice in result.warnings:
             call.log.note(notice)
-        examples = result.adversarial.to(call.x.device)
-        return _Found(examples, result.adversarial_predictions, Figures.of(result))
+        return result.adversarial.to(call.x.device), Figures.of(result)
+
+
+def _listed(attacks: Sequence[str]) -> list[str]:
+    if isinstance(attacks, str):
+        raise InputError(f"The attacks must be a list, such as [{attacks!r}].")
+    return list(attacks)

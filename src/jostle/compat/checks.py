@@ -1,5 +1,6 @@
-"""AutoAttack's signs that its own figure may be too high. They warn, and change nothing."""
+"""AutoAttack's signs that its figure may be too high, and refusals on RobustBench's behalf."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from jostle.compat.log import Log
+from jostle.errors import InputError
 from jostle.models.classifier import Classifier
 from jostle.models.notices import about_state, why_no_gradient
 
@@ -15,8 +17,8 @@ _SQUARE_GAIN = 0.002
 _STRONGER = "version='jostle' adapts its search to such a model."
 
 
-def check_model(classifier: Classifier, x: Tensor, version: str, log: Log) -> bool:
-    """Returns whether the model may give one input several outputs."""
+def check_model(classifier: Classifier, x: Tensor, version: str, log: Log) -> None:
+    """Warn of a kind of model that the ensemble is not made for."""
     traits, random = classifier.traits, classifier.traits.random
     if traits.was_training:
         log.warn(
@@ -52,11 +54,10 @@ def check_model(classifier: Classifier, x: Tensor, version: str, log: Log) -> bo
             "The model computes gradients during inference, so it may be a dynamic defence. "
             "AutoAttack is not enough for those: add an adaptive attack.",
         )
-    return random or traits.was_training
 
 
 def check_gradients(name: str, flat: int, log: Log) -> None:
-    """`flat` samples survived the attack `name` after it read a zero gradient."""
+    """Warn if `flat` samples survived the attack `name` after it read a zero gradient."""
     if flat and name in ("apgd-dlr", "apgd-t"):
         log.warn(
             "zero-gradients",
@@ -66,6 +67,7 @@ def check_gradients(name: str, flat: int, log: Log) -> None:
 
 
 def check_square(clean: float, after: Mapping[str, float], log: Log) -> None:
+    """Warn if Square lowered the accuracy that was left `after` the other attacks."""
     others = [accuracy for name, accuracy in after.items() if name != "square"]
     gain = min([clean, *others]) - after.get("square", 1)
     if others and gain > _SQUARE_GAIN:
@@ -76,8 +78,29 @@ def check_square(clean: float, after: Mapping[str, float], log: Log) -> None:
         )
 
 
+def check_benchmark(departures: Sequence[str], with_state: bool) -> None:
+    """Refuse, before the attack, what RobustBench's `benchmark` would get wrong after it."""
+    # It does not tell its adversary what it will do next, so look at its frame.
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != "robustbench.eval":
+        frame = frame.f_back
+    if frame is None:
+        return
+    reader = frame.f_globals.get("EvaluationState")
+    if with_state and reader and reader.__module__.partition(".")[0] != "jostle":
+        raise InputError(
+            "RobustBench would read aa_state_path as the original's JSON after the attack, and "
+            "fail. Call jostle.compat.replace_autoattack() first, which replaces that reader too."
+        )
+    if departures and frame.f_locals.get("to_disk"):
+        raise InputError(
+            "With to_disk, RobustBench records the figure as that of standard AutoAttack, but "
+            f"here {'; '.join(departures)}. Undo that, or leave out to_disk."
+        )
+
+
 class _GradientWatch(TorchFunctionMode):
-    """Unlike `sys.settrace`, this leaves debuggers and coverage tools in place."""
+    """Notices a backward pass, without displacing debuggers as `sys.settrace` would."""
 
     seen = False
 

@@ -39,7 +39,7 @@ def leaderboard_entry(
     out: str | PathLike[str] | None = None,
     **details: Any,
 ) -> dict[str, Any]:
-    """A model's entry for RobustBench's leaderboard, as in the files of its `model_info` folder.
+    """Make a model's entry for RobustBench's leaderboard, as in its `model_info` folder.
 
     Args:
         autoattack: A drop-in that has run `run_standard_evaluation` in its unchanged standard

@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from jostle.errors import InputError
 from jostle.results.notice import Notice
 
@@ -25,7 +27,7 @@ _PYAUTOATTACK = logging.getLogger("auto-attack")
 
 
 class Logger:
-    """`adversary.logger`: the original's, with the methods of pyautoattack's `logging.Logger`."""
+    """Stands in for the original's `adversary.logger`, and for pyautoattack's `logging.Logger`."""
 
     def __init__(self, log_path: str | PathLike[str] | None) -> None:
         self.log_path = log_path
@@ -42,7 +44,7 @@ class Logger:
 
 
 class Log:
-    """Progress goes to the logger if `verbose`. Warnings are Python's. The file gets both.
+    """Sends progress to the logger if `verbose`, warnings to Python's, and both to the file.
 
     A script may have put a logger of its own in place of the adversary's.
     """
@@ -61,6 +63,11 @@ class Log:
             _append(self._path, line)
         if isinstance(self._logger, Logger):
             _PYAUTOATTACK.debug("%s", line)
+
+    def say_run(self, verbose: bool, attack: str, index: int, standing: Tensor) -> None:
+        """Print the progress after one run, for an attack whose own `verbose` is set."""
+        if verbose:
+            print(f"{attack}, run {index + 1} - robust accuracy: {standing.float().mean():.2%}")
 
     def warn(self, code: str, message: str) -> None:
         self.note(Notice(message, code, unreliable=code in _FIGURE_IN_DOUBT))

@@ -1,21 +1,26 @@
-"""Turn the settings into a fixed list of runs, and warn of edits that do not do what they seem."""
+"""Turn the settings into a fixed list of runs. No edit is passed over in silence."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from jostle.attacks import APGD, FAB, Square
 from jostle.attacks.own_parts import objective_of
 from jostle.compat.log import Log
-from jostle.compat.settings import ORIGINAL_STEPS, APGDSettings, Configuration, Settings
-from jostle.engine import Method, Task
+from jostle.compat.settings import APGDSettings, Configuration, Settings
+from jostle.engine import Asking, Method, Task
 from jostle.errors import InputError, require_choice, require_count
 from jostle.models.gradients import Objective
-from jostle.parts.losses import DLR, CrossEntropy, Loss
+from jostle.parts.logits import widen
+from jostle.parts.losses import DLR, CrossEntropy
 from jostle.threat import L1, Threat, parse_norm
 
-_HOLDERS = {
+_OWNERS = {
     "apgd-ce": "apgd",
     "apgd-dlr": "apgd",
     "apgd-t": "apgd_targeted",
@@ -23,144 +28,157 @@ _HOLDERS = {
     "fab-t": "fab",
     "square": "square",
 }
-# The original overwrites these before each run, or they only change what it prints.
-_HARMLESS = {"verbose", "seed", "loss", "targeted", "device"}
-
-
-@dataclass(frozen=True)
-class Restart:
-    method: Method[Any]
-    rival: int | None
-    """The target's rank among the wrong classes, from 0."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One named attack. Each of its runs sees the samples that are still correct."""
+    """One named attack.
+
+    Attributes:
+        runs: For each run, the method and the target's rank among the wrong classes, from 0.
+    """
 
     name: str
     threat: Threat
-    runs: Sequence[Restart]
+    runs: Sequence[tuple[Method[Any], int | None]]
     settings: Settings
 
     def describe(self) -> dict[str, Any]:
-        """In AutoAttack's own names, which state files can rely on."""
-        given = {field.name: getattr(self.settings, field.name) for field in fields(self.settings)}
-        return {"attack": self.name, **given} | (
-            {"eight_bit": True} if self.threat.eight_bit else {}
-        )
+        """Give the settings for a state file. Those that its first release lacked are optional."""
+        given = {"attack": self.name, **self.settings._values(), "eight_bit": self.threat.eight_bit}
+        optional = (("loss", "margin"), ("eight_bit", False))
+        return {name: value for name, value in given.items() if (name, value) not in optional}
 
 
 @dataclass(frozen=True, kw_only=True)
 class _OriginallyPacedAPGD(APGD):
     def _paced_for(self) -> int:
-        return ORIGINAL_STEPS
+        return APGD.steps
 
     def _objective(self, task: Task) -> Objective:
         return objective_of(self.loss, task, strict=True)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _CrossEntropySquare(Square):
+    """Square lowers a margin, so it is shown logits whose margin is minus the cross-entropy."""
+
+    def _step(self, task: Task, state: Any, step: Tensor, probe: Any) -> Asking[Any]:
+        def logits(points: Tensor) -> Asking[Tensor]:
+            seen, labels = widen((yield from probe.logits(points))), task.labels[:, None]
+            return torch.zeros_like(seen).scatter(1, labels, seen.log_softmax(1).gather(1, labels))
+
+        disguised: Any = SimpleNamespace(logits=logits)
+        return super()._step(task, state, step, disguised)
+
+
 def plan(
-    config: Configuration, names: Sequence[str], shape: tuple[int, ...], classes: int, log: Log
+    config: Configuration,
+    names: Sequence[str],
+    shape: tuple[int, ...],
+    classes: int,
+    log: Log,
+    alone: bool = False,
 ) -> list[Stage]:
-    if isinstance(config.attacks_to_run, str):
-        raise InputError(f"attacks_to_run must be a list, such as [{config.attacks_to_run!r}].")
+    """Make a stage for each of `names`. `alone` is for a call of an attack's own `perturb`."""
     if not names:
         log.warn("no-attacks", "attacks_to_run is empty, so the figure is the clean accuracy.")
     stages = []
     for name in names:
-        require_choice("An attack's name", name, _HOLDERS)
-        holder = _HOLDERS[name]
-        settings = getattr(config, holder)
-        _review(config, holder, settings, log)
-        rivals = _rivals(name, holder, settings, classes, log)
-        methods = _restarts(name, holder, config, classes, log)
-        runs = [Restart(method, rival) for rival in rivals for method in methods]
+        require_choice("An attack's name", name, _OWNERS)
+        settings = getattr(config, _OWNERS[name])
+        _review(config, _OWNERS[name], settings, log)
+        restarts = settings.n_restarts
+        if name == "fab-t" and restarts > 1 and not alone:
+            if "fab" not in config.attacks_to_run:
+                log.warn(
+                    "ignored-restarts",
+                    "As in the original, fab-t runs once per target, although fab.n_restarts is "
+                    f"{restarts}. Set it to 1, or add 'fab' to the attacks.",
+                )
+            restarts = 1
+        rivals = _rivals(name, settings, classes, log)
+        methods = [_method(name, settings, restart, classes, log) for restart in range(restarts)]
+        runs = [(method, rival) for rival in rivals for method in methods]
         threat = replace(_threat(settings, shape, log), eight_bit=config.eight_bit)
         stages.append(Stage(name, threat, runs, settings))
     return stages
 
 
-def _review(config: Configuration, holder: str, settings: Settings, log: Log) -> None:
+def _review(config: Configuration, owner: str, settings: Settings, log: Log) -> None:
+    """Refuse an edit that only the original would follow, and warn of one that neither does."""
+    built_in = settings._built_in | {"eps_orig": settings.eps, "is_tf_model": False}
+    built_in |= {"model": config.model, "predict": config.model, "logger": config.logger}
+    # The original fails on any device but the model's, which is where jostle runs.
+    supported = {*dir(type(settings)), *settings._values(), *built_in, "device"}
     for name, value in vars(settings).items():
-        if name not in _HARMLESS | {field.name for field in fields(settings)}:
-            log.warn("unknown-setting", f"{holder}.{name} is not supported, and has no effect.")
+        if value != built_in[name] if name in built_in else callable(value):
+            raise InputError(
+                f"The original follows an edit of {owner}.{name}, and jostle cannot. Remove the "
+                "edit, or call an attack from jostle.attacks, which takes any loss and targets."
+            )
+        if name not in supported:
+            log.warn("unknown-setting", f"{owner}.{name} is not supported, and has no effect.")
         elif name.startswith("n_") or name == "eot_iter":
-            require_count(f"{holder}.{name}", value)
+            require_count(f"{owner}.{name}", value)
     if (settings.eps, parse_norm(settings.norm)) != (config.epsilon, parse_norm(config.norm)):
         log.warn(
             "stale-threat",
-            f"{holder} runs at {settings.norm} {settings.eps}, not at {config.norm} "
+            f"{owner} runs at {settings.norm} {settings.eps}, not at {config.norm} "
             f"{config.epsilon}: as in the original, later edits of epsilon and norm do not reach "
             "the attacks. Make a new AutoAttack for each radius.",
         )
 
 
-def _rivals(name: str, holder: str, settings: Any, classes: int, log: Log) -> Sequence[int | None]:
+def _rivals(name: str, settings: Any, classes: int, log: Log) -> Sequence[int | None]:
     if not name.endswith("-t"):
         return [None]
     if settings.n_target_classes >= classes:
         log.warn(
             "few-classes",
-            f"{holder}.n_target_classes is {settings.n_target_classes}, but the model has only "
-            f"{classes - 1} wrong classes. Each of them is used once.",
+            f"{_OWNERS[name]}.n_target_classes is {settings.n_target_classes}, but the model has "
+            f"only {classes - 1} wrong classes. Each of them is used once.",
         )
     return range(min(settings.n_target_classes, classes - 1))
 
 
-def _restarts(
-    name: str, holder: str, config: Configuration, classes: int, log: Log
-) -> Sequence[Method[Any]]:
-    fab, square = config.fab, config.square
+def _method(name: str, settings: Any, restart: int, classes: int, log: Log) -> Method[Any]:
     if name == "square":
-        attack = Square(
-            queries=square.n_queries, p_init=square.p_init, rescale=square.rescale_schedule
+        require_choice("square.loss", settings.loss, ("margin", "ce"))
+        kind = Square if settings.loss == "margin" else _CrossEntropySquare
+        return kind(
+            queries=settings.n_queries, p_init=settings.p_init, rescale=settings.rescale_schedule
         )
-        return [attack] * square.n_restarts
-    if name == "fab":
-        return [FAB(steps=fab.n_iter, random_start=i > 0) for i in range(fab.n_restarts)]
-    if name == "fab-t":
-        if fab.n_restarts > 1 and "fab" not in config.attacks_to_run:
-            log.warn(
-                "ignored-restarts",
-                f"As in the original, fab-t runs once per target, although fab.n_restarts is "
-                f"{fab.n_restarts}. Set it to 1, or add 'fab' to the attacks.",
-            )
-        return [FAB(steps=fab.n_iter)]
-    settings = getattr(config, holder)
-    return [_apgd(_loss(name, classes, log), holder, settings, log)] * settings.n_restarts
-
-
-def _loss(name: str, classes: int, log: Log) -> Loss:
-    if name == "apgd-ce":
-        return CrossEntropy()
-    if classes < (4 if name == "apgd-t" else 3):
+    if name.startswith("fab"):
+        return FAB(steps=settings.n_iter, random_start=restart > 0)
+    if classes < {"apgd-dlr": 3, "apgd-t": 4}.get(name, 0):
         log.warn(
             "few-classes",
             f"The DLR loss of {name} is not defined for {classes} classes, and the original fails. "
             "Its numerator, the difference of two logits, is used instead.",
         )
-    return DLR()
+    return _apgd(name, settings, log)
 
 
-def _apgd(loss: Loss, holder: str, settings: APGDSettings, log: Log) -> APGD:
-    sparse = parse_norm(settings.norm) is L1
+def _apgd(name: str, settings: APGDSettings, log: Log) -> APGD:
+    owner, sparse = _OWNERS[name], parse_norm(settings.norm) is L1
     large_radii, steps = settings.use_largereps and sparse, settings.n_iter
     if settings.use_largereps and not sparse:
-        log.warn("unknown-setting", f"{holder}.use_largereps has no effect except under L1.")
-    if steps != ORIGINAL_STEPS and large_radii:
-        steps = ORIGINAL_STEPS
+        log.warn("unknown-setting", f"{owner}.use_largereps has no effect except under L1.")
+    if steps != APGD.steps and large_radii:
+        steps = APGD.steps
         log.warn(
             "stale-schedule",
-            f"As in the original, use_largereps takes {steps} steps whatever {holder}.n_iter is. "
+            f"As in the original, use_largereps takes {steps} steps whatever {owner}.n_iter is. "
             "Turn it off, or call jostle.attacks.APGD(steps=..., large_radii=True).",
         )
-    elif steps != ORIGINAL_STEPS and not sparse:
+    elif steps != APGD.steps and not sparse:
         log.warn(
             "stale-schedule",
-            f"As in the original, {holder} takes {steps} steps but shortens them on the schedule "
-            f"for {ORIGINAL_STEPS}. jostle.attacks.APGD(steps={steps}) fits the schedule to them.",
+            f"As in the original, {owner} takes {steps} steps but shortens them on the schedule "
+            f"for {APGD.steps}. jostle.attacks.APGD(steps={steps}) fits the schedule to them.",
         )
+    loss = CrossEntropy() if name == "apgd-ce" else DLR()
     return _OriginallyPacedAPGD(
         loss=loss, steps=steps, draws=settings.eot_iter, large_radii=large_radii
     )

@@ -9,19 +9,22 @@ from typing import Self
 from torch import Tensor
 
 from jostle.compat.autoattack import AutoAttack
-from jostle.compat.progress import StateFile
+from jostle.compat.state import UNBROKEN, StateFile
+from jostle.errors import InputError
 
 
 @dataclass(frozen=True)
 class EvaluationState:
-    """As much of the original's class as `benchmark` reads after a run with `aa_state_path`."""
+    """The part of the original's class that `benchmark` reads after a run with `aa_state_path`."""
 
     robust_flags: Tensor
     """Numbers and not booleans, since `benchmark` takes their mean."""
 
     @classmethod
     def from_disk(cls, path: str | PathLike[str]) -> Self:
-        return cls(StateFile(path).survivors().double())
+        if (stored := StateFile(path).stored) is None:
+            raise InputError(f"{path} holds no run. Give the state_path of one.")
+        return cls((stored.broken_in == UNBROKEN).double())
 
 
 def replace_autoattack() -> None:

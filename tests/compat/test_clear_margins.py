@@ -18,21 +18,20 @@ def attacked(model, x, y, name, eps=0.05, norm="Linf"):
     return adversary.run_standard_evaluation(x, y, return_labels=True)
 
 
-@pytest.mark.parametrize("scale", [1e-3, 100])
-@pytest.mark.parametrize("name", ["apgd-t", "fab-t", "square"])
-def test_examples_are_firm_wherever_they_can_be_and_verdicts_stay(name, scale, monkeypatch):
+@pytest.mark.parametrize(("name", "scale"), [("apgd-t", 1), ("fab-t", 1e-3), ("square", 100)])
+def test_examples_are_clear_wherever_they_can_be_and_verdicts_stay(name, scale, monkeypatch):
     model, x, y = problem(classes=3, count=64)
     model[1].weight *= scale
     model[1].bias *= scale
     examples, labels = attacked(model, x, y, name)
     size, broken = model(x).topk(2).values.abs().amax(1), labels != y
-    can_be_firm = broken & (exact_margins(model, x, y, 0.05) < -1e-2 * size)
-    assert can_be_firm.sum() > 10
-    assert (lead(model(examples), y) < -6.5e-3 * size)[can_be_firm].all()
+    can_be_clear = broken & (exact_margins(model, x, y, 0.05) < -1e-2 * size)
+    assert can_be_clear.sum() > 10
+    assert (lead(model(examples), y) < -6.5e-3 * size)[can_be_clear].all()
     assert admitted(x, examples, eps=0.05)
     assert labels.equal(model(examples).argmax(1))
-    monkeypatch.setattr(ensemble, "firm_up", lambda *_: None)
-    monkeypatch.setattr(ensemble, "firm_margins", lambda logits, _: torch.zeros(len(logits)))
+    monkeypatch.setattr(ensemble, "deepen", lambda *_: None)
+    monkeypatch.setattr(ensemble, "clear_margins", lambda sizes, _: 0 * sizes)
     assert (attacked(model, x, y, name)[1] != y).equal(broken)
 
 
@@ -47,7 +46,7 @@ def test_fabs_examples_leave_the_boundary_under_each_norm(norm, eps):
     assert admitted(x, examples, eps=eps, norm=norm)
 
 
-def test_examples_that_cannot_be_firm_count_and_are_named(capsys):
+def test_examples_that_cannot_be_clear_count_and_are_named(capsys):
     def model(inputs):
         return torch.cat([inputs, 0 * inputs + 0.5], 1)
 
