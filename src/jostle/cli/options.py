@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Annotated
 
 from jostle.cli import groups, values
-from jostle.errors import require_within
 
 Checkpoint = Annotated[Path | None, groups.model(help="Weights, as safetensors or a state dict.")]
-_MEAN = groups.model(help="Subtracted from the inputs, per channel: a,b,c.")
-_STD = groups.model(help="What inputs are then divided by, per channel: a,b,c.")
-Mean = Annotated[str | None, _MEAN]
-Std = Annotated[str | None, _STD]
+Mean = Annotated[
+    list[float] | None, groups.model(help="Subtracted from each channel: a,b,c."), values.numbers
+]
+Std = Annotated[
+    list[float] | None, groups.model(help="Then divides each channel: a,b,c."), values.numbers
+]
 
 Layout = Annotated[str | None, groups.data(help="Of arrays: auto, channels-last or as-stored.")]
 Size = Annotated[int | None, groups.data(help="Scale and crop images to this side.")]
@@ -41,8 +41,8 @@ class ModelFlags:
         ),
     ]
     checkpoint: Checkpoint = None
-    mean: Annotated[list[float] | None, _MEAN, values.numbers] = None
-    std: Annotated[list[float] | None, _STD, values.numbers] = None
+    mean: Mean = None
+    std: Std = None
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,3 @@ class DataFlags:
         list[str] | None,
         groups.data("--ignore-column", help="A column that the model does not take. Repeatable."),
     ] = None
-
-
-def read_numbers(flags: SimpleNamespace) -> None:
-    """Replace the text of a study's numbers, and refuse what is past a limit."""
-    if flags.eps is not None:
-        flags.eps = values.number("--eps", flags.eps)
-    for name in ("bounds", "mean", "std"):
-        if (text := getattr(flags, name)) is not None:
-            setattr(flags, name, values.numbers(f"--{name}", text))
-    for name in ("batch_size", "epochs"):
-        require_within(name, getattr(flags, name), values.flag_name(name))

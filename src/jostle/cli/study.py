@@ -1,20 +1,18 @@
 """`jostle study`."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 from typer import Argument
 
-from jostle.cli import groups, options
-from jostle.cli.exits import explaining_errors
+from jostle.cli import groups, options, values
+from jostle.cli.exits import tell
 from jostle.cli.outputs import data_files, model_files, refuse_overwriting
-from jostle.errors import InputError, require_choice
+from jostle.errors import require_choice
 from jostle.studies.options import read_options
 from jostle.studies.registry import STUDIES
 
@@ -41,13 +39,11 @@ def study(
     resize: options.Resize = None,
     channels: options.Channels = None,
     classes: options.Classes = None,
-    eps: Annotated[
-        Text, groups.threat(help="The radius, in the inputs' units, such as 8/255.")
-    ] = None,
+    eps: Annotated[float | None, groups.threat(help="The radius: 8/255."), values.number] = None,
     norm: Annotated[Text, groups.threat(help="Linf or L2, in the T-MIFPE studies.")] = None,
-    bounds: Annotated[Text, groups.threat(help="The range of valid input values: 0,1.")] = None,
+    bounds: Annotated[values.Range | None, groups.threat(help="Valid values."), values.pair] = None,
     steps: Annotated[
-        Text, groups.attack(help="Steps per attack. In sweeps, a list: 5,10,20.")
+        list[int] | None, groups.attack(help="Steps per attack. In sweeps: 5,10,20."), values.counts
     ] = None,
     seeds: Annotated[Count, groups.attack(help="How many runs to average.")] = None,
     tune_data: Annotated[
@@ -75,28 +71,16 @@ def study(
     device: options.Device = None,
     quiet: options.Quiet = False,
 ) -> None:
-    flags = SimpleNamespace(**locals())
-    del flags.name, flags.out, flags.quiet
-    with explaining_errors("Repeat the command to go on."):
-        require_choice("The study", name, STUDIES)
-        options.read_numbers(flags)
-        flags.steps = None if steps is None else _counts("--steps", steps)
-        flags.target = target or None
-        given = {flag: value for flag, value in vars(flags).items() if value is not None}
-        _run(name, given, out.expanduser(), quiet)
+    given = {flag: value for flag, value in locals().items() if value is not None}
+    del given["name"], given["out"], given["quiet"]
+    require_choice("The study", name, STUDIES)
+    _run(name, given, out, quiet)
 
 
 # \b keeps the list from being wrapped as one paragraph.
 study.__doc__ = "Rerun an experiment of the RGD or T-MIFPE paper, on your own model.\n\n\b\n" + (
     "\n".join(f"{name:17}{definition.summary}" for name, definition in STUDIES.items())
 )
-
-
-def _counts(flag: str, text: str) -> list[int]:
-    try:
-        return sorted({int(part) for part in text.split(",")})
-    except ValueError:
-        raise InputError(f"{flag} takes whole numbers such as 7 or 5,10, not {text!r}.") from None
 
 
 def _inputs(given: dict[str, Any]) -> Iterator[Path | None]:
@@ -119,7 +103,6 @@ def _run(name: str, given: dict[str, Any], out: Path, quiet: bool) -> None:
     from jostle.data.samples import Samples
     from jostle.models.classifier import Model
     from jostle.report.tables import terminal_text
-    from jostle.report.wording import printable
     from jostle.results.notice import Notice
     from jostle.runs.progress import Progress
     from jostle.studies.cache import Cache
@@ -136,6 +119,7 @@ def _run(name: str, given: dict[str, Any], out: Path, quiet: bool) -> None:
         sources = {"model": chosen.model, "checkpoint": given.get("checkpoint")}
         sources |= {"data": given[flag], "data_options": reading}
         loaded = load_sources(sources, bounds, chosen.device, chosen.batch_size)
+        refuse_overwriting(replaceable_files(name, out), loaded.files())
         for code, message in loaded.data.notices:
             Notice(message, code).warn()
         return loaded.model, loaded.data, loaded.device
@@ -144,9 +128,7 @@ def _run(name: str, given: dict[str, Any], out: Path, quiet: bool) -> None:
         return load_data(given[flag], bounds=bounds, **reading)
 
     run, cache = resolve_name(f"jostle.studies.{STUDIES[name].function}"), Cache(out)
-    with cache.claimed(), redirect_stdout(sys.stderr), warnings.catch_warnings():
-        # AutoAttack warns in Python's way, and a line of jostle's source would tell a user nothing.
-        warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
+    with cache.claimed(), redirect_stdout(sys.stderr):
         with Progress(not quiet) as progress:
             outcome = run(Study(chosen, cache, progress, load, load_alone))
         write_outcome(name, outcome, out)
@@ -157,4 +139,4 @@ def _run(name: str, given: dict[str, Any], out: Path, quiet: bool) -> None:
         console.line()
         console.print(table)
     if not quiet:
-        print(printable(f"Tables and figures: {out / name}.md"), file=sys.stderr)
+        tell(f"Tables and figures: {out / name}.md")

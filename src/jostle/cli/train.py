@@ -100,22 +100,12 @@ def _train(
     from jostle.cli.torchrun import is_distributed
     from jostle.loading import load_model
     from jostle.runs.fingerprints import fingerprint
-    from jostle.runs.progress import Progress
-    from jostle.runs.ranks import Ranks
+    from jostle.training import train as train_model
     from jostle.training.adversary import derived_seed
-    from jostle.training.recipe import Recipe
-    from jostle.training.session import Session, require_trainable
+    from jostle.training.session import require_trainable
 
     check_hub_flags(model.model, model.mean, model.std, crafting.bounds)
-    recipe = Recipe(
-        attack=crafting.build(),
-        eps=crafting.eps,
-        norm=crafting.norm,
-        bounds=crafting.bounds,
-        mean=model.mean,
-        std=model.std,
-        **vars(learning),
-    )
+    attack = crafting.build()
     # Fresh weights differ between machines and releases, and a resumed run replaces them.
     first_weights = "no checkpoint"
 
@@ -127,13 +117,23 @@ def _train(
             first_weights = fingerprint(require_trainable(given.model).state_dict().values())
         return [_with_head_for(data, given, out, rank)]
 
-    ranks = Ranks.of_default_group() if is_distributed() else Ranks()
-    loaded = load(build, data, crafting.bounds, device, max(1, learning.batch_size // ranks.count))
-    with Progress(ranks.leads and not quiet) as progress:
-        session = Session(
-            require_trainable(loaded.model), loaded.data, recipe, out, ranks, progress
-        )
-        return session.run({"weights in --checkpoint": first_weights})
+    processes = torch.distributed.get_world_size() if is_distributed() else 1
+    loaded = load(build, data, crafting.bounds, device, max(1, learning.batch_size // processes))
+    loaded.data.sources = {"fingerprints": {"weights in --checkpoint": first_weights}}
+    return train_model(
+        require_trainable(loaded.model),
+        loaded.data,
+        eps=crafting.eps,
+        out=out,
+        attack=attack,
+        norm=crafting.norm,
+        bounds=crafting.bounds,
+        mean=model.mean,
+        std=model.std,
+        distributed=is_distributed(),
+        progress=not quiet,
+        **vars(learning),
+    )
 
 
 def _with_head_for(data: DataFlags, given: "LoadedModel", out: Path, rank: int) -> "LoadedModel":

@@ -37,6 +37,13 @@ def numbers(flag: str, text: str) -> list[float]:
     return [number(flag, part) for part in text.split(",")]
 
 
+def counts(flag: str, text: str) -> list[int]:
+    try:
+        return sorted({int(part) for part in text.split(",")})
+    except ValueError:
+        raise InputError(f"{flag} takes whole numbers such as 7 or 5,10, not {text!r}.") from None
+
+
 def pair(flag: str, text: str) -> Range:
     if len(ends := numbers(flag, text)) != 2:
         raise InputError(f"{flag} takes two numbers, such as 0,1, not {text!r}.")

@@ -98,4 +98,6 @@ def train(
     )
     ranks = Ranks.of_default_group() if distributed else Ranks()
     with torch.inference_mode(False), Progress(progress and ranks.leads) as shown:
-        return Session(model, as_samples(data, accepted_by(model)), recipe, out, ranks, shown).run()
+        samples = as_samples(data, accepted_by(model))
+        session = Session(model, samples, recipe, out, ranks, shown)
+        return session.run(samples.sources.get("fingerprints"))  # such as of --checkpoint
