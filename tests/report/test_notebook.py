@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import jostle
 from jostle.cli import app
 from jostle.data.subset import Subset
-from jostle.report.table import samples_csv
+from jostle.report.samples import samples_csv
 from jostle.results.notice import Notice
 from tests.report.runs import HOSTILE, SHOWN, evaluate, linear, parse, rows, samples, text, usual
 

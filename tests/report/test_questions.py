@@ -12,7 +12,7 @@ import torch
 
 import jostle
 from jostle.report.page import render_page
-from jostle.report.table import samples_csv
+from jostle.report.samples import samples_csv
 from jostle.threat import Threat
 from jostle.threat.by_column import column_settings
 from tests.report.runs import (

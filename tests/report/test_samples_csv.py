@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from jostle.data.subset import Subset
-from jostle.report.table import samples_csv
+from jostle.report.samples import samples_csv
 from tests.report.runs import evaluate, linear, samples, usual
 
 

@@ -35,7 +35,7 @@ class Result(Measurement):
     @host_by_default()
     def to_frame(self) -> "DataFrame":
         """A pandas table with a row for each sample, and the columns of `samples.csv`."""
-        from jostle.report.table import samples_frame
+        from jostle.report.samples import samples_frame
 
         return samples_frame(self)
 

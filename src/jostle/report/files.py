@@ -12,7 +12,7 @@ def write_reports(
 ) -> None:
     """Write the page and the table of samples. Without the `gallery`, no input is read."""
     if csv is not None:
-        from jostle.report.table import samples_csv
+        from jostle.report.samples import samples_csv
 
         write_whole(csv, samples_csv(result, data).encode(errors="backslashreplace"))
     if html is not None:
