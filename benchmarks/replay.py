@@ -15,9 +15,10 @@ from jostle.evaluation.phases import gradients
 from jostle.evaluation.request import Request
 from jostle.evaluation.session import begin
 from jostle.models.opening import open_model
+from jostle.results.origin import SampleKeys
 from jostle.results.store import DiskStore
 from jostle.runs.dispatcher import Dispatcher, Limits
-from jostle.runs.journal import Journal, SampleKeys
+from jostle.runs.journal import Journal
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 from jostle.search.efforts import plan_for

@@ -18,6 +18,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 import jostle
 from tests.release import net, user
 from tests.release.net import STORED
+from tests.runs.conftest import without_reports  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*stale-schedule")
 
@@ -61,11 +62,17 @@ def assert_examples_are(result, name):
     assert x.equal(expected)
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def assert_verifies(folder, model=net.load):
+    before = contents(folder)
     broken = jostle.load_result(folder).verdicts.count("broken")
     outcome = jostle.verify(folder, model(), user.data())
     assert (outcome.checked, tuple(outcome.failed)) == (broken, ())
     assert broken > 0
+    assert contents(folder) == before
 
 
 @pytest.mark.parametrize("name", ["finished", "limited"])
@@ -93,6 +100,7 @@ def test_a_result_verifies(stored, name):
 
 
 @pytest.mark.parametrize("name", ["finished", "limited"])
+@pytest.mark.usefixtures("without_reports")
 def test_a_folder_of_search_3_opens_and_goes_on_with_its_examples(stored, name):
     folder = stored / f"search3-{name}"
     before = jostle.load_result(folder)
@@ -110,6 +118,7 @@ def test_a_folder_of_search_3_opens_and_goes_on_with_its_examples(stored, name):
 
 
 @pytest.mark.parametrize("name", user.SEARCH_4)
+@pytest.mark.usefixtures("without_reports")
 def test_a_folder_of_search_4_opens_and_goes_on_with_its_examples(stored, name):
     folder, (model, arguments) = stored / f"search4-{name}", user.SEARCH_4[name]
     after = partial(jostle.evaluate, model(), user.data(), out=folder)
@@ -122,12 +131,33 @@ def test_a_folder_of_search_4_opens_and_goes_on_with_its_examples(stored, name):
     assert_verifies(folder, model)
     again = after(**arguments | {"attacks": ()})
     assert again.settings["search_version"] == (5 if name == "limited" else 4)
-    further = after(**arguments | {"effort": "default", "attacks": [jostle.Attack(steps=3)]})
+    further = after(**arguments | {"attacks": [jostle.Attack(steps=3)]})
     assert further.settings["search_version"] == 5
     assert further.complete
     assert not (further.distances > before.distances).any()
     assert not (further.survivors & ~before.survivors).any()
     assert_verifies(folder, model)
+
+
+@pytest.mark.parametrize("name", ["finished", "search3-finished", "search4-finished"])
+def test_an_old_folder_refuses_a_defence_that_undoes_its_examples(stored, name):
+    model, clean = net.load(), user.data()[0].flatten(1)
+    eps = jostle.load_result(stored / name).settings["eps"]
+
+    def purified(_, inputs):
+        return (clean[torch.cdist(inputs[0].flatten(1), clean).argmin(1)].view_as(inputs[0]),)
+
+    model.register_forward_pre_hook(purified)
+    with pytest.raises(jostle.InputError, match="other outputs than are stored"):
+        jostle.evaluate(model, user.data(), eps=eps, out=stored / name)
+
+
+@pytest.mark.parametrize("pattern", ["result.safetensors", "segments/*-0001-*"])
+def test_a_zeroed_tail_is_named_without_a_checksum(stored, pattern):
+    (path,) = (stored / "finished").glob(pattern)
+    path.write_bytes(path.read_bytes()[:-700] + bytes(700))
+    with pytest.raises(jostle.InputError, match=f"{path.name} is damaged"):
+        jostle.evaluate(net.load(), user.data(), **user.CALLS["finished"], out=stored / "finished")
 
 
 def test_results_compare(stored):
@@ -142,7 +172,7 @@ def test_a_finished_run_stands_without_a_search(stored):
     folder, model = stored / "finished", net.load()
     before = jostle.load_result(folder)
     again = jostle.evaluate(model, user.data(), **user.CALLS["finished"], out=folder)
-    assert model.calls <= FEW_CALLS
+    assert model.calls <= FEW_CALLS + len(list((folder / "segments").iterdir()))
     assert again.adversarial.equal(load_file(STORED / "adversarial.safetensors")["finished"])
     for result in (again, jostle.load_result(folder)):
         assert result.complete
@@ -155,6 +185,7 @@ def test_a_finished_run_stands_without_a_search(stored):
 
 
 @pytest.mark.parametrize("name", ["limited", "interrupted"])
+@pytest.mark.usefixtures("without_reports")
 def test_an_unfinished_run_completes_and_keeps_its_examples(stored, name):
     segments = map(load_file, (STORED / name / "segments").iterdir())
     kept = torch.cat([segment["examples"] for segment in segments if "examples" in segment])

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import time
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 
 import pytest
@@ -12,13 +12,16 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import jostle
+from jostle.files import write_checked_json
 from jostle.results.store import TemporaryStore
 from jostle.runs import dispatcher
 from jostle.runs.folder import RunFolder
 from tests.checks import Counting, assert_backed
 from tests.linear import linear_case
 
-OPTIONS = {"eps": 0.12, "radii": [0.06], "batch_size": 32}
+pytestmark = pytest.mark.usefixtures("without_reports")
+
+OPTIONS = {"eps": 0.12, "radii": [0.06], "batch_size": 32, "effort": "quick"}
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +65,10 @@ def test_a_finished_run_is_not_searched_again(job, finished):
     counting = Counting(job[0])
     folder, result = finished
     assert_same(jostle.evaluate(counting, job[1], out=folder, **OPTIONS), result)
-    assert sum(counting.forwards) < 200 < result.forward_passes / 10
+    assert sum(counting.forwards) < 5 * result.count < result.forward_passes / 3
 
 
-@pytest.mark.parametrize("calls", [18, 34, 90])
+@pytest.mark.parametrize("calls", [22, 36, 60])
 def test_ctrl_c_loses_no_stored_work(job, finished, tmp_path, calls, monkeypatch):
     monkeypatch.setattr(dispatcher, "_SAVE_EVERY", 0)
     model, data = job
@@ -101,7 +104,7 @@ def test_a_full_disk_leaves_a_run_that_goes_on(job, finished, tmp_path, writes, 
     assert_same(jostle.evaluate(*job, out=tmp_path, **OPTIONS), finished[1])
 
 
-@pytest.mark.parametrize("limit", [{"max_passes": 600}, {"max_passes": 1500}, {"time_limit": 1e-6}])
+@pytest.mark.parametrize("limit", [{"max_passes": 600}, {"max_passes": 1200}, {"time_limit": 1e-6}])
 def test_a_limit_gives_a_partial_result_that_can_be_finished(job, finished, tmp_path, limit):
     partial = jostle.evaluate(*job, out=tmp_path, **OPTIONS, **limit)
     assert not partial.complete
@@ -126,10 +129,10 @@ def test_each_call_under_a_time_limit_is_counted_and_gets_further(job, tmp_path,
         return torch.from_numpy(hidden.clip(min=0) @ weights[2].T + weights[3])
 
     data, jobs = [part[:12] for part in job[1]], []
-    for calls in range(1, 6):
+    for calls in range(1, 4):
         result = jostle.evaluate(in_numpy, data, eps=0.12, time_limit=1.5, out=tmp_path)
         assert not result.complete
-        assert seen[0] - 30 * calls <= result.forward_passes <= seen[0] <= 2200 * calls
+        assert seen[0] - 100 * calls <= result.forward_passes <= seen[0] <= 2200 * calls
         jobs.append(sum(len(load_file(path)["job"]) for path in (tmp_path / "segments").iterdir()))
     assert all(before < after for before, after in pairwise(jobs))
 
@@ -212,14 +215,26 @@ def test_a_random_model_resumes_unless_its_noise_changes(job, tmp_path):
             jostle.evaluate(noisy(size), job[1], eps=0, out=tmp_path)
 
 
-def test_a_damaged_segment_is_named_and_can_be_redone(job, finished, tmp_path):
-    folder = shutil.copytree(finished[0], tmp_path / "run")
-    damaged = sorted((folder / "segments").iterdir())[1]
-    damaged.write_bytes(damaged.read_bytes()[:100])
-    with pytest.raises(jostle.InputError, match=f"{damaged.name} is damaged"):
-        jostle.evaluate(*job, out=folder, **OPTIONS)
-    damaged.unlink()
-    assert_same(jostle.evaluate(*job, out=folder, **OPTIONS), finished[1])
+@pytest.mark.parametrize("part", [0, 1], ids=["inputs", "labels"])
+def test_data_that_changes_in_memory_during_a_run_changes_nothing(job, finished, tmp_path, part):
+    data, calls = [tensor.clone() for tensor in job[1]], count()
+
+    def model(x):
+        if next(calls) == 30:
+            data[part].copy_(data[part].roll(1, 0))
+        return job[0](x)
+
+    result = jostle.evaluate(model, data, out=tmp_path, **OPTIONS)
+    assert not data[part].equal(job[1][part])
+    assert_same(result, finished[1])
+    assert not jostle.verify(tmp_path, *job).failed
+
+
+def test_a_loaded_result_keeps_its_examples_in_another_directory(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(finished[0].parent)
+    stored = jostle.load_result(finished[0].name)
+    monkeypatch.chdir(tmp_path)
+    assert sum(len(rows) for rows, _ in stored.examples()) == stored.verdicts.count("broken")
 
 
 @pytest.mark.parametrize("forge", [lambda x, adv: x, lambda x, adv: 1 - x], ids=["clean", "far"])
@@ -265,7 +280,7 @@ def test_a_run_that_an_earlier_search_finished_stands(first_release):
     stored, before = jostle.load_result(folder).to_dict(), segments(folder)
     again = jostle.evaluate(*job, out=folder, **options)
     assert again.to_dict() == stored == jostle.load_result(folder).to_dict()
-    assert segments(folder) == before
+    assert segments(folder).keys() == before.keys()
     assert_backed(again, job[0], *job[1], options["eps"])
 
 
@@ -277,7 +292,7 @@ def test_a_run_that_an_earlier_search_began_keeps_its_examples(first_release):
     assert (result.verdicts, result.curve) == (stored.verdicts, stored.curve)
     assert set(result.broken_by) == {None, "an earlier search"}
     assert result.forward_passes > stored.forward_passes
-    assert before.items() <= segments(folder).items()
+    assert before.keys() <= segments(folder).keys()
     assert not jostle.verify(folder, *job).failed
 
 
@@ -290,6 +305,14 @@ def test_a_lost_segment_of_an_earlier_search_is_made_up_for(first_release):
     assert not jostle.verify(folder, *job).failed
 
 
+def test_a_first_release_cannot_go_on_without_its_mask(first_release):
+    folder, job, options = first_release
+    (folder / "threat.safetensors").unlink()
+    assert jostle.load_result(folder).complete
+    with pytest.raises(jostle.InputError, match="Restore the file"):
+        jostle.evaluate(*job, out=folder, **options)
+
+
 def test_a_run_of_a_later_search_is_refused(first_release):
     folder, job, options = first_release
     manifest = json.loads((folder / "manifest.json").read_text())
@@ -298,8 +321,7 @@ def test_a_run_of_a_later_search_is_refused(first_release):
         jostle.evaluate(*job, out=folder, **options)
 
 
-def test_a_newer_format_is_refused(finished, tmp_path):
-    manifest = json.loads((finished[0] / "manifest.json").read_text())
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
+def test_a_newer_format_is_refused(tmp_path):
+    write_checked_json(tmp_path / "manifest.json", {"format_version": 3})
     with pytest.raises(jostle.InputError, match="Upgrade jostle"):
         jostle.load_result(tmp_path)

@@ -1,14 +1,15 @@
-import json
 import pickle
 import shutil
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 from torch.utils.data import TensorDataset
 
 import jostle
-from tests.report.runs import by_id, linear, parse, samples, text
+from jostle.data.loading import load_data
+from tests.report.runs import linear, samples
 
 OPTIONS = {"eps": 4 / 255, "effort": "quick"}
 
@@ -46,7 +47,7 @@ def test_a_saved_result_is_the_folder_that_out_writes(stored, tmp_path, wrap):
     result = jostle.evaluate(linear(), wrap(tensors()), **masked())
     result.save(tmp_path)
     assert {p.name for p in tmp_path.iterdir()} == {p.name for p in stored[0].iterdir()}
-    for name in ("manifest.json", "sample_keys.safetensors", "samples.csv"):
+    for name in ("manifest.json", "samples.csv"):
         assert (tmp_path / name).read_bytes() == (stored[0] / name).read_bytes()
     assert jostle.load_result(tmp_path).to_dict() == result.to_dict()
     assert jostle.compare([tmp_path, stored[1]]).to_dict()["same_model"]
@@ -67,12 +68,17 @@ def test_what_changes_after_the_run_is_not_recorded(tmp_path):
         with pytest.raises(jostle.InputError, match=f"the {part} has other"):
             jostle.evaluate(*job, out=tmp_path, **masked())
     verifies(tmp_path, result)
-    gallery = by_id(parse((tmp_path / "report.html").read_text()), "gallery")
-    assert gallery.find(".//img") is None
-    assert "The data changed" in text(gallery)
-    # With no passes left to search, only the stored examples can break a sample.
-    again = jostle.evaluate(linear(), tensors(), out=tmp_path, max_passes=1, **masked())
-    assert again.survivors.equal(result.survivors)
+    goes_on_without_work(tmp_path, result, **masked())
+
+
+def test_a_result_is_saved_without_pictures_if_its_files_have_changed(tmp_path):
+    x, y = tensors()
+    np.savez(tmp_path / "data.npz", x=x.numpy(), y=y.numpy())
+    result = jostle.evaluate(linear(), load_data(tmp_path / "data.npz"), **OPTIONS)
+    np.savez(tmp_path / "data.npz", x=x[:2].numpy(), y=y[:2].numpy())
+    result.save(tmp_path / "run")
+    assert "The data changed" in (tmp_path / "run" / "report.html").read_text()
+    verifies(tmp_path / "run", result)
 
 
 def test_saving_never_spoils_another_run(stored, tmp_path):
@@ -98,38 +104,43 @@ def test_weights_that_cannot_be_read_stop_only_the_saving(tmp_path):
         result.save(tmp_path)
 
 
-DAMAGE = {
-    "cut": lambda path: path.write_bytes(path.read_bytes()[:20]),
-    "gone": lambda path: path.unlink(),
-    "other values": lambda path: save_file({"eps": torch.ones(1, 1).double()}, path),
-}
+def zero_tail(path):
+    whole = path.read_bytes()
+    path.write_bytes(whole[: -len(whole) // 4].ljust(len(whole), b"\0"))
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_threat_file_is_written_again(stored, tmp_path, damage):
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:20])
+
+
+@pytest.mark.usefixtures("without_reports")
+@pytest.mark.parametrize("damage", [zero_tail, cut_short])
+@pytest.mark.parametrize("name", ["manifest.json", "origin.safetensors", "result.safetensors"])
+def test_a_damaged_file_is_named_and_no_work_is_lost(stored, tmp_path, name, damage):
     folder = shutil.copytree(stored[0], tmp_path / "run")
-    DAMAGE[damage](folder / "threat.safetensors")
-    assert jostle.compare([folder, stored[0]]).to_dict()["same_threat"]
-    with pytest.raises(jostle.InputError, match="Repeat the command"):
-        verifies(folder, stored[1])
+    damage(folder / name)
+    with pytest.raises(jostle.InputError, match=f"{name} is damaged.*Delete it"):
+        jostle.load_result(folder)
+    (folder / name).unlink()
     with pytest.raises(jostle.InputError, match="mask has other values"):
         goes_on_without_work(folder, stored[1], **OPTIONS, mask=~masked()["mask"])
     goes_on_without_work(folder, stored[1], **masked())
     verifies(folder, stored[1])
 
 
-def test_an_older_manifest_stands_in_for_a_plain_threat_only(stored, tmp_path):
-    plain, other = tmp_path / "plain", shutil.copytree(stored[0], tmp_path / "masked")
-    result = jostle.evaluate(linear(), tensors(), out=plain, **OPTIONS)
-    for folder in (plain, other):
-        manifest = json.loads((folder / "manifest.json").read_text())
-        del manifest["threat"]
-        (folder / "manifest.json").write_text(json.dumps(manifest))
-        DAMAGE["cut"](folder / "threat.safetensors")
-    verifies(plain, result)
-    goes_on_without_work(plain, result, **OPTIONS)
-    with pytest.raises(jostle.InputError, match="Restore the file"):
-        goes_on_without_work(other, stored[1], **masked())
+@pytest.mark.usefixtures("without_reports")
+@pytest.mark.parametrize("damage", [zero_tail, cut_short])
+def test_a_damaged_segment_is_named_and_its_work_is_redone(stored, tmp_path, damage):
+    folder, examples = shutil.copytree(stored[0], tmp_path / "run"), stored[1]._examples
+    path = folder / "segments" / f"{examples.segments[examples.segment.max()]}.safetensors"
+    damage(path)
+    again = partial(jostle.evaluate, linear(), tensors(), out=folder, **masked())
+    for use in (again, lambda: list(jostle.load_result(folder).examples())):
+        with pytest.raises(jostle.InputError, match=f"{path.name} is damaged.*Delete it"):
+            use()
+    path.unlink()
+    assert again().verdicts == stored[1].verdicts
+    verifies(folder, stored[1])
 
 
 def test_a_file_managers_copies_are_passed_over(stored, tmp_path):

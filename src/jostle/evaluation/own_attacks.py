@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,6 @@ from jostle.attacks import Attack
 from jostle.attacks.base import CallableAttack
 from jostle.data.samples import Samples
 from jostle.errors import InputError
-from jostle.runs.code_identity import describe
 
 _PEERS = {
     "torchattacks": "lambda model, x, y: torchattacks.PGD(model, eps=eps)(x, y)",
@@ -24,14 +23,19 @@ _PEERS = {
 
 @dataclass(frozen=True)
 class OwnAttack:
+    """An attack that the user gave, under the name by which the result credits it."""
+
     name: str
     attack: CallableAttack[Any] | Callable[[Any, Tensor, Tensor], Any]
-    identity: Any
-    """Taken before it runs, since a function may change what it refers to."""
+
+    @property
+    def settings(self) -> str | None:
+        """All that the attack depends on, or None if it holds code that may have changed."""
+        return repr(self.attack) if _is_built_in(self.attack) else None
 
 
 def read_attacks(attacks: Any) -> tuple[OwnAttack, ...]:
-    """From one attack, a list of them, or a dict by name."""
+    """Check and name one attack, a list of them, or a dict by name."""
     if not isinstance(attacks, Mapping):
         listed, attacks = attacks if isinstance(attacks, list | tuple) else [attacks], {}
         for attack in listed:
@@ -44,7 +48,7 @@ def read_attacks(attacks: Any) -> tuple[OwnAttack, ...]:
         if not isinstance(name, str) or not name:
             raise InputError(f"The names of attacks must be text, not {name!r}.")
         _require_attack(attack)
-    return tuple(OwnAttack(name, attack, describe(attack)) for name, attack in attacks.items())
+    return tuple(OwnAttack(name, attack) for name, attack in attacks.items())
 
 
 def read_examples(examples: Any, data: Samples) -> Tensor:
@@ -66,8 +70,15 @@ def as_candidates(source: str, values: Tensor | np.ndarray, shape: tuple[int, ..
 
 
 def wants_targets(function: Callable[..., Any]) -> bool:
-    """Whether it names `targets` after its first three parameters."""
+    """Whether a function names `targets` after its first three parameters."""
     return "targets" in list(_signature(function).parameters)[3:]
+
+
+def _is_built_in(value: object) -> bool:
+    """Whether a value consists of plain settings and of jostle's own parts."""
+    if is_dataclass(value) and type(value).__module__.startswith("jostle."):
+        return all(_is_built_in(getattr(value, field.name)) for field in fields(value))
+    return isinstance(value, int | float | str | np.number | None)
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:

@@ -28,7 +28,7 @@ class Result(Measurement):
     def save(self, folder: str | Path) -> None:
         """Write the run folder that `evaluate(..., out=folder)` would have written.
 
-        It describes the model and the data as they were evaluated, even if they have changed since.
+        The folder describes the model and the data as they were when they were evaluated.
         """
         save_run(self, folder)
 

@@ -1,21 +1,30 @@
-"""Write the run folder of a result that was found without one."""
+"""Write a result to a run folder, at the end of its run or afterwards."""
 
 from pathlib import Path
-
-from torch import Tensor
 
 from jostle.errors import InputError
 from jostle.report.files import write_reports
 from jostle.report.methods import summary
 from jostle.results.measurement import Measurement
-from jostle.results.store import Table
+from jostle.results.store import DiskStore
 from jostle.runs.folder import RunFolder
-from jostle.runs.journal import SampleKeys
 
 _FILE_SUFFIXES = (".html", ".htm", ".csv", ".json", ".md", ".tex", ".pdf", ".svg", ".png")
 
 
+def write_result(folder: RunFolder, result: Measurement) -> None:
+    """Write a result and its reports to a folder that holds its segments."""
+    data, paths = result._origin.data, (folder.root / "report.html", folder.root / "samples.csv")
+    assert data is not None
+    folder.save_result(result, summary(result))
+    try:
+        write_reports(result, data, *paths)
+    except (InputError, OSError):  # the data's files have changed, or are gone
+        write_reports(result, data, *paths, gallery=False)
+
+
 def save_run(result: Measurement, path: str | Path) -> None:
+    """Write the whole run folder of a result that was found without one."""
     folder, origin, store = RunFolder(path), result._origin, result._examples.store
     if folder.path.suffix.lower() in _FILE_SUFFIXES and not folder.path.is_dir():
         raise InputError(
@@ -23,10 +32,10 @@ def save_run(result: Measurement, path: str | Path) -> None:
             f"save({str(folder.path.with_suffix(''))!r}), and find report.html, samples.csv and "
             "result.json in it. For a picture, use plot().savefig()."
         )
-    if isinstance(origin.place, Path):
-        if origin.place.resolve() == folder.path.resolve():
+    if origin.place is not None:
+        if isinstance(store, DiskStore) and store.folder.resolve() == folder.store.folder.resolve():
             return
-        raise InputError(f"This result is already saved in {origin.place}. Copy that folder.")
+        raise InputError(f"This run is already saved in {origin.place}. Copy that folder.")
     if origin.manifest["model"] is None:
         raise InputError(
             "This result cannot be saved as a run, because the model's weights could not be read "
@@ -34,31 +43,9 @@ def save_run(result: Measurement, path: str | Path) -> None:
         )
     with folder.claimed():
         ours = set(folder.store.names()) <= set(store.names())
-        if folder.begun and not (ours and folder.manifest().items() >= origin.manifest.items()):
+        if folder.begun and not (ours and folder.origin().manifest == origin.manifest):
             raise InputError(f"{folder.path} holds another run. Choose a new or empty folder.")
-        keys = origin.place.sample_keys()
-        folder.describe(origin.manifest, origin.place.threat)
-        if keys is not None:
-            folder.save_sample_keys(SampleKeys(keys, keys))
+        folder.describe(origin)
         for name in store.names():
-            folder.store.write(name, _under_keys(store.whole(name), keys))
-        folder.save_result(result, summary(result))
-        assert origin.data is not None
-        write_reports(
-            result,
-            origin.data,
-            folder.path / "report.html",
-            folder.path / "samples.csv",
-            gallery=keys is not None,
-        )
-
-
-def _under_keys(segment: Table, keys: Tensor | None) -> Table:
-    """A run without a folder names its samples by position, and a folder names them by `keys`.
-
-    Without any, a later call finds the examples by position, and repeats the other jobs.
-    """
-    positions, jobs = segment.pop("sample_key"), segment.pop("job_key")
-    if keys is None:
-        return segment
-    return segment | {"sample_key": keys[positions], "job_key": jobs - positions + keys[positions]}
+            folder.store.write(name, store.read(name))
+        write_result(folder, result)

@@ -15,10 +15,11 @@ from jostle.evaluation.clean import CleanPass, first_evidence, run_clean_pass
 from jostle.evaluation.course import carry_out
 from jostle.evaluation.executor import Executor
 from jostle.evaluation.gradients import GradientSetup
+from jostle.evaluation.recheck import Recheck
 from jostle.evaluation.record import Record
 from jostle.evaluation.request import Request
 from jostle.evaluation.result import Result
-from jostle.evaluation.storage import admit, open_store
+from jostle.evaluation.storage import identify_run, open_store, with_own_tensors
 from jostle.evaluation.summary import summarize
 from jostle.models.classifier import Classifier, Model, Passes
 from jostle.models.fitting import fitted
@@ -28,37 +29,44 @@ from jostle.models.opening import open_model
 from jostle.models.surrogate import open_surrogate
 from jostle.models.tf32 import without_tf32
 from jostle.runs.dispatcher import Dispatcher, Limits
+from jostle.runs.folder import RunFolder
 from jostle.runs.journal import Journal
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 
 
 def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
+    """Evaluate a model, going on from whatever the request's run folder holds."""
     deadline = time.monotonic() + (request.time_limit or math.inf)
     limits = Limits(deadline, request.max_passes or math.inf)
     ranks = Ranks.of_default_group() if request.distributed else Ranks()
+    folder = None if request.out is None else RunFolder(request.out)
+    data, request = with_own_tensors(data, request)
     with ExitStack() as stack:
         if request.smallest:  # a margin that outlasts TF32's error would add to every distance
             stack.enter_context(without_tf32())
         classifier, surrogate = _open_models(model, data, request, stack)
-        store = open_store(request, data, ranks, stack)
+        store = open_store(folder, data, ranks, stack)
         progress = stack.enter_context(Progress(request.progress, ranks.leads))
-        admission = ranks.from_leader(lambda: admit(classifier, surrogate, data, request, progress))
-        request = admission.widened(request)
-        if (result := admission.earlier_result(request, data)) is None:
-            journal = Journal(store, ranks.from_leader(store.names), admission.keys)
-            size = request.batch_size_for(math.prod(data.shape[1:]), classifier.attack_device)
+        size = request.batch_size_for(math.prod(data.shape[1:]), classifier.attack_device)
+        recheck = Recheck(classifier, data, request.threat, size)
+        run = ranks.from_leader(lambda: identify_run(folder, recheck, surrogate, request, progress))
+        request = run.widened(request)
+        if (result := run.earlier_result(request, data)) is None:
+            journal = Journal(store, ranks.from_leader(store.names), run.keys)
             dispatcher = Dispatcher(
                 journal, classifier.passes, classifier.fitting(size), ranks, limits, progress
             )
+            if folder is not None:
+                dispatcher.annotate = recheck.with_point_margins
             executor, clean = begin(classifier, surrogate, data, request, dispatcher)
             diagnostics.of_the_model(executor, request)
             diagnostics.of_the_clean_pass(executor, clean)
-            if unrepeated := admission.not_on_new_samples(request):
+            if unrepeated := run.not_on_new_samples(request):
                 executor.record.warn("earlier-attacks", names=", ".join(unrepeated))
             ending = carry_out(executor, first_evidence(executor, clean), request, stack)
-            result = summarize(executor, request, clean, ending, admission)
-        ranks.from_leader(lambda: admission.save(result, request, data))
+            result = summarize(executor, request, clean, ending, run)
+        ranks.from_leader(lambda: run.save(result))
         return result
 
 
@@ -94,6 +102,7 @@ def begin(
     request: Request,
     dispatcher: Dispatcher,
 ) -> tuple[Executor, CleanPass]:
+    """Classify the clean inputs, and set up the executor for all that follows."""
     ends = data.inputs(torch.tensor([0, len(data) - 1])).to(classifier.attack_device)
     random, threat = classifier.traits.random, request.threat
     model = in_fastest_layout(classifier, ends)

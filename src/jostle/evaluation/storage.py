@@ -1,9 +1,8 @@
 """Choose where a run keeps its work, and let a folder hold one run and what takes it further."""
 
 from contextlib import ExitStack, suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,22 +12,25 @@ from jostle.data.classes import require_every_class
 from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import Subset
 from jostle.errors import InputError
+from jostle.evaluation.executor import OWN_KINDS
+from jostle.evaluation.recheck import Recheck
 from jostle.evaluation.request import EFFORTS, Request
 from jostle.evaluation.result import Result, load_result
+from jostle.evaluation.saving import write_result
 from jostle.models.classifier import Classifier
-from jostle.report.files import write_reports
-from jostle.results.origin import Origin, Unsaved
+from jostle.results.origin import Origin, SampleKeys
 from jostle.results.store import DiskStore, MemoryStore, Store, TemporaryStore
+from jostle.rows import map_leaves
+from jostle.runs import upgrade
 from jostle.runs.fingerprints import (
-    data_identity,
-    keys_if_unchanged,
+    identify_samples,
     model_identity,
-    sample_keys,
+    probed_identity,
     threat_identity,
 )
-from jostle.runs.folder import RunFolder
+from jostle.runs.folder import FOLDER_VERSION, RunFolder
 from jostle.runs.identity import changes
-from jostle.runs.journal import SampleKeys, positions_of
+from jostle.runs.journal import rows_of_run
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 from jostle.search.efforts import SEARCH_VERSION
@@ -37,18 +39,25 @@ from jostle.threat import Threat
 _MAY_GROW = ("effort", "audit", "radii", "smallest")
 
 
-def open_store(request: Request, data: Samples, ranks: Ranks, stack: ExitStack) -> Store:
-    """Examples stay in memory only where the inputs already are."""
-    if request.out is None and ranks.count == 1:
+def with_own_tensors(data: Samples, request: Request) -> tuple[Samples, Request]:
+    """Copy what shares memory with the caller, who may change it during the run or after it."""
+    if isinstance(data, Tensors):
+        data = copy(data)
+        vars(data).update(map_leaves(Tensor.clone, vars(data)))
+    threat = replace(deepcopy(request.threat), norm=request.threat.norm)  # norms are singletons
+    return data, replace(request, threat=threat)
+
+
+def open_store(folder: RunFolder | None, data: Samples, ranks: Ranks, stack: ExitStack) -> Store:
+    """Open the store that all ranks share. Examples stay in memory only where the inputs are."""
+    if folder is None and ranks.count == 1:
         return MemoryStore() if isinstance(data, Tensors) else TemporaryStore()
     store: DiskStore | None = None
     with ranks.together():
-        if ranks.leads and request.out is None:
-            store = TemporaryStore()
-        elif ranks.leads and request.out is not None:
-            folder = RunFolder(request.out)
+        if ranks.leads and folder is not None:
             stack.enter_context(folder.claimed())
-            store = folder.store
+        if ranks.leads:
+            store = TemporaryStore() if folder is None else folder.store
     place = ranks.gather(None if store is None else store.folder.resolve())[0]
     assert place is not None
     with ranks.together():
@@ -61,33 +70,36 @@ def open_store(request: Request, data: Samples, ranks: Ranks, stack: ExitStack) 
 
 
 @dataclass(frozen=True)
-class Admission:
-    """What a call may go on from.
+class RunState:
+    """What a call starts from.
 
     Attributes:
-        identity: The fingerprints of the model, the surrogate and the data at hand.
+        identity, keys: The fingerprints of the models and the data at hand, and of each sample.
         finished: The settings of the last complete result in the folder.
-        stands: Whether an earlier release found that result, on the same samples.
+        is_final: Whether an earlier release's search found that result, on the same samples in the
+            same order, and nothing has been added since.
         grown: Whether the data has more samples than the folder.
     """
 
-    keys: SampleKeys
+    folder: RunFolder | None
     identity: dict[str, Any]
+    keys: SampleKeys
     finished: dict[str, Any] | None = None
-    stands: bool = False
+    is_final: bool = False
     grown: bool = False
 
     @property
     def attacks(self) -> list[str]:
+        """The names of the user's attacks that the last complete result has met."""
         return (self.finished or {}).get("attacks", [])
 
     def not_on_new_samples(self, request: Request) -> list[str]:
-        """The attacks of earlier calls that the samples added by this one will not meet."""
+        """List the attacks of earlier calls that the samples added by this one will not meet."""
         repeated = {own.name for own in request.attacks}
         return [name for name in self.attacks if self.grown and name not in repeated]
 
     def widened(self, request: Request) -> Request:
-        """A folder's result never loses what it was asked for before."""
+        """Add what the folder's result was asked for before, so that the next one has it too."""
         if (old := self.finished) is None:
             return request
         return replace(
@@ -99,145 +111,117 @@ class Admission:
         )
 
     def earlier_result(self, request: Request, data: Samples) -> Result | None:
-        """It stands as it is, unless more is asked. Today's search could not replay its jobs."""
-        if not self.stands or self.finished is None or request.out is None:
+        """Load an earlier search's result, whose jobs cannot be replayed, unless more is asked."""
+        if not (self.is_final and self.finished and self.folder):
             return None
         asked = request.deciding_settings()
-        grown = any(asked.get(name) != self.finished.get(name) for name in _MAY_GROW)
-        if grown or request.attacks or request.examples is not None:
+        more = any(asked.get(name) != self.finished.get(name) for name in _MAY_GROW)
+        if more or request.attacks or request.examples is not None:
             return None
-        result = load_result(request.out)
-        return replace(result, _origin=replace(result._origin, data=data))
+        result = load_result(self.folder.root)
+        return replace(result, _origin=replace(result._origin, place=self.folder.path, data=data))
 
     def origin(self, request: Request, data: Samples, settings: dict[str, Any] | None) -> Origin:
-        """`settings` are the result's, if it is complete."""
-        finished = settings and request.deciding_settings() | {"attacks": settings["attacks"]}
-        manifest = _manifest(request, self.identity, finished or self.finished)
-        if request.out is not None:
-            return Origin(manifest, RunFolder(request.out).path, data)
-        threat = deepcopy(request.threat)  # it may share memory with the caller's tensors
-        keys = partial(keys_if_unchanged, data, threat, self.identity["data"])
-        return Origin(manifest, Unsaved(threat.tables(), keys), data)
+        """Describe this run. `settings` are those of its result, if that is complete."""
+        deciding, threat = request.deciding_settings(), request.threat.tables()
+        manifest = {
+            "format_version": FOLDER_VERSION,
+            "search_version": SEARCH_VERSION,
+            "settings": deciding,
+            "finished": deciding | {"attacks": settings["attacks"]} if settings else self.finished,
+            "threat": threat_identity(threat),
+        }
+        place = None if self.folder is None else self.folder.path
+        return Origin(manifest | self.identity, self.keys, threat, place, data)
 
-    def save(self, result: Result, request: Request, data: Samples) -> None:
-        if request.out is None:
+    def save(self, result: Result) -> None:
+        """Write the result and its reports, unless a partial one would replace a finished one."""
+        if (folder := self.folder) is None:
             return
-        folder = RunFolder(request.out)
-        if result.settings.get("search_version") == SEARCH_VERSION:
-            _describe(folder, result._origin.manifest, request.threat, self.keys)
-        folder.save_result(result, result.to_dict())
-        write_reports(result, data, folder.path / "report.html", folder.path / "samples.csv")
+        if result.complete or not (folder.has_result and folder.load_result().complete):
+            write_result(folder, result)
 
 
-def admit(
-    classifier: Classifier,
+def identify_run(
+    folder: RunFolder | None,
+    recheck: Recheck,
     surrogate: Classifier | None,
-    data: Samples,
     request: Request,
     progress: Progress,
-) -> Admission:
-    """Check every input, and that the run folder, if there is one, belongs to this run."""
-    threat = request.threat
+) -> RunState:
+    """Check every input, and that all that the folder holds belongs to this run."""
+    classifier, data, threat = recheck.classifier, recheck.data, request.threat
     require_every_class(data, classifier.classes, threat.goal.settings().get("reject", ()))
 
-    def identify(samples: Samples, threat: Threat) -> dict[str, Any]:
+    def identify(samples: Samples, threat: Threat) -> RunState:
         """Also without a folder: by the time a result is saved, training may have gone on."""
-        identity: dict[str, Any] = {"model": None, "data": data_identity(samples, threat, progress)}
+        found, keys = identify_samples(samples, threat, progress)
+        identity: dict[str, Any] = {"model": None, "data": found}
         first = samples.inputs(torch.arange(1))
         # Weights that cannot be read, such as offloaded ones, must not stop a run without a folder.
-        with suppress(*[RuntimeError, TypeError] if request.out is None else []):
+        with suppress(*[RuntimeError, TypeError] if folder is None else []):
             identity |= {
-                "model": model_identity(classifier, first),
+                "model": probed_identity(classifier, samples),
                 "surrogate": surrogate and model_identity(surrogate, first),
             }
-        return identity
+        return RunState(folder, identity, keys)
 
-    if request.out is None:
-        return Admission(SampleKeys(*[torch.arange(len(data))] * 2), identify(data, threat))
-
-    folder, identity, keys = (
-        RunFolder(request.out),
-        identify(data, threat),
-        sample_keys(data, threat),
-    )
+    run = identify(data, threat)
+    if folder is None:
+        return run
     if not folder.begun:
-        _describe(folder, _manifest(request, identity, None), threat, SampleKeys(keys, keys))
-        return Admission(SampleKeys(keys, keys), identity)
-    old, stored = folder.manifest(), folder.sample_keys()
-    rows = _rows_of_the_run(old["data"]["shape"][0], keys, stored)
-    part, its_threat = Subset(data, rows, ""), threat.of(rows)
-    same_samples = len(rows) == len(data)
-    _require_same_run(
-        folder, request, its_threat, identity if same_samples else identify(part, its_threat)
-    )
-    if stored is None:
-        folder.save_sample_keys(stored := SampleKeys(keys[rows], keys[rows]))
-    result = (
-        folder.load_result()
-        if old["search_version"] < SEARCH_VERSION and folder.has_result
-        else None
-    )
-    complete = result is not None and result.complete
-    whole = result is not None and set(result._examples.segments) <= set(folder.store.names())
-    finished = old["settings"] if complete else old.get("finished")
-    return Admission(
-        SampleKeys(keys, stored.first),
-        identity,
-        finished,
-        complete and whole and same_samples,
-        not same_samples,
-    )
+        folder.describe(run.origin(request, data, None))
+        return run
+    old = folder.origin()
+    upgrade.require_threat(old)
+    manifest = old.manifest
+    rows = rows_of_run(manifest["data"]["shape"][0], old.keys, run.keys)
+    same_order, its_threat = rows.equal(torch.arange(len(data))), threat.of(rows)
+    its = run if same_order else identify(Subset(data, rows, ""), its_threat)
+    _refuse(folder, _differences(manifest, request, its_threat, its.identity))
+    if manifest["format_version"] < FOLDER_VERSION:
+        folder.upgrade(replace(old, keys=its.keys, threat=its_threat.tables()))
+    rounding = max(one["model"]["rounding"] for one in (manifest, run.identity))
+    if count := recheck.contradicted(folder.store, run.keys, rounding, progress):
+        _refuse(folder, [f"the model has other outputs than are stored for {count} of its samples"])
+    run = replace(run, finished=manifest.get("finished"), grown=len(rows) < len(data))
+    if manifest["search_version"] == SEARCH_VERSION or not folder.has_result:
+        return run
+    if not (result := folder.load_result()).complete:
+        return run
+    names = folder.store.names()
+    whole = result.count == len(data) and set(result._examples.segments) <= set(names)
+    added = any(name.startswith(OWN_KINDS) for name in names)
+    finished = run.finished or manifest["settings"]
+    return replace(run, finished=finished, is_final=same_order and whole and not added)
 
 
-def _rows_of_the_run(count: int, keys: Tensor, stored: SampleKeys | None) -> Tensor:
-    """Where the folder's `count` samples stand in data that has grown. By default at its start."""
-    if count < len(keys) and stored is not None and len(stored.now) == count:
-        rows = positions_of(stored.now, keys.sort())
-        if (rows >= 0).all():
-            return rows
-    return torch.arange(min(count, len(keys)))
-
-
-def _require_same_run(
-    folder: RunFolder, request: Request, threat: Threat, identity: dict[str, Any]
-) -> None:
-    old, old_threat = folder.manifest(), folder.threat_identity()
+def _differences(
+    old: dict[str, Any], request: Request, threat: Threat, identity: dict[str, Any]
+) -> list[str]:
+    """Compare a manifest with the request, and with the threat and identity of its own samples."""
     was, now = old["settings"], request.deciding_settings()
-    changed = [
+    found = [
         f"{name} was {was.get(name)} and is now {now.get(name)}"
         for name in now | was
         if name not in _MAY_GROW and was.get(name) != now.get(name)
     ]
-    changed = changed or [
-        f"{name} has other values"
-        for name, values in threat_identity(threat.tables()).items()
-        if values != old_threat[name]
+    tables = threat_identity(threat.tables())
+    found = found or [
+        f"{name} has other values" for name in tables if tables[name] != old["threat"].get(name)
     ]
-    changed += changes(old, identity)
+    found += changes(old, identity)
     if (held := old["data"]["shape"][0]) > identity["data"]["shape"][0]:
-        changed.append(f"it holds {held} samples, which is more than are given now")
+        found.append(f"it holds {held} samples, which is more than are given now")
     if old["search_version"] > SEARCH_VERSION:
-        changed.append("it was begun by a later release of jostle")
-    if changed:
+        found.append("it was begun by a later release of jostle")
+    return found
+
+
+def _refuse(folder: RunFolder, differences: list[str]) -> None:
+    if differences:
         raise InputError(
-            f"{folder.path} holds a different run: {'; '.join(changed)}. Undo that to go on with "
-            "it, or choose another folder. Data may grow, as long as it keeps the run's samples."
+            f"{folder.path} holds a different run: {'; '.join(differences)}. Undo that to go on "
+            "with it, or choose another folder. Data may grow, as long as it keeps the run's "
+            "samples."
         )
-
-
-def _manifest(
-    request: Request, identity: dict[str, Any], finished: dict[str, Any] | None
-) -> dict[str, Any]:
-    return {
-        "search_version": SEARCH_VERSION,
-        "settings": request.deciding_settings(),
-        "finished": finished,
-        "threat": threat_identity(request.threat.tables()),
-    } | identity
-
-
-def _describe(
-    folder: RunFolder, manifest: dict[str, Any], threat: Threat, keys: SampleKeys
-) -> None:
-    folder.describe(manifest, threat.tables())
-    folder.save_sample_keys(keys)

@@ -16,7 +16,7 @@ from jostle.evaluation.phases import examples, vote
 from jostle.evaluation.record import Record
 from jostle.evaluation.request import Request
 from jostle.evaluation.result import Result
-from jostle.evaluation.storage import Admission
+from jostle.evaluation.storage import RunState
 from jostle.results.examples import Examples
 from jostle.results.measurement import VERDICTS, CurvePoint
 from jostle.results.statistics import wilson_interval
@@ -30,7 +30,7 @@ _MOST_POINTS = 200  # of the whole curve. Result.accuracy_at is exact between th
 
 
 def summarize(
-    executor: Executor, request: Request, clean: CleanPass, ending: Ending, admission: Admission
+    executor: Executor, request: Request, clean: CleanPass, ending: Ending, run: RunState
 ) -> Result:
     record, dispatcher, evidence = executor.record, executor.dispatcher, ending.evidence
     journal, best, correct = dispatcher.journal, evidence.best, record.correct
@@ -39,7 +39,7 @@ def summarize(
     codes[~correct] = VERDICTS.index("misclassified")
     codes[~record.asked] = VERDICTS.index("left-out")
     margins = best.checked_margin.where(best.broken, evidence.margin.double())
-    settings = _settings(executor, request, admission.attacks)
+    settings = _settings(executor, request, run.attacks)
     return Result(
         verdicts=tuple(VERDICTS[code] for code in codes.tolist()),
         margins=margins.where(correct, clean.checked_margin).where(record.asked, torch.nan),
@@ -60,7 +60,7 @@ def summarize(
         history=tuple(record.history),
         settings=settings,
         _examples=Examples(journal.store, journal.names, best.segment, best.row),
-        _origin=admission.origin(request, executor.data, None if executor.stopped else settings),
+        _origin=run.origin(request, executor.data, None if executor.stopped else settings),
     )
 
 

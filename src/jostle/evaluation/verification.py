@@ -1,27 +1,26 @@
 """Check the examples of a stored run again, without the search."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from jostle.data.loading import as_samples
+from jostle.data.subset import Subset
 from jostle.devices import host_by_default
-from jostle.engine import Annotations, Checker
 from jostle.errors import InputError, require_count
+from jostle.evaluation.recheck import Recheck
 from jostle.models.classifier import Model
 from jostle.models.extras import accepted_by
 from jostle.models.fitting import fitted
-from jostle.models.memory import Batches
 from jostle.models.opening import open_model
-from jostle.runs.fingerprints import data_identity, model_identity
+from jostle.runs.fingerprints import identify_samples, probed_identity
 from jostle.runs.folder import RunFolder
 from jostle.runs.identity import changes
+from jostle.runs.journal import rows_of_run
 from jostle.runs.progress import Progress
 from jostle.threat import Threat
+from jostle.types import Data
 
 _OWN_DRAWS = 2**40 + 1  # a seed that the run is unlikely to have used
 
@@ -38,55 +37,61 @@ class Verification:
 def verify(
     run: str | Path,
     model: Model,
-    data: Any,
+    data: Data,
     *,
     batch_size: int | None = None,
     device: str | torch.device | None = None,
 ) -> Verification:
     """Check each stored example's distance, box and mask, and that it reaches the run's goal.
 
-    `model` and `data` must be those of the run. Its `mean` and `std` are applied again.
+    `model` and `data` must be those of the run. Its `mean` and `std` are applied again. The samples
+    may come in any order, and `failed` counts them in the run's.
     """
     folder, samples = RunFolder(run), as_samples(data, accepted_by(model))
-    result = folder.load_result()
-    settings, threat = result.settings, stored_threat(folder)
+    result, threat, quiet = folder.load_result(), stored_threat(folder), Progress(visible=False)
+    settings, origin = result.settings, result._origin
     size = settings["batch_size"] if batch_size is None else batch_size
     require_count("batch_size", size)
-    first = samples.inputs(torch.arange(1))
+    if list(samples.shape) != (shape := origin.manifest["data"]["shape"]):
+        cause = f"the data has other inputs, of shape {list(samples.shape)} in place of {shape}"
+        raise _other_run(folder, [cause])
+    identity, keys = identify_samples(samples, threat, quiet)
+    if identity != origin.manifest["data"]:
+        samples = Subset(samples, rows_of_run(len(samples), origin.keys, keys), "")
+        identity = identify_samples(samples, threat, quiet)[0]
     normalized = fitted(model, samples, settings["mean"], settings["std"])
+    proven, checked = torch.zeros(result.count, dtype=torch.bool), 0
     with open_model(
         normalized, samples, batch_size=size, device=device, seed=_OWN_DRAWS
     ) as classifier:
-        identity = {
-            "model": model_identity(classifier, first),
-            "data": data_identity(samples, threat, Progress(visible=False)),
-        }
-        if changed := changes(folder.manifest(), identity):
-            raise InputError(
-                f"This is not what the run in {folder.path} evaluated: {'; '.join(changed)}. "
-                "Give the run's own model and data."
-            )
-        checker = Checker(classifier, settings["votes"])
-        proven, checked, batches = torch.zeros(result.count, dtype=torch.bool), 0, Batches(size)
-
-        def check(indices: Tensor, examples: Tensor, rows: Tensor) -> None:
-            index = indices[rows]
-            x = samples.inputs(index).to(classifier.attack_device)
-            annotations = Annotations.of(samples, threat.goal, index, x.device)
-            candidates = examples[rows].to(x)
-            judged = checker.judge(candidates, annotations)
-            # New draws of a random model may turn a close vote, and refute only a clear one.
-            holds = (judged.wrong | ~judged.clear) & threat.admits(x, candidates, index)
-            claimed = result.distances[index] * (1 + 1e-9)
-            proven[index] = holds.cpu() & (threat.distance(x, candidates).cpu() <= claimed)
-
+        found = {"model": probed_identity(classifier, samples), "data": identity}
+        if differences := changes(origin.manifest, found):
+            raise _other_run(folder, differences)
+        recheck = Recheck(classifier, samples, threat, size)
         for indices, examples in result.examples():
-            batches.run(partial(check, indices, examples), torch.arange(len(indices)))
+            seen = recheck.judge(indices, examples)
+            near = seen.distance <= result.distances[indices] * (1 + 1e-9)
+            # New draws of a random model may turn a close vote, and refute only a clear one.
+            proven[indices] = (seen.wrong | ~seen.clear) & seen.allowed & near
             checked += len(indices)
     claims = torch.tensor([verdict == "broken" for verdict in result.verdicts])
     return Verification(checked, tuple((claims & ~proven).nonzero()[:, 0].tolist()))
 
 
 def stored_threat(folder: RunFolder) -> Threat:
-    manifest = folder.manifest()
-    return Threat.restored(manifest["data"]["shape"], manifest["settings"], folder.threat())
+    """Rebuild the threat that a folder's result was found under."""
+    origin = folder.origin()
+    if origin.threat is None:
+        raise InputError(
+            f"The record of the threat in {folder.path} is damaged or missing. Repeat the command "
+            "that made the run, which writes it again."
+        )
+    manifest = origin.manifest
+    return Threat.restored(manifest["data"]["shape"], manifest["settings"], origin.threat)
+
+
+def _other_run(folder: RunFolder, differences: list[str]) -> InputError:
+    return InputError(
+        f"This is not what the run in {folder.path} evaluated: {'; '.join(differences)}. Give the "
+        "run's own model and data."
+    )

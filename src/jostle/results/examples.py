@@ -25,14 +25,13 @@ class Examples:
             yield samples[positions], examples
 
     def of(self, samples: Tensor) -> Tensor:
+        """Read the examples of these samples, in their order."""
         positions, examples = zip(*self._by_segment(samples), strict=True)
         return torch.cat(examples)[torch.cat(positions).argsort()]
 
     def _by_segment(self, samples: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        segments = self.segment[samples]
-        for segment in segments.unique().tolist():
-            positions = (segments == segment).nonzero()[:, 0]
-            yield (
-                positions,
-                self.store.examples(self.segments[segment], self.row[samples[positions]]),
-            )
+        segments, order = self.segment[samples].sort(stable=True)
+        numbers, counts = segments.unique_consecutive(return_counts=True)
+        for number, positions in zip(numbers.tolist(), order.split(counts.tolist()), strict=False):
+            rows = self.row[samples[positions]]
+            yield positions, self.store.examples(self.segments[number], rows)

@@ -16,6 +16,7 @@ from jostle.results.origin import Origin
 from jostle.results.statistics import wilson_interval
 
 FORMAT_VERSION = 1
+"""That of the summaries in JSON. A run folder has a version of its own."""
 
 CAVEAT = (
     "Robust accuracy is an upper bound: a stronger attack may break more samples. "
@@ -227,7 +228,7 @@ class Measurement:
         return iter(self._examples)
 
     def _figures(self) -> dict[str, Any]:
-        """As plain data."""
+        """Summarise the result as plain data."""
         median, kinds = self.median_distance, VERDICTS[: None if "targets" in self.settings else -1]
         optional = {
             "expected_accuracy": self.expected_accuracy,

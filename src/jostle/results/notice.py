@@ -29,7 +29,7 @@ class Notice(str):
         return str(self)
 
     def warn(self) -> None:
-        """For calls that return no result to hold it."""
+        """Issue a Python warning, for a call that returns no result to hold this one."""
         warnings.warn(f"jostle ({self.code}): {self}", stacklevel=2)
 
     def to_dict(self) -> dict[str, Any]:

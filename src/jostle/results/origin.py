@@ -1,6 +1,5 @@
 """What a result was computed from, so that it can be compared and saved without its model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,27 +11,31 @@ from jostle.results.store import Table
 
 
 @dataclass(frozen=True)
-class Unsaved:
-    """What a run folder needs beside the result.
+class SampleKeys:
+    """Hashes that name each sample, wherever it stands in the data. Copies get their own.
 
     Attributes:
-        threat: A copy of the threat's tensors.
-        sample_keys: Reads the data again. It gives None if that is no longer what was evaluated.
+        sample_key: Covers all that an attack on the sample depends on, such as its own radius.
+        input_key: Covers its input and label alone, which is all that `verify` is given.
     """
 
-    threat: Table
-    sample_keys: Callable[[], Tensor | None]
+    sample_key: Tensor
+    input_key: Tensor
 
 
 @dataclass(frozen=True)
 class Origin:
-    """`manifest` is a run folder's. Its fingerprints were taken before the search began.
+    """The description of a run, as it was before the search began.
 
     Attributes:
-        place: The run's folder, or what it takes to write one.
+        manifest: The settings, and the fingerprints of the model, the data and the threat.
+        keys, threat: The samples' keys and the threat's tensors. An old folder may lack either.
+        place: The run's folder, as the user named it, if there is one.
         data: None for a result that was loaded from its folder.
     """
 
     manifest: dict[str, Any]
-    place: Path | Unsaved
+    keys: SampleKeys | None
+    threat: Table | None = None
+    place: Path | None = None
     data: Samples | None = None

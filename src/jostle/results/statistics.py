@@ -30,7 +30,7 @@ def sample_size(population: int, tolerated: int, risk: float = RISK) -> int:
 
 
 def _chance_to_miss(population: int, marked: int, drawn: int) -> float:
-    """That of the hypergeometric distribution at 0."""
+    """The chance that no marked item is drawn, by the hypergeometric distribution."""
     ways = [
         math.lgamma(n + 1) - math.lgamma(n - drawn + 1) for n in (population - marked, population)
     ]

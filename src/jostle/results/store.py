@@ -10,43 +10,39 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
-from jostle.errors import InputError
-from jostle.files import write_whole
+from jostle.files import DamagedFileError, read_tensors, write_tensors
 
 Table = dict[str, Tensor]
 
 EXAMPLES = "examples"
-"""The one large column. It has a row for each row of its segment that is marked `broken`."""
+"""The one large column. It has a point for each row of its segment that is marked `stored`."""
+
+REDO = "Delete it and repeat the command that made the run. Only the work that it held is redone."
 
 # Leaves out what file managers add, such as "name (1)", "name copy" and "._name".
 _SEGMENT_NAME = re.compile(r"[a-z0-9-]+-[0-9a-f]{12}")
 
 
 class Store(ABC):
-    """Segments: tables that are written once, under the key of the round that made them."""
+    """Holds segments, which are tables of outcomes that are written once."""
 
-    def add(self, key: str, table: Table) -> str:
-        name = f"{key}-{uuid.uuid4().hex[:12]}"
+    def add(self, kind: str, table: Table) -> str:
+        """Write a new segment, and return its name."""
+        name = f"{kind}-{uuid.uuid4().hex[:12]}"
         self.write(name, table)
         return name
+
+    def examples(self, name: str, rows: Tensor) -> Tensor:
+        return self.read(name)[EXAMPLES][rows]
 
     @abstractmethod
     def names(self) -> list[str]: ...
 
     @abstractmethod
-    def table(self, name: str) -> Table:
-        """Every column but the examples."""
-
-    @abstractmethod
-    def examples(self, name: str, rows: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def whole(self, name: str) -> Table: ...
+    def read(self, name: str) -> Table: ...
 
     @abstractmethod
     def write(self, name: str, table: Table) -> None: ...
@@ -59,13 +55,7 @@ class MemoryStore(Store):
     def names(self) -> list[str]:
         return list(self._segments)
 
-    def table(self, name: str) -> Table:
-        return {key: column for key, column in self._segments[name].items() if key != EXAMPLES}
-
-    def examples(self, name: str, rows: Tensor) -> Tensor:
-        return self._segments[name][EXAMPLES][rows]
-
-    def whole(self, name: str) -> Table:
+    def read(self, name: str) -> Table:
         return dict(self._segments[name])
 
     def write(self, name: str, table: Table) -> None:
@@ -74,28 +64,29 @@ class MemoryStore(Store):
 
 class DiskStore(Store):
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder = folder.absolute()
+        self._checked: set[str] = set()
 
     def names(self) -> list[str]:
         stems = (path.stem for path in self.folder.glob("*.safetensors"))
         return sorted(filter(_SEGMENT_NAME.fullmatch, stems))
 
-    def table(self, name: str) -> Table:
-        with open_tensors(self._path(name)) as file:
-            return {key: file.get_tensor(key).clone() for key in set(file.keys()) - {EXAMPLES}}
+    def read(self, name: str) -> Table:
+        table = read_tensors(self.path(name), REDO)[0]
+        self._checked.add(name)
+        return table
 
     def examples(self, name: str, rows: Tensor) -> Tensor:
-        with open_tensors(self._path(name)) as file:
-            stored = file.get_slice(EXAMPLES)
-            return torch.cat([stored[row : row + 1] for row in rows.tolist()])
-
-    def whole(self, name: str) -> Table:
-        return read_tensors(self._path(name))[0]
+        """Read only those rows, once the whole file has been checked."""
+        if name not in self._checked:
+            return super().examples(name, rows)
+        with open_tensors(self.path(name)) as file:
+            return file.get_tensor(EXAMPLES)[rows]
 
     def write(self, name: str, table: Table) -> None:
-        write_whole(self._path(name), save({k: v.contiguous() for k, v in table.items()}))
+        write_tensors(self.path(name), table)
 
-    def _path(self, name: str) -> Path:
+    def path(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"
 
 
@@ -108,20 +99,11 @@ class TemporaryStore(DiskStore):
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
 
-def read_tensors(path: Path) -> tuple[Table, dict[str, str]]:
-    """A file's tensors and its metadata."""
-    with open_tensors(path) as file:
-        names = file.keys()
-        return {name: file.get_tensor(name).clone() for name in names}, file.metadata()
-
-
 @contextmanager
 def open_tensors(path: Path) -> Iterator[safe_open]:
+    """Map a file into memory, without reading it or testing its checksum."""
     try:
         with safe_open(path, "pt") as file:
             yield file
     except (SafetensorError, FileNotFoundError) as error:
-        raise InputError(
-            f"{path} is damaged or missing ({error}). Delete it and repeat the command that made "
-            "the run: the work that it held will be redone."
-        ) from None
+        raise DamagedFileError(path, error, REDO) from None

@@ -16,8 +16,8 @@ from torch import Tensor
 from jostle.models.classifier import Passes
 from jostle.models.memory import halved
 from jostle.results.store import EXAMPLES, Table
-from jostle.rows import take
-from jostle.runs.journal import Journal, join
+from jostle.rows import concat, take
+from jostle.runs.journal import Journal
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 
@@ -38,7 +38,7 @@ class Work(Generic[_Rows]):
         costs: The most passes that each job takes, or None for code whose cost is not known.
         run: From (job numbers, batch size) to batches of outcomes with their examples, if any.
         rows: The dataclass of those outcomes. It has the fields `job` and `sample`.
-        essential: It runs to its end whatever the limits say.
+        essential: Whether the jobs run to their end whatever the limits say.
     """
 
     stage: str
@@ -53,8 +53,9 @@ class Work(Generic[_Rows]):
 
 @dataclass(frozen=True)
 class Limits:
+    """The `deadline` is on the monotonic clock, and `passes` count over all calls."""
+
     deadline: float = math.inf
-    """On the monotonic clock."""
     passes: float = math.inf
 
 
@@ -63,6 +64,8 @@ class _LimitReached(BaseException):
 
 
 class Dispatcher:
+    """Runs the jobs that the journal lacks, within the limits, and stores their outcomes."""
+
     def __init__(
         self,
         journal: Journal,
@@ -73,9 +76,11 @@ class Dispatcher:
         progress: Progress,
     ) -> None:
         self.journal, self.batch_size, self.progress = journal, batch_size, progress
-        self._passes, self._ranks, self._limits = passes, ranks, limits
+        self.limits, self._passes, self._ranks = limits, passes, ranks
+        self.annotate: Callable[[Table], Table] = lambda table: table
+        """May add entries to each batch of outcomes before it is stored."""
         self.spent, self.seconds = Passes(), 0.0
-        """On the segments that were asked for so far, in this call or an earlier one."""
+        """The work in the segments that were asked for so far, in this call or an earlier one."""
         self.stopped_by: str | None = None
         self._counted: set[int] = set()
         self._in_all = sum(segment.passes for segment in journal.segments)
@@ -84,12 +89,12 @@ class Dispatcher:
         passes.before_each = self._tick
 
     def run(self, work: Work[_Rows]) -> _Rows | None:
-        """The outcomes in the order of the jobs. Some are missing if `stopped_by` is now set."""
+        """Return the outcomes in the order of the jobs. Some are missing if `stopped_by` is set."""
         keys, order = self.journal.job_keys(work.samples, work.variants), len(self.journal.names)
         tables = self.journal.earlier(work.kind, keys)
         costs = torch.as_tensor(1 if work.costs is None else work.costs).expand(len(keys))
         while len(jobs := _missing(len(keys), tables)) and (work.essential or not self.stopped_by):
-            left = math.inf if work.essential else self._limits.passes - self._in_all
+            left = math.inf if work.essential else self.limits.passes - self._in_all
             if not len(jobs := jobs[costs[jobs].cumsum(0) <= left]):
                 self.stopped_by = "pass budget"
                 break
@@ -110,14 +115,14 @@ class Dispatcher:
                 self.stopped_by = self.stopped_by or their_limit
         if not tables:
             return None
-        table = join(tables)
+        table = concat(tables)
         self.count(table["segment"].unique().tolist())
         table = take(table | {"sample": work.samples[table["job"]]}, table["job"].argsort())
         kind: Any = work.rows
         return kind(**{field.name: table[field.name] for field in fields(kind)})
 
     def count(self, segments: Iterable[int]) -> None:
-        """Add their work to `spent`, unless it is there."""
+        """Add the work of these segments to `spent`, unless it has been added."""
         for number in set(segments) - self._counted:
             forward, backward, seconds = self.journal.segments[number].spent.tolist()
             self.spent.forward += int(forward)
@@ -142,11 +147,11 @@ class Dispatcher:
             raise _LimitReached("pass budget")
 
     def _put_under_limits(self, jobs: Tensor, costs: Tensor, left: float, known: bool) -> Tensor:
-        """Those that can end in time, since a job that the deadline cuts off is lost.
+        """Choose the jobs that can end in time, since a job that the deadline cuts off is lost.
 
         So that every call gets further than the one before, a single first job may overrun it.
         """
-        deadline = self._limits.deadline
+        deadline = self.limits.deadline
         if deadline < math.inf:
             latest = max(self.journal.segments, key=lambda segment: segment.order)
             pace = latest.passes / max(float(latest.spent[2]) * self._ranks.count, 1e-9)
@@ -161,22 +166,23 @@ class Dispatcher:
         self, work: Work[Any], jobs: Tensor, keys: Tensor, order: int, names: list[str]
     ) -> str | None:
         """Run this rank's jobs and list their segments in `names`. Returns a limit that was hit."""
-        unsaved: list[Table] = []
+        unsaved, size = list[Table](), 0
 
         def save() -> None:
-            table = join(unsaved)
+            table = concat(unsaved)
             kind = work.kind if len(table["job"]) else _CUT_OFF
-            table |= {"job_key": keys[table["job"]], "spent": self._spent_since_saving()}
+            entries = {"job_key": keys[table["job"]], "spent": self._spent_since_saving()}
             unsaved.clear()
-            names.append(self.journal.write(kind, work.stage, order, table))
+            names.append(self.journal.write(kind, work.stage, order, table | entries))
 
         try:
             for table in self._within_memory(work, jobs):
                 unsaved.append(table)
                 self._advanced |= not work.essential
-                size = sum(table[EXAMPLES].nbytes for table in unsaved if EXAMPLES in table)
+                size += table[EXAMPLES].nbytes if EXAMPLES in table else 0
                 if size > _SEGMENT_BYTES or time.monotonic() - self._saved_at > _SAVE_EVERY:
                     save()
+                    size = 0
         except (_LimitReached, KeyboardInterrupt) as end:
             if not unsaved and self._passes.total > self._saved.total:  # their passes still count
                 unsaved.append({"job": jobs[:0], "sample": jobs[:0]})
@@ -194,9 +200,10 @@ class Dispatcher:
         while len(jobs := jobs[~done[jobs]]):
             try:
                 for rows, examples in work.run(jobs, self.batch_size):
-                    done[rows.job] = True
                     table = vars(rows) | ({} if examples is None else {EXAMPLES: examples})
-                    yield {name: column.cpu() for name, column in table.items()}
+                    table = self.annotate({name: column.cpu() for name, column in table.items()})
+                    done[rows.job] = True
+                    yield table
             except RuntimeError as error:
                 self.batch_size = halved(min(self.batch_size, len(jobs)), error)
 

@@ -14,7 +14,7 @@ _LOG_EVERY = 30.0  # seconds
 class Progress:
     def __init__(self, visible: bool, leads: bool = True) -> None:
         self.leads, visible = leads, visible and leads
-        """Whether this is the one of several ranks that speaks."""
+        """Whether this is the first rank, which alone reports."""
         self._console = Console(stderr=True, quiet=not visible, highlight=False, soft_wrap=True)
         self._bar = Bar(
             TextColumn("{task.description}", markup=False),

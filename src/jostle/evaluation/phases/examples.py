@@ -21,7 +21,7 @@ EXAMPLES = "given examples"
 
 
 def check_examples(executor: Executor, request: Request) -> None:
-    """They are stored now, and count once they are kept."""
+    """Check and store the given examples. They count once a function below has kept them."""
     if (examples := request.examples) is None:
         return
     runner, record, samples = executor.runner, executor.record, torch.arange(len(executor.data))
@@ -37,9 +37,9 @@ def check_examples(executor: Executor, request: Request) -> None:
 
 
 def keep_examples_from_before(executor: Executor, evidence: Evidence) -> Evidence:
-    """The search skips the samples that were broken before it began.
+    """Keep the examples that were stored before the search began, so that it skips their samples.
 
-    Later examples wait, so that it runs the same jobs as in the call that stored them.
+    Later examples wait, so that the search runs the same jobs as in the call that stored them.
     """
     segments = executor.dispatcher.journal.segments
     began = min((s.order for s in segments if s.kind.startswith(OWN_KINDS)), default=torch.inf)
@@ -47,7 +47,7 @@ def keep_examples_from_before(executor: Executor, evidence: Evidence) -> Evidenc
 
 
 def keep_other_examples(executor: Executor, evidence: Evidence, request: Request) -> Evidence:
-    """All from outside the search, but for those that this call's attacks will find again."""
+    """Keep the examples from outside the search, unless this call's attacks will replay them."""
     if executor.other_radius:
         return evidence
     coming = (OWN_KINDS, *(kind_of(executor, own) for own in request.attacks))
@@ -55,7 +55,7 @@ def keep_other_examples(executor: Executor, evidence: Evidence, request: Request
 
 
 def keep_all(executor: Executor, evidence: Evidence, request: Request) -> Evidence:
-    """Whatever this call asked for, no example and no work of an earlier one is lost."""
+    """Keep every stored example and count all stored work, whatever this call asked for."""
     dispatcher, record, before = executor.dispatcher, executor.record, evidence.standing
     dispatcher.count(range(len(dispatcher.journal.segments)))
     if found := [segment.broken for segment in dispatcher.journal.segments if segment.broken]:

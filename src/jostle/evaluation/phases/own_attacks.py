@@ -1,5 +1,6 @@
 """Run a user's own attacks."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from jostle.attacks.base import CallableAttack
 from jostle.devices import callers_default
-from jostle.engine import Outcomes, Runner
+from jostle.engine import Outcomes
 from jostle.engine.outcomes import Checked
 from jostle.errors import InputError
 from jostle.evaluation import diagnostics
@@ -30,14 +31,15 @@ _MOST_MILESTONES = 50
 
 
 def try_functions(executor: Executor, evidence: Evidence, request: Request) -> None:
-    """On one sample, so that a faulty function shows before the long work."""
+    """Call each new function on one sample, so that a fault shows before the long work."""
+    tried = {segment.stage for segment in executor.dispatcher.journal.segments}
     for own in request.attacks:
-        if not isinstance(own.attack, CallableAttack):
+        if not isinstance(own.attack, CallableAttack) and own.name not in tried:
             _call_on(executor, own, own.attack, evidence.survivors[:1])
 
 
 def run_attacks(executor: Executor, evidence: Evidence, request: Request) -> Evidence:
-    """Each in turn, on every survivor. A function has its own radius, so it runs only at eps."""
+    """Run each attack on every survivor. A function has its own radius, so it runs only at eps."""
     for own in request.attacks:
         if isinstance(own.attack, CallableAttack):
             by_step = request.effort == "none" and not executor.other_radius
@@ -53,7 +55,7 @@ def run_attacks(executor: Executor, evidence: Evidence, request: Request) -> Evi
 
 
 def call_functions_on_all(executor: Executor, evidence: Evidence, request: Request) -> Evidence:
-    """For the smallest perturbations, a function's example counts where it is nearer."""
+    """Call each function on broken samples too, since its example counts where it is nearer."""
     for own in request.attacks:
         if not isinstance(own.attack, CallableAttack):
             samples = evidence.searched.nonzero()[:, 0]
@@ -62,7 +64,15 @@ def call_functions_on_all(executor: Executor, evidence: Evidence, request: Reque
 
 
 def kind_of(executor: Executor, own: OwnAttack) -> str:
-    return executor.kind(own.name, own.identity, prefix="given-")
+    """Name an attack's jobs. Those of a user's code are never taken for an earlier call's."""
+    return executor.kind(
+        own.name, own.settings or executor.dispatcher.journal.call, prefix="given-"
+    )
+
+
+def _least_tried_first(executor: Executor, own: OwnAttack, samples: Tensor) -> Tensor:
+    """Order samples so that a call that a limit ends goes on where the one before it stopped."""
+    return samples[executor.dispatcher.journal.attempts(own.name)[samples].argsort(stable=True)]
 
 
 def _run_method(
@@ -76,7 +86,7 @@ def _run_method(
     history, curve = executor.record.history, list[Milestone]()
     begun = len(history)
     for slot in range(min(method._rival_count(), evidence.rivals.shape[1])) or [None]:
-        samples = evidence.survivors
+        samples = _least_tried_first(executor, own, evidence.survivors)
         targets = None if slot is None else evidence.rivals[samples, slot]
         order = executor.order(own.name, attack, evidence, samples, targets)
         order = replace(order, jobs=replace(order.jobs, store_below=evidence.point_margin[samples]))
@@ -103,21 +113,24 @@ def _by_step(outcomes: Outcomes, before: Milestone, after: Milestone) -> Iterato
 def _call_on(
     executor: Executor, own: OwnAttack, function: Callable[..., Any], samples: Tensor
 ) -> Outcomes:
-    work = partial(_call, own.name, function, executor.runner, samples, executor.seed)
+    samples = _least_tried_first(executor, own, samples)
+    work = partial(_call, own.name, function, executor, samples)
     return executor.run(own.name, kind_of(executor, own), samples, 0, None, work)
 
 
 def _call(
     name: str,
     function: Callable[..., Any],
-    runner: Runner,
+    executor: Executor,
     samples: Tensor,
-    seed: int,
     chosen: Tensor,
     batch_size: int,
 ) -> Iterator[Checked]:
-    classifier = runner.checker.classifier
-    for jobs in chosen.split(batch_size):
+    runner, classifier, seed = executor.runner, executor.checker.classifier, executor.seed
+    # A deadline wastes the batch that it cuts off, so batches then start at one row and double.
+    size = batch_size if executor.dispatcher.limits.deadline == math.inf else 1
+    while len(jobs := chosen[:size]):
+        chosen, size = chosen[size:], min(2 * size, batch_size)
         x, annotations = runner.fetch(samples[jobs])
         model, aim = _CountedModel(classifier, annotations.extras), annotations.goal.aim
         named = {"targets": aim.clone()} if aim is not None and wants_targets(function) else {}
