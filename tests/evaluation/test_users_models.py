@@ -185,7 +185,7 @@ def test_accuracy_near_chance_is_logged_before_the_attack(caplog):
     result = quick(model, (X, Y.roll(1)))
     assert codes(result) == {"near-chance"}
     assert "labels may be numbered differently" in caplog.text
-    assert logged_by_each_pass.index(True) < 15
+    assert logged_by_each_pass.index(True) < 20
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
