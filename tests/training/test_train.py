@@ -296,7 +296,7 @@ def test_a_model_that_gives_one_answer_is_named_and_saved(tmp_path):
     torch.manual_seed(0)
     model, settings = nn.Linear(4, 2), QUICK | {"epochs": 4, "batch_size": 16, "lr": 0.5}
     for _ in range(2):  # the second call finds the run finished
-        with pytest.warns(UserWarning, match="one-answer.*a third of eps"):
+        with pytest.warns(UserWarning, match="one-answer.*raise it in stages"):
             history = train(model, data, out=tmp_path / "wide", **settings | {"eps": 0.3})
         assert history.gives_one_answer
     assert not model(data[0]).argmax(1).any()

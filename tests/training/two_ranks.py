@@ -1,7 +1,8 @@
-"""Run by torchrun from test_ranks.py."""
+"""Run by test_ranks.py. It forks into two ranks, so that PyTorch is imported only once."""
 
 import copy
 import gc
+import os
 import sys
 import weakref
 from contextlib import suppress
@@ -90,6 +91,8 @@ def train_shares_each_batch_and_resumes():
     assert last[0] == last[1]
 
 
+child = os.fork()
+os.environ["RANK"] = "0" if child else "1"
 out = Path(sys.argv[1])
 x, y = torch.rand(40, 6, generator=torch.Generator().manual_seed(1)), torch.arange(40) % 3
 with torchrun_group() as rank:
@@ -102,3 +105,4 @@ with torchrun_group() as rank:
     gc.collect()  # of the DistributedDataParallel modules above
     dist.barrier()
 assert group() is None, "The group's threads are still running, and may abort the exit."
+assert not child or os.waitpid(child, 0)[1] == 0, "The second rank failed."

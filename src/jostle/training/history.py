@@ -10,9 +10,10 @@ FORMAT_VERSION = 1
 
 _ONE_ANSWER = Notice(
     "The training failed: the model gives the same class for nearly all inputs. The usual cause is "
-    "a radius too large to start with. Train for a few epochs at a third of eps, and then at the "
-    "full eps in a new folder, starting from those weights (--checkpoint). If that fails too, "
-    "lower lr or train for longer.",
+    "a radius too large to start with, so raise it in stages. Train at a tenth, then at a third of "
+    "eps, at two thirds and at all of it, each time in a new folder and from the weights before "
+    "(--checkpoint). After the first stage, use a fifth of the lr. If that stage fails too, try a "
+    "lower lr or more epochs.",
     "one-answer",
 )
 

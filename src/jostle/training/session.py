@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -47,7 +46,6 @@ class Session:
         out: str | Path,
         ranks: Ranks,
         progress: Progress,
-        warn: Callable[[Notice], None] = Notice.warn,
     ) -> None:
         if data.extra_names:
             raise InputError(
@@ -68,7 +66,7 @@ class Session:
         trained_on, self._held_out = split(data, recipe.held_out)
         self._batches = Batches(trained_on, recipe, ranks)
         self._learner = Learner(model, self._network, self._device, recipe, ranks)
-        self._warn, self._warned = warn, set[Notice]()
+        self._warned: set[Notice] = set()
         for code, message in data.notices:
             self._warn_once(Notice(message, code))
         if self._classes > max(2, used := int(data.labels.max()) + 1):
@@ -159,7 +157,7 @@ class Session:
     def _warn_once(self, notice: Notice) -> None:
         if self._ranks.leads and notice not in self._warned:
             self._warned.add(notice)
-            self._warn(notice)
+            notice.warn()
 
     def _history(self, state: Snapshot) -> History:
         return History(tuple(state.epochs), len(self._held_out))
