@@ -144,12 +144,13 @@ def test_another_run_is_refused_by_name_and_nothing_is_lost(data, tmp_path):
             train(network(), data, out=tmp_path, **QUICK)
 
 
-def test_a_defence_that_changes_few_outputs_is_another_model(data, tmp_path):
+def test_a_defence_that_spares_the_clean_samples_makes_another_model(data, tmp_path):
+    def reject_other_levels(_, inputs, logits):
+        return logits * torch.isin(inputs[0], data[0]).flatten(1).all(1, keepdim=True)
+
     train(linear(), data, out=tmp_path, **QUICK)
-    model, rejected = linear(), data[0][20]
-    model.register_forward_hook(
-        lambda _, x, logits: logits * (x[0] != rejected).flatten(1).any(1, keepdim=True)
-    )
+    model = linear()
+    model.register_forward_hook(reject_other_levels)
     with pytest.raises(InputError, match="other outputs"):
         train(model, data, out=tmp_path, **QUICK)
 

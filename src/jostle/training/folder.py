@@ -22,7 +22,7 @@ from jostle.loading.checkpoints import NAMES_KEY
 from jostle.training.history import Epoch, History
 
 FORMAT_VERSION = 3
-"""Version 2 added trades and ema. Version 3 added checksums, and `run`, `probed` and `names`."""
+"""Version 2 added trades and ema. Version 3 added checksums, `run` and `names`."""
 _NOT_IN_VERSION_1 = {"trades": "None", "ema": "None"}
 _TABLES = ("weights", "momentum", "best", "average")
 _CURE = "Restore it, or train in another folder, starting from last.safetensors as the checkpoint."
@@ -41,8 +41,7 @@ class Snapshot:
     """Over the steps of the unfinished epoch."""
     epochs: list[Epoch] = field(default_factory=list)
     model: dict[str, Any] = field(default_factory=dict)
-    """The model's fingerprint at `weights`, with its outputs for the first `probed` samples."""
-    probed: int = 2
+    """The model's fingerprint at `weights`."""
     names: dict[str, list[str]] = field(default_factory=dict)
     """Of the model's columns and classes."""
     weights: Weights = field(default_factory=dict)

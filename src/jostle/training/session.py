@@ -19,7 +19,7 @@ from jostle.models.normalized import with_normalization
 from jostle.models.opening import open_model
 from jostle.report.wording import percent
 from jostle.results.notice import Notice
-from jostle.runs.fingerprints import data_identity, model_identity
+from jostle.runs.fingerprints import data_identity, model_identity, probed_identity
 from jostle.runs.identity import same_model
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
@@ -34,7 +34,6 @@ from jostle.training.recipe import Recipe
 from jostle.training.selection import accuracies, gives_one_answer
 
 _SAVE_EVERY = 60.0  # seconds
-_MOST_PROBED = 64  # samples whose outputs tell whether a folder belongs to the model
 
 
 class Session:
@@ -113,7 +112,7 @@ class Session:
         """Load the stored weights, and check that the model does with them what it did."""
         as_given = copied(self._model.state_dict())
         self._learner.load_from(state)
-        found = self._identity(state.probed)
+        found = self._identity()
         if not same_model(state.model, found):
             self._model.load_state_dict(as_given)
             # Before version 3, the file had no checksum that would have shown this.
@@ -150,8 +149,7 @@ class Session:
 
     def _save(self, state: Snapshot) -> None:
         self._learner.save_to(state)
-        state.probed = min(_MOST_PROBED, self._share)
-        state.model = self._identity(state.probed)
+        state.model = self._identity()
         self._folder.save(state)
 
     def _warn_once(self, notice: Notice) -> None:
@@ -168,10 +166,11 @@ class Session:
         names = {"columns": columns, "classes": classes if len(classes) == self._classes else ()}
         return {kind: list(map(str, given)) for kind, given in names.items() if len(given)}
 
-    def _identity(self, probed: int) -> dict[str, Any]:
-        batch_size = max(probed, self._share)
-        with open_model(self._network, self._data, batch_size=batch_size) as classifier:
-            return model_identity(classifier, self._data.inputs(torch.arange(probed)))
+    def _identity(self) -> dict[str, Any]:
+        with open_model(self._network, self._data, batch_size=self._share) as classifier:
+            # Training folders of every version record the outputs for the first two samples.
+            outputs = model_identity(classifier, self._data.inputs(torch.arange(2)))["outputs"]
+            return probed_identity(classifier, self._data) | {"outputs": outputs}
 
     def _fingerprints(self) -> dict[str, str]:
         data = data_identity(self._data, self._threat, self._progress)

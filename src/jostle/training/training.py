@@ -52,7 +52,8 @@ def train(
             `feature_names_in_`, by which `jostle.evaluate` orders the columns of other tables.
         data: A pair (inputs, labels), a `Dataset` or a `DataLoader`, as for `jostle.evaluate`.
         eps: The radius, in the inputs' units.
-        out: A folder for the checkpoints. The same call goes on from whatever it already holds.
+        out: A folder for the checkpoints. The same call goes on from the weights in it, which
+            replace the model's own.
         attack: Any jostle attack. By default `pgd(steps=10)`. `fast_fgsm()` takes one step.
         norm: "Linf", "L2" or "L1".
         bounds: The range of valid input values.
