@@ -1,6 +1,7 @@
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch import nn
 
 from jostle import InputError
 from jostle.compat import AutoAttack
@@ -52,7 +53,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(share, tmp_path):
         run(Counted(model, int(share * whole.calls)), x, y, path)
     torch.testing.assert_close(run(resumed, x, y, path), expected, rtol=0, atol=0)
     # Only the checks, the clean pass and the batches in flight are done again.
-    assert resumed.calls < (1 - share) * whole.calls + 35
+    assert resumed.calls < (1 - share) * whole.calls + 45
 
 
 def test_a_killed_run_resumes_from_its_last_save(tmp_path, monkeypatch):
@@ -69,7 +70,7 @@ def test_a_finished_run_gives_its_examples_again_without_a_seed(tmp_path):
     model, x, y = problem()
     first, again = run(Counted(model), x, y, tmp_path / "state", seed=None), Counted(model)
     torch.testing.assert_close(run(again, x, y, tmp_path / "state", 250, seed=None), first)
-    assert again.calls <= 12  # the checks, and a pass on the inputs and on the examples
+    assert again.calls <= 18  # the checks, and a pass on the inputs and on the examples
 
 
 def test_refuses_another_run(finished):
@@ -124,6 +125,36 @@ def test_refuses_a_changed_defence_that_leaves_the_clean_outputs_alone(tmp_path)
         with pytest.raises(InputError, match=f"differs in {what}"):
             run(lambda z, defence=defence: model(defence(z)), x, y, path)
     assert path.read_bytes() == saved
+
+
+def test_refuses_survivors_whose_defence_has_gone(tmp_path):
+    model, x, _ = problem()
+    x = (4 * x).round() / 4
+    y, path = model(x).argmax(1), tmp_path / "state"
+    examples, _ = run(lambda z: model(z + ((4 * z).round() / 4 - z).detach()), x, y, path)
+    assert examples.equal(x)
+    with pytest.raises(InputError, match="differs in model"):
+        run(lambda z: model(z), x, y, path)
+
+
+def test_checks_the_examples_of_a_file_that_recorded_no_probes(tmp_path):
+    model, x, _ = problem()
+    x = (4 * x).round() / 4
+    y, path = model(x).argmax(1), tmp_path / "state"
+    run(lambda z: model(z), x, y, path)
+    tensors, header = read_tensors(path)
+    del header["probed"]
+    write_tensors(path, tensors, header)
+    with pytest.raises(InputError, match="differs in model"):
+        run(lambda z: model(z + ((4 * z).round() / 4 - z).detach()), x, y, path)
+
+
+def test_a_model_in_training_mode_resumes_at_another_batch_size(tmp_path):
+    linear, x, _ = problem()
+    model = nn.Sequential(nn.BatchNorm1d(16), linear).train()
+    y = model(x).argmax(1)
+    first = run(model, x, y, tmp_path / "state", bs=16)
+    torch.testing.assert_close(run(model, x, y, tmp_path / "state", bs=8), first)
 
 
 def test_an_example_that_rounding_has_undone_does_not_count(tmp_path):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from jostle.compat.checks import check_benchmark, check_model
+from jostle.compat.checks import check_benchmark
 from jostle.compat.ensemble import Ensemble
 from jostle.compat.figures import Figures
 from jostle.compat.log import Log, Logger
@@ -227,7 +227,7 @@ class AutoAttack(Configuration):
     def _prepare(
         self, call: _Call, names: Sequence[str], alone: bool = False
     ) -> Iterator[tuple[Ensemble, list[Stage]]]:
-        """Check the inputs, open and check the model, and plan the attacks `names`."""
+        """Check the inputs, open the model, and plan the attacks `names`."""
         x, log = call.x, call.log
         Threat.build(x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(x)
         with self._open(call) as ensemble:
@@ -235,7 +235,6 @@ class AutoAttack(Configuration):
             model.check_classes("labels", call.data.labels)
             stages = plan(self, names, x.shape, model.classes, log, alone)
             log.say(f"using {self.version} version including {', '.join(names)}.")
-            check_model(model, x[: min(2, ensemble.driver.batch_size)], self.version, log)
             yield ensemble, stages
 
     @host_by_default()
@@ -254,7 +253,9 @@ class AutoAttack(Configuration):
             with self._open(call) as ensemble:
                 call = replace(call, data=Tensors(call.x, ensemble.start().predictions))
         with self._prepare(call, [name], alone=True) as (ensemble, stages):
-            return ensemble.highest_loss(*stages) if best_loss else ensemble.run(stages).examples
+            if best_loss:
+                return ensemble.highest_loss(*stages)
+            return ensemble.run(stages, self.version).examples
 
     def _evaluate(
         self, call: _Call, names: Sequence[str], state_path: _Path | None = None
@@ -278,7 +279,7 @@ class AutoAttack(Configuration):
         if self.seed is None and state and state.stored:
             call = replace(call, seed=int(state.header["seed"]))
         with self._prepare(call, names) as (ensemble, stages):
-            progress = ensemble.run(stages, state)
+            progress = ensemble.run(stages, self.version, state)
         norm, eps = parse_norm(self.norm).name, read_radius(self.epsilon)
         figures = Figures.of_ensemble(progress, norm, eps, call.data.labels, call.log.notices)
         return progress.examples, figures

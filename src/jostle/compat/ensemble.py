@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ from jostle.models.gradients import Backprop
 from jostle.models.tf32 import without_tf32
 from jostle.parts.logits import lead, nearest_rivals, widen
 from jostle.rows import put
-from jostle.runs.fingerprints import fingerprint
+from jostle.runs.fingerprints import fingerprint, probed_identity
 from jostle.streams import Streams
 
 _ROUNDING = 1e-2
@@ -50,9 +51,14 @@ class Ensemble:
         x = self.data.inputs(samples := torch.arange(len(self.data)))
         return Progress.fresh(x, self.data.labels, self._logits(x, samples))
 
-    def run(self, stages: Sequence[Stage], state: StateFile | None = None) -> Progress:
+    def run(
+        self, stages: Sequence[Stage], version: str, state: StateFile | None = None
+    ) -> Progress:
         """Attack in turn. With `state`, go on from its progress and keep it up to date."""
-        progress = self._resume(stages, state) if state else self.start()
+        identity = self._identity(stages) if state else {}  # before passes change any buffers
+        first = self.data.inputs(torch.arange(min(2, len(self.data), self.driver.batch_size)))
+        checks.check_model(self.classifier, first, version, self.log)
+        progress = self._resume(identity, state) if state else self.start()
         began, clean = time.monotonic(), progress.accuracy_after(WRONG_ALREADY)
         self.log.say(f"initial accuracy: {clean:.2%}")
         clear, barely = self._clear_margins(progress), 0
@@ -159,10 +165,11 @@ class Ensemble:
             points = found.point.where(hopeful[:, None], x.flatten(1))
             yield runner.check(outcomes_of(found, jobs), points, hopeful | last_run)
 
-    def _resume(self, stages: Sequence[Stage], state: StateFile) -> Progress:
+    def _resume(self, identity: dict[str, str], state: StateFile) -> Progress:
         """Take over the file's progress, unless the model at hand contradicts it."""
+        probed = probed_identity(self.classifier, self.data)
         fresh, labels = self.start(), self.data.labels
-        progress = state.claim(self._identity(stages, fresh.examples), fresh)
+        progress = state.claim(identity, probed, fresh)
         if progress is fresh:
             return fresh
         # Weights do not show a changed defence, and a function has none, but outputs do.
@@ -184,15 +191,16 @@ class Ensemble:
         self.log.say(f"restored state from {state.path}")
         return progress
 
-    def _identity(self, stages: Sequence[Stage], x: Tensor) -> dict[str, str]:
+    def _identity(self, stages: Sequence[Stage]) -> dict[str, str]:
         model, traits = self.classifier.model, self.classifier.traits
         weights = model.state_dict().values() if isinstance(model, nn.Module) else ()
+        batches = torch.arange(len(self.data)).split(self.driver.batch_size)
         settings = [stage.describe() for stage in stages]
         return {
             "settings": json.dumps(settings, default=lambda number: number.item()),
             "seed": str(self.seed),
-            "data": fingerprint([x, self.data.labels]),
-            "model": fingerprint(w for w in weights if isinstance(w, Tensor)),
+            "data": fingerprint(chain(map(self.data.inputs, batches), [self.data.labels])),
+            "model": fingerprint(w.clone() for w in weights if isinstance(w, Tensor)),
             "whether the outputs vary": str(self._varies),
             "whether gradients pass": str(traits.gradient in ("own", "reentrant")),
         }

@@ -9,7 +9,7 @@ from torch import Tensor
 from jostle.compat.state import UNBROKEN, WRONG_ALREADY, Progress
 from jostle.evaluation.result import Result
 from jostle.results.notice import Notice
-from jostle.runs.fingerprints import witness
+from jostle.runs.fingerprints import first_logits
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Figures:
             progress.accuracy_after(WRONG_ALREADY),
             float((progress.broken_in == UNBROKEN).double().mean()),
             tuple(warnings),
-            witness(progress.clean_logits[:1]),
+            first_logits(progress.clean_logits[:1]),
         )
 
     @classmethod

@@ -1,11 +1,12 @@
 """How far an evaluation has come, and the file that lets it resume."""
 
+import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch import Tensor
 from jostle.errors import InputError
 from jostle.files import DamagedFileError, read_tensors, write_tensors
 from jostle.runs.fingerprints import fingerprint
+from jostle.runs.identity import same_model
 
 FORMAT = "jostle.autoattack-state"
 VERSION = 1
@@ -68,16 +70,24 @@ class StateFile:
             raise InputError(f"state_path must name a file, but {self.path} is a folder.")
         self.stored = self._read() if self.path.exists() and self.path.stat().st_size else None
 
-    def claim(self, identity: Mapping[str, str], fresh: Progress) -> Progress:
-        """Tie the file to a run, and return the progress that it holds, or else `fresh`."""
+    def claim(
+        self, identity: Mapping[str, str], probed: dict[str, Any], fresh: Progress
+    ) -> Progress:
+        """Tie the file to a run, and return the progress that it holds, or else `fresh`.
+
+        `identity` must recur exactly, and the model's `probed` identity up to rounding.
+        """
         header, stored, self.stored = self.header, self.stored, None
         self.header = {"format": FORMAT, "version": str(VERSION), **identity}
+        self.header["probed"] = json.dumps(probed)
         if stored is None:
             self.save(fresh)
             return fresh
         # The files of earlier releases do not record all that is recorded now.
         if changed := [name for name, now in identity.items() if header.get(name, now) != now]:
             raise self.of_another_run(" and ".join(changed))
+        if "probed" in header and not same_model(json.loads(header["probed"]), probed):
+            raise self.of_another_run("model")
         fresh.examples[stored.broken_in >= 0] = stored.examples.to(fresh.examples)
         return replace(stored, examples=fresh.examples)
 
