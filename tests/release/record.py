@@ -90,3 +90,13 @@ def write_search_4():
             jostle.evaluate(given, user.data(), **arguments, **limit, out=out)
         for file in ("report.html", ".lock", "samples.csv"):
             (out / file).unlink(missing_ok=True)
+
+
+def write_search_5(prefix):
+    """Run as "search5" with the last release of folder format 1, and as "format2" with the next."""
+    for name, (model, arguments) in user.SEARCH_5.items():
+        out = STORED / f"{prefix}-{name}"
+        limit = {"max_passes": 400} if name == "limited" else {}
+        jostle.evaluate(model(), user.data(), **arguments, **limit, out=out)
+        for file in ("report.html", ".lock", "samples.csv"):
+            (out / file).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Files that release 0.1.0 wrote must open, verify and go on.
+"""Files that earlier releases wrote must open, verify and go on.
 
 The fixtures in `stored/` are never regenerated: if a test here fails, users' files have stopped
 working. Later searches may differ, so no test expects their stages or their counts of passes.
@@ -12,6 +12,7 @@ from functools import partial
 
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch.nn.modules.module import register_module_forward_pre_hook
 
@@ -137,6 +138,24 @@ def test_a_folder_of_search_4_opens_and_goes_on_with_its_examples(stored, name):
     assert not (further.distances > before.distances).any()
     assert not (further.survivors & ~before.survivors).any()
     assert_verifies(folder, model)
+
+
+@pytest.mark.usefixtures("without_reports")
+@pytest.mark.parametrize("name", user.SEARCH_5)
+@pytest.mark.parametrize("release", ["search5", "format2"])
+def test_a_folder_of_search_5_opens_and_goes_on_with_its_work(stored, release, name):
+    folder, (model, arguments) = stored / f"{release}-{name}", user.SEARCH_5[name]
+    before = jostle.load_result(folder)
+    assert_summary_holds(before, user.read_json(folder / "result.json"))
+    assert_verifies(folder)
+    after = jostle.evaluate(model(), user.data(), **arguments, out=folder)
+    assert after.complete
+    assert not (after.survivors & ~before.survivors).any()
+    assert (after.forward_passes == before.forward_passes) == before.complete
+    assert_verifies(folder)
+    for path in folder.rglob("*.safetensors"):
+        with safe_open(path, "pt") as file:
+            assert "checksum" in file.metadata()
 
 
 @pytest.mark.parametrize("name", ["finished", "search3-finished", "search4-finished"])

@@ -40,6 +40,12 @@ SEARCH_4 = {
 }
 """Likewise with the model, for the release whose search had version 4."""
 
+SEARCH_5 = {
+    "finished": (net.load, {"eps": EPS, "radii": (0.05,), "effort": "quick"}),
+    "limited": (net.load, {"eps": EPS}),
+    "targeted": SEARCH_4["targeted"],
+}
+
 ON_DATA = f"--data stored/test.npz --eps {EPS} --device cpu --quiet"
 MODEL = "--model net.py:load"
 SOURCES = "--source net.py:load --source net.py:other"

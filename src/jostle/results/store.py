@@ -6,8 +6,6 @@ import tempfile
 import uuid
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -80,8 +78,11 @@ class DiskStore(Store):
         """Read only those rows, once the whole file has been checked."""
         if name not in self._checked:
             return super().examples(name, rows)
-        with open_tensors(self.path(name)) as file:
-            return file.get_tensor(EXAMPLES)[rows]
+        try:
+            with safe_open(self.path(name), "pt") as file:
+                return file.get_tensor(EXAMPLES)[rows]  # the tensor is mapped, and not read
+        except (SafetensorError, FileNotFoundError) as error:
+            raise DamagedFileError(self.path(name), error, REDO) from None
 
     def write(self, name: str, table: Table) -> None:
         write_tensors(self.path(name), table)
@@ -97,13 +98,3 @@ class TemporaryStore(DiskStore):
         super().__init__(Path(tempfile.mkdtemp(prefix="jostle-")))
         # A TemporaryDirectory would warn of this, in whatever code runs when it is collected.
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
-
-
-@contextmanager
-def open_tensors(path: Path) -> Iterator[safe_open]:
-    """Map a file into memory, without reading it or testing its checksum."""
-    try:
-        with safe_open(path, "pt") as file:
-            yield file
-    except (SafetensorError, FileNotFoundError) as error:
-        raise DamagedFileError(path, error, REDO) from None

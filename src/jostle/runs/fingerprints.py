@@ -130,9 +130,6 @@ def first_logits(logits: Tensor) -> list[float]:
     return widen(logits)[:, :_RECORDED_CLASSES].nan_to_num(0).flatten().tolist()
 
 
-witness = first_logits
-
-
 def _on_probes(classifier: Classifier, data: Samples) -> Tensor:
     """Classify samples whose features are moved, ever further, toward those of another sample.
 
