@@ -134,6 +134,7 @@ def test_a_target_is_reported_by_its_name(names):
     labels = pd.Series(pd.Categorical.from_codes(y, names, ordered=True), frame.index)
     result = jostle.evaluate(model, (frame, labels), eps=0.1, targets=names[2], effort="quick")
     assert result.question == f"robustness against target {names[2]}"
+    assert f"class {names[2]}" in result.methods
     assert result.judged == (y != 2).sum()
 
 
@@ -157,10 +158,12 @@ def test_labels_in_another_usual_order_are_named(labels, message, tmp_path):
         jostle.evaluate(nn.Identity(), load_data(tmp_path / "rows.csv"), eps=0.1)
 
 
-def test_labels_that_count_from_1_are_named():
-    x, outputs = one_hot_rows(5)
+def test_labels_that_count_from_1_are_named_and_the_folder_takes_the_right_ones(tmp_path):
+    x, outputs = (rows[torch.arange(25) % 5 < 4] for rows in one_hot_rows(5))
     with pytest.raises(jostle.InputError, match="count from 1: '1' is output 0"):
-        jostle.evaluate(nn.Identity(), (x[outputs < 4], outputs[outputs < 4] + 1), eps=0.1)
+        jostle.evaluate(nn.Identity(), (x, outputs + 1), eps=0.1, out=tmp_path)
+    cured = jostle.evaluate(nn.Identity(), (x, outputs), eps=0.1, effort="quick", out=tmp_path)
+    assert cured.robust_accuracy == 1
 
 
 def test_a_model_that_is_merely_wrong_is_evaluated():

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from jostle.cli import groups, values
 from jostle.cli.exits import tell
 from jostle.errors import InputError
+from jostle.results.notice import Notice
 
 if TYPE_CHECKING:
     from jostle.attacks import Attack
@@ -61,11 +62,13 @@ class CraftingFlags:
             and 0 < step <= 2 * self.eps
             and step * steps < 1
         ):
-            tell(
-                "Warning (absolute-step): --step is a multiple of eps, so these steps together "
-                f"cover only {step * steps:.0%} of the radius. For steps of {step:g} in the "
-                f"inputs' units, give --step {step / self.eps:.3g}."
+            advice = Notice(
+                f"--step is a multiple of eps, so these steps together cover only "
+                f"{step * steps:.0%} of the radius. For steps of {step:g} in the inputs' units, "
+                f"give --step {step / self.eps:.3g}.",
+                "absolute-step",
             )
+            tell(f"Warning ({advice.code}): {advice}")
         if self.attack == "fast":
             return fast_fgsm(step=step)
         if self.attack == "scale-free-rgd":

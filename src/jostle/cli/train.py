@@ -99,6 +99,7 @@ def _train(
     from jostle.cli.sources import check_hub_flags, load
     from jostle.cli.torchrun import is_distributed
     from jostle.loading import load_model
+    from jostle.loading.hubs import HUBS
     from jostle.runs.fingerprints import fingerprint
     from jostle.training import train as train_model
     from jostle.training.adversary import derived_seed
@@ -119,7 +120,9 @@ def _train(
 
     processes = torch.distributed.get_world_size() if is_distributed() else 1
     loaded = load(build, data, crafting.bounds, device, max(1, learning.batch_size // processes))
-    loaded.data.sources = {"fingerprints": {"weights in --checkpoint": first_weights}}
+    hub = model.model if model.model.partition(":")[0] in HUBS else "no hub"
+    fingerprints = {"weights in --checkpoint": first_weights, "hub models in --model": hub}
+    loaded.data.sources = {"fingerprints": fingerprints}
     return train_model(
         require_trainable(loaded.model),
         loaded.data,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from jostle.engine import Runner
+from jostle.evaluation.deepening import clear_margins
 from jostle.evaluation.executor import Executor
 from jostle.models.extras import passing
 from jostle.parts.logits import nearest_rivals, widen
@@ -96,8 +97,7 @@ def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
 
 def first_evidence(executor: Executor, clean: CleanPass) -> Evidence:
     record, threat, traits = executor.record, executor.threat, executor.traits
-    # Logits that happen to be near zero carry the same absolute error as the others.
-    error = max(CLEAR_MARGIN, traits.resolution) * torch.maximum(clean.size, clean.size.median())
+    error = -clear_margins(clean.size, max(CLEAR_MARGIN, traits.resolution))
     noise = 0.5 / math.sqrt(executor.gradients.draws) if traits.random else _ROUNDING_NOISE
     can_change = threat.leaves_room() & bool(executor.free_features)
     return Evidence.before_attacks(

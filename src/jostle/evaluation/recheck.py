@@ -8,11 +8,11 @@ from torch import Tensor
 from jostle.data.samples import Samples
 from jostle.engine import Annotations, Checker
 from jostle.engine.checker import MOST_VOTES
+from jostle.engine.driver import Driver
 from jostle.evaluation.clean import CLEAR_MARGIN
 from jostle.files import DamagedFileError
 from jostle.models.classifier import Classifier, Passes
 from jostle.models.context import isolated
-from jostle.models.memory import Batches
 from jostle.results.notice import HARMFUL_SHARE
 from jostle.results.origin import SampleKeys
 from jostle.results.store import EXAMPLES, REDO, DiskStore, Table
@@ -68,7 +68,7 @@ class Recheck:
         self.classifier, self.data, self.threat = classifier, data, threat
         self.uncounted = replace(classifier, passes=Passes())
         self._checker = Checker(self.uncounted, MOST_VOTES if classifier.traits.random else 1)
-        self._batches = Batches(classifier.fitting(size))
+        self._driver = Driver(classifier.fitting(size))
 
     def judge(self, samples: Tensor, points: Tensor | None = None) -> Seen:
         """Judge a point for each of `samples`, by default its clean input."""
@@ -86,7 +86,7 @@ class Recheck:
             parts.append(Seen(*(column.cpu() for column in (*verdict, *move))))
 
         with isolated(self.classifier.device):
-            self._batches.run(judge_batch, torch.arange(len(samples)))
+            self._driver.map(judge_batch, torch.arange(len(samples)))
         return concat(parts)
 
     def with_point_margins(self, table: Table) -> Table:

@@ -9,6 +9,7 @@ import torch
 from jostle.data.samples import Samples
 from jostle.engine import Checker, Runner
 from jostle.engine.checker import MOST_VOTES
+from jostle.engine.runner import require_samples_to_attack
 from jostle.errors import InputError
 from jostle.evaluation import diagnostics
 from jostle.evaluation.clean import CleanPass, first_evidence, run_clean_pass
@@ -59,9 +60,14 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
             )
             if folder is not None:
                 dispatcher.annotate = recheck.with_point_margins
-            executor, clean = begin(classifier, surrogate, data, request, dispatcher)
-            diagnostics.of_the_model(executor, request)
-            diagnostics.of_the_clean_pass(executor, clean)
+            try:
+                executor, clean = begin(classifier, surrogate, data, request, dispatcher)
+                diagnostics.of_the_model(executor, request)
+                diagnostics.of_the_clean_pass(executor, clean)
+            except InputError:  # its cure changes the model or the labels, and so the run
+                if folder is not None and run.is_new and ranks.leads:
+                    folder.discard()
+                raise
             if unrepeated := run.not_on_new_samples(request):
                 executor.record.warn("earlier-attacks", names=", ".join(unrepeated))
             ending = carry_out(executor, first_evidence(executor, clean), request, stack)
@@ -82,11 +88,7 @@ def _open_models(
     normalized = fitted(model, data, request.mean, request.std)
     classifier = stack.enter_context(open_model(normalized, data, passes=passes, **options))  # type: ignore[arg-type]
     classifier.check_question(data.labels, request.threat.goal)
-    if not request.threat.goal.applies(data.labels).any():
-        raise InputError(
-            "Every sample is labelled as its target, so none is left to attack. The targets are "
-            "the classes that the attacker wants, not the labels."
-        )
+    require_samples_to_attack(data, request.threat)
     if surrogate and surrogate.classes != classifier.classes:
         raise InputError(
             f"The surrogate has {surrogate.classes} classes and the model {classifier.classes}. "

@@ -79,6 +79,7 @@ class RunState:
         is_final: Whether an earlier release's search found that result, on the same samples in the
             same order, and nothing has been added since.
         grown: Whether the data has more samples than the folder.
+        is_new: Whether this call began the folder.
     """
 
     folder: RunFolder | None
@@ -87,6 +88,7 @@ class RunState:
     finished: dict[str, Any] | None = None
     is_final: bool = False
     grown: bool = False
+    is_new: bool = False
 
     @property
     def attacks(self) -> list[str]:
@@ -171,7 +173,7 @@ def identify_run(
         return run
     if not folder.begun:
         folder.describe(run.origin(request, data, None))
-        return run
+        return replace(run, is_new=True)
     old = folder.origin()
     upgrade.require_threat(old)
     manifest = old.manifest

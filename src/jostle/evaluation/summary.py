@@ -96,7 +96,7 @@ def _settings(
     return request.deciding_settings() | {
         "attacks": list(dict.fromkeys([*earlier_attacks, *(one.name for one in request.attacks)])),
         "examples": any(one.stage == examples.EXAMPLES for one in segments),
-        "batch_size": executor.dispatcher.batch_size,
+        "batch_size": executor.dispatcher.driver.batch_size,
         "time_limit": request.time_limit and float(request.time_limit),
         "max_passes": request.max_passes and int(request.max_passes),
         "device": str(executor.checker.classifier.device),

@@ -1,11 +1,9 @@
 """Tell a batch that is too large from other failures, and try again with half of it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
-from torch import Tensor
 
 from jostle.errors import InputError
 
@@ -52,22 +50,6 @@ class Attempt:
             return False
         self.failures.append(_first_line(error))
         return True
-
-
-@dataclass
-class Batches:
-    """A batch size that is halved, for good, whenever it proves too large."""
-
-    size: int
-
-    def run(self, work: Callable[[Tensor], None], rows: Tensor) -> None:
-        """Call `work` on each batch of `rows`. A batch that it fails on comes again, in parts."""
-        while len(batch := rows[: self.size]):
-            try:
-                work(batch)
-                rows = rows[len(batch) :]
-            except RuntimeError as error:
-                self.size = halved(len(batch), error)
 
 
 def _first_line(error: Exception) -> str:

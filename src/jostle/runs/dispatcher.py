@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from jostle.engine.driver import Driver
 from jostle.models.classifier import Passes
-from jostle.models.memory import halved
 from jostle.results.store import EXAMPLES, Table
 from jostle.rows import concat, take
 from jostle.runs.journal import Journal
@@ -75,7 +75,7 @@ class Dispatcher:
         limits: Limits,
         progress: Progress,
     ) -> None:
-        self.journal, self.batch_size, self.progress = journal, batch_size, progress
+        self.journal, self.driver, self.progress = journal, Driver(batch_size), progress
         self.limits, self._passes, self._ranks = limits, passes, ranks
         self.annotate: Callable[[Table], Table] = lambda table: table
         """May add entries to each batch of outcomes before it is stored."""
@@ -130,14 +130,6 @@ class Dispatcher:
             self.seconds += seconds
             self._counted.add(number)
 
-    def fit(self, trial: Callable[[int], _Rows], rows: int) -> _Rows:
-        """Run `trial(batch_size)` on up to `rows` rows outside any job, in a size that fits."""
-        while True:
-            try:
-                return trial(self.batch_size)
-            except RuntimeError as error:
-                self.batch_size = halved(min(self.batch_size, rows), error)
-
     def _tick(self) -> None:
         self.progress.advance(self._passes.total - self._shown)
         self._shown = self._passes.total
@@ -176,7 +168,7 @@ class Dispatcher:
             names.append(self.journal.write(kind, work.stage, order, table | entries))
 
         try:
-            for table in self._within_memory(work, jobs):
+            for table in self._tables(work, jobs):
                 unsaved.append(table)
                 self._advanced |= not work.essential
                 size += table[EXAMPLES].nbytes if EXAMPLES in table else 0
@@ -195,17 +187,15 @@ class Dispatcher:
                 save()
         return None
 
-    def _within_memory(self, work: Work[Any], jobs: Tensor) -> Iterator[Table]:
-        done = torch.zeros(len(work.samples), dtype=torch.bool)
-        while len(jobs := jobs[~done[jobs]]):
-            try:
-                for rows, examples in work.run(jobs, self.batch_size):
-                    table = vars(rows) | ({} if examples is None else {EXAMPLES: examples})
-                    table = self.annotate({name: column.cpu() for name, column in table.items()})
-                    done[rows.job] = True
-                    yield table
-            except RuntimeError as error:
-                self.batch_size = halved(min(self.batch_size, len(jobs)), error)
+    def _tables(self, work: Work[Any], jobs: Tensor) -> Iterator[Table]:
+        """Run the jobs, and yield each batch of outcomes as it is to be stored."""
+
+        def tabled(chosen: Tensor, batch_size: int) -> Iterator[tuple[Any, Table]]:
+            for rows, examples in work.run(chosen, batch_size):
+                table = vars(rows) | ({} if examples is None else {EXAMPLES: examples})
+                yield rows, self.annotate({name: column.cpu() for name, column in table.items()})
+
+        return (table for _, table in self.driver.run(tabled, jobs))
 
     def _spent_since_saving(self) -> Tensor:
         now, passes, saved = time.monotonic(), self._passes, self._saved

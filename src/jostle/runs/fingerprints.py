@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from jostle.data.samples import Samples
+from jostle.engine.driver import Driver
 from jostle.models.classifier import Classifier
 from jostle.models.context import isolated, seed_model_noise
 from jostle.models.extras import passing
-from jostle.models.memory import Attempt, Batches
+from jostle.models.memory import Attempt
 from jostle.models.tf32 import without_tf32
 from jostle.parts.logits import widen
 from jostle.results.origin import SampleKeys
@@ -145,7 +146,7 @@ def _on_probes(classifier: Classifier, data: Samples) -> Tensor:
         with passing(data.extras(samples[rows])):
             logits.append(widen(_seeded(classifier, probes, 0)).cpu())
 
-    Batches(classifier.fitting(_PROBES_AT_A_TIME)).run(classify, torch.arange(count))
+    Driver(classifier.fitting(_PROBES_AT_A_TIME)).map(classify, torch.arange(count))
     return torch.cat(logits)
 
 

@@ -90,6 +90,11 @@ class RunFolder:
         write_tensors(self._origin, *_as_stored(origin))
         write_checked_json(self._manifest, origin.manifest)
 
+    def discard(self) -> None:
+        """Delete a run that has no result yet, so that the folder can take another."""
+        for path in (*map(self.store.path, self.store.names()), self._origin, self._manifest):
+            path.unlink()
+
     def upgrade(self, origin: Origin) -> None:
         """Rewrite an earlier release's folder in today's format. `origin` is that of its run."""
         origin = replace(origin, manifest=origin.manifest | {"format_version": FOLDER_VERSION})

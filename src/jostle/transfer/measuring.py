@@ -15,11 +15,11 @@ from jostle.data.question import read_threat
 from jostle.data.samples import Samples, Tensors
 from jostle.devices import host_by_default
 from jostle.engine import Checker
+from jostle.engine.driver import Driver
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
 from jostle.models.classifier import Classifier, Model
 from jostle.models.fitting import fitted
-from jostle.models.memory import Batches
 from jostle.models.notices import about_state
 from jostle.models.opening import open_model
 from jostle.results.notice import Notice
@@ -101,7 +101,7 @@ def measure(
 
         shown.begin("crafting and testing", len(samples) * len(members))
         size = request.batch_size_for(math.prod(samples.shape[1:]), device)
-        Batches(size).run(craft_and_test, torch.arange(len(samples)))
+        Driver(size).map(craft_and_test, torch.arange(len(samples)))
     return Matrix(members, correct, fooled)
 
 

@@ -41,7 +41,7 @@ _SAME_SIGNS = 0.98
 
 
 def choose(executor: Executor, evidence: Evidence, samples: Tensor, stack: ExitStack) -> None:
-    setup, fit = executor.gradients, executor.dispatcher.fit
+    setup, fit = executor.gradients, executor.dispatcher.driver.fit
     plain, measured, tried = setup.plain, spread(samples, _MEASURED), spread(samples, _TRIED)
     seed_model_noise(setup.model.device, executor.seed)  # so that all ranks and calls choose alike
     ways = fit(lambda size: list(_ways(executor, measured, size)), len(measured))

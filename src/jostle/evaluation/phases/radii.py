@@ -8,10 +8,10 @@ from torch import Tensor
 from jostle.engine import Outcomes
 from jostle.engine.outcomes import Checked
 from jostle.evaluation import diagnostics
+from jostle.evaluation.deepening import DEEPENING
 from jostle.evaluation.executor import Executor
 from jostle.evaluation.request import Request
 from jostle.parts.logits import lead, widen
-from jostle.search import repertoire
 from jostle.search.evidence import Evidence
 from jostle.search.plan import Plan
 
@@ -26,7 +26,7 @@ def widen_narrow_margins(executor: Executor, evidence: Evidence) -> Evidence:
     if not len(samples := evidence.barely_broken.nonzero()[:, 0]):
         return evidence
     stage, targets = "deepening", evidence.rivals[samples, evidence.least[samples].argmin(1)]
-    order = executor.order(stage, repertoire.descent(16, 0.3), evidence, samples, targets)
+    order = executor.order(stage, DEEPENING, evidence, samples, targets)
     return evidence.note(executor.attack(stage, [order]))
 
 

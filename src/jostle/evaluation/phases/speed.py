@@ -35,7 +35,7 @@ def try_shortcuts(executor: Executor, samples: Tensor, request: Request) -> None
         else:
             trial = replace(setup, compilation=new_compilation(setup.model.device))
         work = partial(_fault, executor, name, trial, samples)
-        if fault := executor.dispatcher.fit(work, executor.dispatcher.batch_size):
+        if fault := executor.dispatcher.driver.fit(work, executor.dispatcher.driver.batch_size):
             setup.given_up[name].append(fault)
         else:
             setup.half, setup.compilation = trial.half, trial.compilation
