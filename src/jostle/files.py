@@ -16,7 +16,7 @@ from torch import Tensor
 
 from jostle.errors import InputError
 
-_CHECKSUM = "checksum"
+_CHECKSUM = "jostle.checksum"  # other tools' weights may have a key "checksum"
 _RESTORE = "Restore it from a copy."
 _MISMATCH = "it does not match its checksum"
 

@@ -9,7 +9,6 @@ import torch
 from jostle.data.by_name import aligned
 from jostle.data.loading import as_samples
 from jostle.data.question import read_threat
-from jostle.data.samples import Tensors
 from jostle.devices import host_by_default
 from jostle.errors import InputError
 from jostle.evaluation.own_attacks import read_attacks, read_examples
@@ -157,7 +156,4 @@ def evaluate(
             distributed=distributed,
             progress=progress,
         )
-        result = run_evaluation(model, samples, request)
-        if isinstance(samples, Tensors):
-            _ = result.adversarial  # built now, in case the caller changes the inputs later
-        return result
+        return run_evaluation(model, samples, request)

@@ -50,7 +50,7 @@ TEXTS = {
     "inputs. A mask holds a 1 for each feature that may change, and a whole number or an 8-bit "
     "level needs a radius of at least one step.",
     "partial": "The {limit} ended the search early, so the figure is partial and may be too high. "
-    "With a run folder, repeat the command to go on.",
+    "With a run folder, repeat the command to go on. A finished result there stays until then.",
     "still-finding": f"The strongest of the checks was still finding examples. {_SEARCH_HARDER}",
     "minimisation-fell-short": "In a trial, the search at a fixed radius beat the minimisation by "
     "gradients. It now goes on below every sample's distance, which takes longer.",
