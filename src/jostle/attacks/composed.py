@@ -8,6 +8,7 @@ from torch import Tensor
 
 from jostle.attacks import own_parts
 from jostle.attacks.base import CallableAttack
+from jostle.devices import send
 from jostle.engine import Asking, Probe, Task
 from jostle.engine.jobs import Keep
 from jostle.errors import InputError, require_choice, require_count
@@ -111,7 +112,7 @@ class Attack(CallableAttack[AttackState]):
         point, memory = state
         factor = self.schedule(step[:, None].to(point.dtype) / self.steps)
         if task.factors is not None:
-            factor = factor * task.factors[:, :1]
+            factor = factor * send(task.factors[:, :1], point.device)
         now = Step(point, step[:, None], factor, task.region)
         if isinstance(self.update, Rule | Momentum):  # these project, and write into nothing
             return self.update.update(gradient, memory, now)

@@ -36,7 +36,8 @@ class Jobs:
     clean_margin: Tensor | None = None
     """For a job that seeks the nearest point: where to look first, and the margin to its target."""
     factors: Tensor | None = None
-    """Four columns, which scale the attack's step, softness, noise and enlargement."""
+    """Four columns, which scale the attack's step, softness, noise and enlargement. They stay on
+    the host, which can then tell what a step needs without asking the device."""
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -117,7 +117,7 @@ class Queue:
 
     def _probe(self, batch: _Batch) -> Probe:
         loss = self._method._objective(batch.task) if batch.task.keep == "loss" else None
-        return Probe(self._gradients, batch.task, batch.findings, loss)
+        return Probe(self._gradients, batch.task, batch.findings, batch.age, loss)
 
 
 def run_jobs(queues: Sequence[Queue], batch_size: int) -> Iterator[tuple[int, Findings]]:

@@ -65,7 +65,8 @@ class Runner:
             with passing(annotations.extras):
                 clean_logits = self.gradients.logits(x) if method._needs_clean_logits() else None
             return Task(
-                **vars(map_leaves(lambda column: send(column, x.device), batch)),
+                **vars(map_leaves(lambda column: send(column, x.device), batch))
+                | {"factors": batch.factors},
                 **vars(annotations),
                 region=region,
                 clean_logits=clean_logits,
