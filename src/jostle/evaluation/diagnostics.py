@@ -84,7 +84,7 @@ def at_the_end(executor: Executor, request: Request, evidence: Evidence) -> None
             sequel = f" ({int(hit.sum())} of {int(record.correct.sum())} samples)."
             record.warn(code, harmful, sequel=sequel + f" {GIVE_SURROGATE}" * harmful)
     if isinstance(setup.backward, Smoothed) and setup.backward.failures:
-        record.warn("no-smoothing")
+        record.warn("no-smoothing", reason=setup.backward.failures[0])
     if not traits.random:
         if count := int((evidence.unconfirmed & evidence.standing).sum()):
             record.warn("unconfirmed", record.matters(count), count=count)

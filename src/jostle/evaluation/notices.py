@@ -36,9 +36,9 @@ TEXTS = {
     "input{sequel}",
     "misleading-gradients": "The model's own gradients lead the search astray{sequel}",
     "backward-failed": "The model's own backward pass failed: {error}",
-    "no-smoothing": "Smoothing could not follow the model, as through threads, DataParallel or "
-    "complex numbers. The search used the model's own gradients, which find slightly fewer "
-    f"examples. Pass the bare module if it is wrapped. {_SEARCH_HARDER}",
+    "no-smoothing": "Smoothing failed ({reason}), so the search used the model's own gradients, "
+    "which find slightly fewer examples. If the model is wrapped, as in DataParallel, pass the "
+    f"bare module. If your PyTorch is newer than your jostle, upgrade jostle. {_SEARCH_HARDER}",
     "inner-network": "The model has a network inside it whose logits are not the model's own. "
     "jostle attacked that network too, and showed every point on the way to the whole model.",
     "gradient-free-gains": "A few random changes improved on most of the best points that "
