@@ -3,6 +3,7 @@ from dataclasses import fields, replace
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from jostle import Attack, parts
 from jostle.attacks import APGD, FAB, Square
@@ -12,7 +13,7 @@ from jostle.engine.early_stopping import EarlyStopping
 from jostle.engine.loop import Queue, run_jobs
 from jostle.models.classifier import Classifier
 from jostle.models.gradients import Backprop, Smoothed
-from jostle.models.smoothing import Shifts
+from jostle.models.smoothing import Shifts, secants
 from jostle.rows import concat, take
 from jostle.streams import Streams
 from jostle.threat import Threat
@@ -95,6 +96,18 @@ def test_different_attacks_share_their_model_calls(digits):
         company=company,
     )
     assert counting.forwards[:6] == [20] * 6
+
+
+def test_the_host_knows_which_steps_are_smoothed(monkeypatch):
+    """The last quarter of the steps are not, and only a mixed batch needs the true slopes too."""
+    with torch.device("meta"):
+        x, y = torch.empty(3, 1, 8, 8), torch.empty(3, dtype=torch.int64)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 10))
+    traced = []
+    model.register_forward_pre_hook(lambda *_: traced.append(is_in_torch_dispatch_mode()))
+    monkeypatch.delattr(secants, "true_slope")
+    found_by(replace(ATTACKS[1], steps=8), model, x, y)
+    assert traced == [True] * 6 + [False] * 3
 
 
 class Late(EarlyStopping):

@@ -7,10 +7,12 @@ from itertools import cycle
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 import jostle
 from jostle.attacks import pgd
 from jostle.evaluation.phases import speed
+from jostle.models.gradients import Smoothed, trial_read
 from tests.checks import assert_backed, codes
 
 EPS = 0.12
@@ -149,6 +151,74 @@ def test_a_model_that_needs_special_care_takes_no_shortcut(digits, always_faster
     data = x[:10], y[:10]
     result = jostle.evaluate(lambda x: ending(model(x)), data, eps=EPS, half=True, effort="quick")
     assert "special care" in why_plain(result)
+
+
+class Swish(torch.autograd.Function):
+    """As in RobustBench's WideResNets."""
+
+    @staticmethod
+    def forward(ctx, z):
+        ctx.save_for_backward(z)
+        return z * z.sigmoid()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        gate = (z := ctx.saved_tensors[0]).sigmoid()
+        return gradient * gate * (1 + z * (1 - gate))
+
+
+class Masking(Swish):
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (100 * ctx.saved_tensors[0]).sin()
+
+
+def searched_with(unit, digits, monkeypatch, eps):
+    """The result, and the way in which its search took gradients."""
+    (_, first, _, last), x, _ = digits
+    ways = []
+
+    def net(x):
+        return unit(x.flatten(1) @ first.weight.T + first.bias) @ last.weight.T
+
+    monkeypatch.setattr(speed, "try_shortcuts", lambda run, *_: ways.append(run.gradients.backward))
+    result = jostle.evaluate(net, (x[:20], net(x[:20]).argmax(1)), eps=eps, effort="quick")
+    return result, ways[0]
+
+
+@pytest.mark.parametrize(
+    ("unit", "eps", "smoothed"),
+    [
+        (nn.SiLU(), 0.01, False),
+        (nn.GELU(), 0.01, False),
+        (Swish.apply, 0.01, False),
+        (lambda z: nn.functional.gelu(30 * z), 0.03, True),
+        (lambda z: (30 * z).tanh(), 0.03, True),
+        (nn.ReLU(), 1e-6, True),
+        (nn.LeakyReLU(), 0.01, True),
+        (lambda z: (50 * z).round().tanh(), 1e-4, True),
+        (Masking.apply, 0.01, True),
+    ],
+)
+def test_smoothing_is_left_out_where_it_changes_little(digits, monkeypatch, unit, eps, smoothed):
+    result, way = searched_with(unit, digits, monkeypatch, eps)
+    assert isinstance(way, Smoothed) == smoothed
+    assert "no-smoothing" not in codes(result)
+
+
+@pytest.mark.parametrize(("unit", "always"), [(Swish, False), (Masking, True)])
+def test_a_custom_backward_pass_is_trusted_only_if_it_is_right(digits, monkeypatch, unit, always):
+    """A ReLU keeps the model smoothed. A read without softness is traced only past a cut."""
+    traced = []
+
+    def watched(z):
+        traced.append(is_in_torch_dispatch_mode())
+        return unit.apply(z).relu()
+
+    _, way = searched_with(watched, digits, monkeypatch, 0.1)
+    trial_read(way, digits[1][:2])
+    assert isinstance(way, Smoothed)
+    assert traced[-1] == always
 
 
 class Convolved(nn.Module):

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from jostle.models.classifier import Classifier
 from jostle.models.gradients import Backprop, Smoothed, Softness
+from jostle.models.gradients.compiled import Compiled, new_compilation
 from jostle.models.smoothing import measure_shifts, smoothed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -27,7 +29,9 @@ def shifts_of(forward, x=Z):
 def gradient(forward, x=Z, width=WIDTH, through_detach=True, shifts=None):
     """Of the sum of the logits, which must be the model's own."""
     shifts = shifts or shifts_of(forward, x)
-    logits, output, leaf = smoothed(forward, x, shifts, width, through_detach)
+    logits, output, leaf = smoothed(
+        forward, x, shifts.widths(width, False, through_detach), through_detach
+    )
     assert torch.equal(logits, forward(x.clone().requires_grad_().clone()))
     return torch.autograd.grad(output, leaf, torch.ones_like(output))[0]
 
@@ -70,8 +74,7 @@ RELUS = {
 CONTINUOUS = {
     "relu": torch.relu,
     "tanh": torch.tanh,
-    "gelu": F.gelu,
-    "silu by hand": lambda z: z * z.sigmoid(),
+    "quick gelu": lambda z: z * (1.702 * z).sigmoid(),
     "squash by hand": lambda z: 2 / (1 + (-4 * z).exp()) - 1,
     "hardswish": lambda z: F.hardswish(z.clone(), inplace=True),
     "relu6": F.relu6,
@@ -79,6 +82,12 @@ CONTINUOUS = {
     "prelu": lambda z: F.prelu(z, z.new_full((1,), 0.2)),
     "logsigmoid": F.logsigmoid,
     "sine": lambda z: z.relu() + 0.1 * (5 * z).sin(),
+}
+STRETCHED = {
+    "silu": F.silu,
+    "silu in place": lambda z: F.silu(z @ torch.eye(8).to(z), inplace=True),
+    "gelu": F.gelu,
+    "gelu by tanh": nn.GELU("tanh"),
 }
 STEPS = {
     "sign": torch.sign,
@@ -123,7 +132,20 @@ def test_a_pointwise_function_gets_its_secants(f):
     assert shifts_of(f).has_steps == (f in STEPS.values())
 
 
-@each(CONTINUOUS)
+@each(STRETCHED)
+def test_a_smooth_relu_is_stretched_to_nearly_the_slope_of_its_secants(f):
+    wide = 8 * WIDTH
+    assert_close(gradient(f), secants(f), atol=0.13, rtol=0)
+    assert_close(gradient(f, width=wide), secants(f, width=wide), atol=0.2, rtol=0)
+    assert (true_gradient(f) - secants(f, width=wide)).abs().max() > 0.3
+
+
+def test_a_silu_that_is_written_out_gets_the_same_slope():
+    close(gradient(lambda z: z * z.sigmoid()), gradient(F.silu))
+    close(gradient(lambda z: z.sigmoid().mul_(z)), gradient(F.silu))
+
+
+@each(CONTINUOUS | STRETCHED)
 def test_width_zero_gives_the_true_slope(f):
     z = Z.index_fill(1, torch.tensor(4), 0)
     close(gradient(f, z, torch.tensor([0.0, 1.0, 0.0]))[::2], true_gradient(f, z)[::2])
@@ -152,7 +174,7 @@ def test_roots_and_logarithms_keep_their_slope_where_it_is_finite():
 def test_the_callers_grad_mode_does_not_matter(mode):
     with mode():
         shifts = shifts_of(torch.tanh)
-        _, output, leaf = smoothed(torch.tanh, Z.clone(), shifts, WIDTH.clone(), False)
+        _, output, leaf = smoothed(torch.tanh, Z.clone(), shifts.widths(WIDTH.clone(), True), False)
     close(torch.autograd.grad(output.sum(), leaf)[0], secants(torch.tanh))
 
 
@@ -350,7 +372,7 @@ def test_a_numpy_detour_gives_logits_and_no_gradient(net):
     def f(z):
         return net(torch.from_numpy(2 * z.detach().numpy()))
 
-    logits, output, _ = smoothed(f, Z, shifts_of(net), WIDTH, True)
+    logits, output, _ = smoothed(f, Z, shifts_of(net).widths(WIDTH, True), True)
     assert torch.equal(logits, f(Z))
     assert not output.requires_grad
 
@@ -386,7 +408,7 @@ def test_a_random_model_runs_once_and_draws_what_it_would_have(net):
     with torch.random.fork_rng():
         expected = f(Z.clone())
     calls.clear()
-    assert torch.equal(smoothed(f, Z, shifts, WIDTH, True)[0], expected)
+    assert torch.equal(smoothed(f, Z, shifts.widths(WIDTH, True), True)[0], expected)
     assert len(calls) == 1
 
 
@@ -398,7 +420,7 @@ def test_nothing_is_read_from_the_device(net):
 
     shifts = shifts_of(f)
     net.to("meta")
-    _, output, leaf = smoothed(f, Z.to("meta"), shifts, WIDTH.to("meta"), True)
+    _, output, leaf = smoothed(f, Z.to("meta"), shifts.widths(WIDTH.to("meta"), False), True)
     assert torch.autograd.grad(output, leaf, torch.ones_like(output))[0].shape == Z.shape
 
 
@@ -410,7 +432,7 @@ def test_activations_are_freed_without_the_garbage_collector(net):
         )
     gc.disable()
     try:
-        smoothed(net, Z, shifts, WIDTH, True)
+        smoothed(net, Z, shifts.widths(WIDTH, True), True)
         assert not any(storage() for storage in storages)
     finally:
         gc.enable()
@@ -444,6 +466,52 @@ def test_a_search_reads_that_slope_too(f):
     found, spared = reader(f)()
     close(found, secants(torch.relu))
     assert spared == (f in (torch.relu, torch.relu_, RELUS["view"]) or isinstance(f, nn.ReLU))
+
+
+COMMON = {
+    "leaky in place": nn.LeakyReLU(0.2, inplace=True),
+    "relu6": nn.ReLU6(),
+    "elu": nn.ELU(0.5),
+    "softplus": nn.Softplus(3),
+    "mish": nn.Mish(),
+    "after a bias": lambda z: F.gelu(z + torch.linspace(-1, 1, 8)),
+    "tanh_": torch.Tensor.tanh_,
+    "sigmoid": torch.sigmoid,
+    "attention": lambda z: (50 * z).softmax(-1) * torch.arange(8),
+    "attention by keyword": lambda z: F.softmax(50 * z, dim=1) * torch.arange(8),
+}
+
+
+def between_layers(unit):
+    return lambda z: unit(z @ torch.eye(8)) @ torch.eye(8)
+
+
+@each(STRETCHED | COMMON)
+def test_a_common_unit_is_smoothed_in_the_models_own_graph(f):
+    f, width = between_layers(f), torch.tensor([0.0, 0.5, 2.0])
+    found, spared = reader(f)(width=width)
+    assert spared
+    close(found, gradient(f, width=width))
+    close(found[0], true_gradient(f)[0])
+
+
+@each(STRETCHED | COMMON | {"relu in place": nn.ReLU(inplace=True)})
+def test_the_smoothed_step_is_compiled_with_the_model(f, monkeypatch):
+    f, graphs = between_layers(f), []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    classifier = Classifier(f, Z.device)
+    plain = Backprop(classifier, classifier)
+    way = Smoothed(plain, shifts_of(f), compiled=Compiled(plain, new_compilation(Z.device), 4))
+    for width in (WIDTH, torch.tensor([0.0, 0.5, 2.0]), None):
+        softness = None if width is None else Softness(width, torch.full((3,), SHIFT))
+        (reading,) = way.read(Z, [lambda z: z.sum(1)], softness)
+        close(reading.gradient, true_gradient(f) if width is None else gradient(f, width=width))
+    assert len(graphs) == 1
 
 
 def test_a_residual_network_is_smoothed_in_its_own_graph():

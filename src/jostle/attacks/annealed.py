@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from jostle.attacks.composed import Attack, AttackState
-from jostle.devices import surely
+from jostle.devices import send
 from jostle.engine import Asking, Probe, Task
 from jostle.models.gradients import Reading, Softness
 from jostle.rows import choose
@@ -38,9 +37,10 @@ class Annealed(Attack):
         if not self.enlargement or task.region.norm.is_count or task.region.grid.lossy:
             return (yield from super()._step(task, state, step, probe))
         extra = _factor(task, 3) * self.enlargement
-        now, then = (extra * self._heat(at, _ENLARGED_SHARE) for at in (step, step + 1))
-        if surely(now, torch.logical_not):
+        now, then = (extra * self._heat(at, _ENLARGED_SHARE) for at in (probe.age, probe.age + 1))
+        if not now.any():
             return (yield from super()._step(task, state, step, probe))
+        now, then = send(now, step.device), send(then, step.device)
         wide, next_wide = (replace(task, region=task.region.enlarged(by)) for by in (now, then))
         reading = yield from self._read(wide, state[0], step, probe, inside=now == 0)
         return self._move(next_wide, state, reading.gradient, step)
@@ -48,16 +48,16 @@ class Annealed(Attack):
     def _read(
         self, task: Task, point: Tensor, step: Tensor, probe: Probe, inside: Tensor | None = None
     ) -> Asking[Reading]:
-        region, heat, shake = task.region, self._heat(step, _SMOOTHED_SHARE), None
-        noise = (self.noise * heat * _factor(task, 2))[:, None]
-        if self.noise and not surely(noise, torch.logical_not):
+        region, heat, shake = task.region, self._heat(probe.age, _SMOOTHED_SHARE), None
+        if self.noise and (noise := self.noise * heat * _factor(task, 2)).any():
+            noise = send(noise[:, None], point.device)
             shake = task.streams.fork(step + 2).uniform(region.width).sub_(0.5).mul_(12**0.5)
         if shake is not None and not region.norm.is_count:
             shake = shake if region.norm.is_box else region.norm.unit(shake)
             shaken = point.addcmul(shake, noise * region.stride)
             point = choose(noise > 0, region.project(shaken), point)
         amount = self.softness * heat * _factor(task, 1)
-        softness = Softness(amount, region.radius.mean(1)) if self.softness else None
+        softness = Softness(amount, region.radius.mean(1)) if amount.any() else None
         reading = yield from probe.gradient(point, self._objective(task), inside, softness)
         if shake is None or not region.norm.is_count:
             return reading

@@ -19,8 +19,15 @@ class Probe:
     """Takes and gives flat rows. `inside` marks the rows that lie in the region: by default all."""
 
     def __init__(
-        self, gradients: Gradients, task: Task, findings: Findings, loss: Objective | None = None
+        self,
+        gradients: Gradients,
+        task: Task,
+        findings: Findings,
+        age: Tensor,
+        loss: Objective | None,
     ) -> None:
+        self.age = age
+        """Each job's step, on the host."""
         self._gradients, self._task, self._findings, self._loss = gradients, task, findings, loss
         self.running = True if task.ends_below is None else ~(findings.margin < task.ends_below)
         """A job may run on for a few steps after its success. What it sees then does not count."""
@@ -49,8 +56,6 @@ class Probe:
     ) -> Asking[Iterator[Reading]]:
         """Several gradients for the price of one forward pass."""
         points = self._storable(points, inside)
-        if softness is not None and surely(softness.amount, torch.logical_not):
-            softness = None
         seeing = [partial(self._value, objective) for objective in objectives]
         readings = iter((yield self._query(points, seeing, softness)))
         first = next(readings)

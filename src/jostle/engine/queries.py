@@ -65,7 +65,11 @@ def _answer(queries: Sequence[Query]) -> Sequence[Any]:
         return torch.cat([query.objectives[0](part) for query, part in parts])
 
     soft = any(query.softness for query in queries)
-    softness = concat([query.softness or _hard(query.x) for query in queries]) if soft else None
+    softness = (
+        concat([query.softness or Softness.even(query.x, 0.0, 1.0) for query in queries])
+        if soft
+        else None
+    )
     reading = next(_read(Query(first.gradients, x, extras, [objective], softness)))
     return [[take(reading, slice(*ends))] for ends in pairwise([0, *accumulate(sizes)])]
 
@@ -77,7 +81,3 @@ def _read(query: Query) -> Iterator[Reading]:
         first = next(readings)
     yield first
     yield from readings
-
-
-def _hard(x: Tensor) -> Softness:
-    return Softness(x.new_zeros(len(x)), x.new_ones(len(x)))

@@ -56,7 +56,6 @@ class GradientSetup:
         slower = Half(plain) if half else plain
         if self.compilation is None or "compile" not in self.shortcuts():
             return slower
-        fast: Gradients = Compiled(self.plain, self.compilation, batch_size)
-        if isinstance(plain, Smoothed):
-            fast = replace(plain, unsmoothed=fast)
+        compiled = Compiled(self.plain, self.compilation, batch_size)
+        fast = replace(plain, compiled=compiled) if isinstance(plain, Smoothed) else compiled
         return Fallback(slower, Half(fast) if half else fast, self.given_up["compile"])

@@ -38,6 +38,10 @@ _MEASURED, _TRIED = 8, 16  # samples
 _CLEARLY_BETTER = 1.05
 _MOST_ENTRIES = 8
 _SAME_SIGNS = 0.98
+# For each softness, the distance between two unit gradients below which smoothing gains nothing.
+# It falls with the square of the softness where units are smooth, and far more slowly at a kink.
+_NO_GAIN = {1.0: 0.25, 0.25: 0.02}
+_SAME_DIRECTION = 0.02
 
 
 def choose(executor: Executor, evidence: Evidence, samples: Tensor, stack: ExitStack) -> None:
@@ -66,13 +70,13 @@ def choose(executor: Executor, evidence: Evidence, samples: Tensor, stack: ExitS
 
 def _ways(executor: Executor, samples: Tensor, batch_size: int) -> Iterator[Gradients]:
     """The usual one first. Most models have no other."""
-    plain = executor.gradients.plain
-    smoothings = _smoothings(executor, plain, samples, batch_size)
-    if smoothings == [] and plain.classifier.traits.gradient == "own":
-        executor.record.warn("no-smoothing")
+    plain, failures = executor.gradients.plain, list[str]()
+    smoothings = _smoothings(executor, plain, samples, batch_size, failures)
+    if failures and not smoothings and plain.classifier.traits.gradient == "own":
+        executor.record.warn("no-smoothing", reason=failures[0])
     yield from smoothings or [plain]
     for skipping in _skips_that_differ(plain, executor.runner.inputs(samples[:1])):
-        yield (_smoothings(executor, skipping, samples, batch_size) or [skipping])[0]
+        yield (_smoothings(executor, skipping, samples, batch_size, []) or [skipping])[0]
 
 
 def _guided(executor: Executor, samples: Tensor, size: int, stack: ExitStack) -> Gradients | None:
@@ -94,34 +98,61 @@ def _guided(executor: Executor, samples: Tensor, size: int, stack: ExitStack) ->
         inner = stack.enter_context(opening)
         guide: Gradients = Backprop(inner, inner.logits)
         if inner.traits.gradient != "missing":
-            guide = (_smoothings(executor, guide, samples.unique(), size) or [guide])[0]
+            guide = (_smoothings(executor, guide, samples.unique(), size, []) or [guide])[0]
             return Guided(setup.plain, guide)
     return None
 
 
 def _smoothings(
-    executor: Executor, way: Gradients, samples: Tensor, batch_size: int
-) -> list[Gradients] | None:
-    """None for a linear model, and empty for one that smoothing cannot follow."""
+    executor: Executor, way: Gradients, samples: Tensor, batch_size: int, failures: list[str]
+) -> list[Gradients]:
+    """None if smoothing would gain nothing. None either if it fails, and `failures` says why."""
     least = way.classifier.traits.least_rows
-    # Half batches, because each holds the activations of two passes.
+    # Quarter batches, because tracing takes up to three times the memory of a gradient.
     batches = [
-        _one_step(executor, way, rows) for rows in samples.split(max(least, batch_size // 2))
+        _one_step(executor, way, rows) for rows in samples.split(max(least, batch_size // 4))
     ]
     radius = float(torch.cat([radii for _, _, radii in batches]).mean())
     pairs = [(way.classifier.padded(x), way.classifier.padded(moved)) for x, moved, _ in batches]
+    points = [x for pair in pairs for x in pair]
     found: list[Gradients] = []
-    with Attempt():  # a model may do anything that a way of taking gradients cannot follow
+    with Attempt(failures):  # a model may do anything that smoothing cannot follow
         if (shifts := measure_shifts(way.output, pairs, radius)) is None:
-            return None
-        x = pairs[0][0][:least]
-        ones = torch.ones(len(x), device=x.device)
-        for through_detach in {False, shifts.cuts_gradients}:
-            with Attempt():
-                one = Smoothed(way, shifts, through_detach)
-                if trial_read(one, x, Softness(ones, ones * radius)).reached_input:
+            return []
+        whole = Smoothed(way, shifts, through_detach=shifts.cuts_gradients)
+        ways = [replace(whole, through_detach=False, failures=[])] * shifts.cuts_gradients + [whole]
+        if isinstance(way, Backprop) and not shifts.has_steps:
+            # A custom backward pass looks like a cut, and is none if it gives the true gradient.
+            if shifts.cuts_gradients and _agrees(whole, points, {0.0: _SAME_DIRECTION}):
+                ways = [replace(whole, shifts=replace(shifts, cuts_gradients=False))]
+            if len(ways) == 1 and not shifts.has_relus and _agrees(whole, points, _NO_GAIN):
+                return []
+        x = points[0][:least]
+        for one in ways:
+            with Attempt(failures):
+                if trial_read(one, x, Softness.even(x, 1.0, radius)).reached_input:
                     found.append(one)
     return found
+
+
+def _agrees(smoothed: Smoothed, points: list[Tensor], limits: dict[float, float]) -> bool:
+    """Whether the gradient at each softness in `limits` points where the model's own does."""
+    if smoothed.classifier.traits.gradient not in ("own", "reentrant"):
+        return False
+
+    def direction(way: Gradients, x: Tensor, amount: float) -> Tensor:
+        reading = trial_read(way, x, Softness.even(x, amount, smoothed.shifts.radius))
+        gradient = reading.gradient.flatten(1).double()
+        return gradient.div(gradient.norm(dim=1, keepdim=True))  # NaN if zero, which never agrees
+
+    with Attempt():
+        for x in points:
+            own = direction(smoothed.inner, x, 0.0)
+            for amount, limit in limits.items():
+                if not (direction(smoothed, x, amount) - own).norm(dim=1).max() <= limit:
+                    return False
+        return not smoothed.failures
+    return False
 
 
 def _one_step(executor: Executor, way: Gradients, samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -54,10 +54,10 @@ def _fault(
     # Without float16 units a full batch can take minutes, so the warning has to come before it.
     early, warned = [(min(2, len(x)), _HOPELESS)] * (name == "half"), False
     for rows, slower in [*early, (len(x), _SLOWER)]:
-        ones = torch.ones_like(x[:rows].flatten(1)[:, 0])
-        softness = Softness(ones, ones * float(executor.threat.eps.mean()))
-        reading = x[:rows], softness if name == "half" else None  # smoothing is never compiled
+        reading = x[:rows], Softness.even(x[:rows], 1.0, float(executor.threat.eps.mean()))
         fault = fault_of(plain, fast, *reading, tolerance)
+        if name == "compile":  # of a model that has to be traced, only this read is compiled
+            fault = fault or fault_of(plain, fast, x, None, tolerance)
         if fault := fault or next(iter(trial.given_up[name]), None):
             return fault
         before, after = (seconds_to_read(way, *reading) for way in (plain, fast))

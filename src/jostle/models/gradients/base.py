@@ -21,7 +21,12 @@ class Softness:
     """For each row: how much smoothing an attack asks for, and the radius that it works at."""
 
     amount: Tensor
+    """On the host, so that a pass can take a cheaper way without asking the device."""
     radius: Tensor
+
+    @classmethod
+    def even(cls, x: Tensor, amount: float, radius: float) -> "Softness":
+        return cls(torch.full((len(x),), amount), torch.full((len(x),), radius, device=x.device))
 
 
 @dataclass(frozen=True)

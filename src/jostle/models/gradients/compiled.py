@@ -1,7 +1,7 @@
 """Gradients under `torch.compile`, at a few fixed batch sizes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from jostle.models.classifier import Model
 from jostle.models.gradients.base import Backprop, Softness, Trace, Wrapper
 from jostle.models.outputs import scores_in
+from jostle.models.smoothing import Shifts, SmoothedUnits
 from jostle.rows import map_leaves
 
 _SIZE_DIVISORS = (16, 4, 1)
@@ -33,15 +34,21 @@ class Compiled(Wrapper):
     most: int
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
+        return self.trace_smoothed(x, None, x.new_zeros(len(x)))
+
+    def trace_smoothed(self, x: Tensor, shifts: Shifts | None, width: Tensor) -> Trace:
+        """With `SmoothedUnits` compiled into the graph, if there are `shifts`."""
         plain, rows = self.classifier, len(x)
         size = min(size for part in _SIZE_DIVISORS if (size := max(self.most // part, 1)) >= rows)
 
         def model(*positional: Tensor, **named: Tensor) -> Tensor:
-            padded = map_leaves(lambda rows: _padded(rows, size), (positional, named))
+            padded = map_leaves(
+                lambda rows: _padded(rows, size), (positional, named, width.float())
+            )
             # The next replay of a CUDA graph overwrites its results, the gradient too.
             padded[0][0].register_hook(Tensor.clone)
             with torch.compiler.set_stance("default"), _frozen(plain.modules):
-                return scores_in(self.compilation(plain.model, *padded), size)[:rows]
+                return scores_in(self.compilation(plain.model, *padded, shifts), size)[:rows]
 
         plain.passes.forward += size - rows
         plain.passes.backward += size - rows
@@ -66,8 +73,9 @@ def _frozen(modules: Sequence[nn.Module]) -> Iterator[None]:
             weight.requires_grad_(True)
 
 
-def _call(model: Model, positional: tuple[Tensor, ...], named: dict[str, Tensor]) -> Any:
-    return model(*positional, **named)
+def _call(model: Model, positional: Any, named: Any, width: Tensor, shifts: Shifts | None) -> Any:
+    with SmoothedUnits(shifts.widths(width, all_soft=False)) if shifts else nullcontext():
+        return model(*positional, **named)
 
 
 def _padded(rows: Tensor, size: int) -> Tensor:

@@ -1,15 +1,19 @@
 """The gradient of a smoothed model, at the softness that an attack asks for."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import disable_saved_tensors_hooks
 
-from jostle.models.gradients.base import Gradients, Softness, Trace, Wrapper
+from jostle.devices import send
+from jostle.models.gradients.base import Softness, Trace, Wrapper
+from jostle.models.gradients.compiled import Compiled
 from jostle.models.gradients.speed import fault_of
 from jostle.models.memory import Attempt
-from jostle.models.smoothing import Shifts, SmoothedRelus, smoothed
+from jostle.models.smoothing import Shifts, SmoothedUnits, smoothed
+from jostle.models.smoothing.secants import Widths
 
 _WIDEST = 2.0  # times the measured radius: activations stop growing with it
 _TRIAL_SOFTNESS = 64.0  # so that a unit counts even if it is far from switching
@@ -18,7 +22,7 @@ _TOLERANCE = 1e-6  # rounding alone
 
 @dataclass
 class _OwnGraph:
-    """Whether `SmoothedRelus` will do, and the functions that the model called in that trial."""
+    """Whether `SmoothedUnits` will do, and the functions that the model called in that trial."""
 
     will_do: bool | None = None
     functions: set[object] | None = None
@@ -28,8 +32,8 @@ class _OwnGraph:
 class Smoothed(Wrapper):
     shifts: Shifts
     through_detach: bool = False
-    unsmoothed: Gradients | None = None
-    """What to read through when no smoothing is asked for, if not `inner`."""
+    compiled: Compiled | None = None
+    """Takes every read that needs no tracing."""
     failures: list[str] = field(default_factory=list, repr=False, compare=False)
     """Why some reads were not smoothed after all."""
     _own: _OwnGraph = field(default_factory=_OwnGraph, repr=False, compare=False)
@@ -39,42 +43,47 @@ class Smoothed(Wrapper):
         return f"{self.inner.name}, smoothed{' through detach' * self.through_detach}"
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
-        own_will_do = self.classifier.traits.gradient == "own" and not self.shifts.has_steps
-        if softness is not None:
-            width = softness.amount * (softness.radius / self.shifts.radius).clamp_max(_WIDEST)
-        elif own_will_do and not self.through_detach:
-            return (self.unsmoothed or self.inner).trace(x, None)
+        cut = self.through_detach and self.shifts.cuts_gradients
+        is_exact = self.classifier.traits.gradient == "own" and not (self.shifts.has_steps or cut)
+        if softness is None:
+            width, all_soft = torch.zeros(len(x), device=x.device), False
         else:
-            width = torch.zeros(len(x), device=x.device)
+            scale = (softness.radius / self.shifts.radius).clamp_max(_WIDEST)
+            width, all_soft = send(softness.amount, x.device) * scale, bool(softness.amount.all())
+        if self.compiled and self._own_graph_will_do(x):  # at any softness, so there are few graphs
+            return self.compiled.trace_smoothed(x, self.shifts, width)
+        if softness is None and is_exact:
+            return (self.compiled or self.inner).trace(x, None)
+        widths = partial(self.shifts.widths, width, all_soft, self.through_detach)
         # A branch that its trial did not take. A fault of the model's own recurs below.
         with Attempt(self.failures):
-            if trace := self._in_own_graph(x, width):
+            if self._own_graph_will_do(x) and (trace := self._in_own_graph(x, widths())):
                 return trace
-            return Trace(*smoothed(self.inner.output, x, self.shifts, width, self.through_detach))
+            return Trace(*smoothed(self.inner.output, x, widths(), self.through_detach))
         return self.inner.trace(x, None)
 
-    def _in_own_graph(self, x: Tensor, width: Tensor) -> Trace | None:
-        own = self._own
-        if own.will_do is None:
-            own.will_do, own.functions = self._trial(x[:1])
-        if not own.will_do:
-            return None
-        relus = SmoothedRelus(self.shifts.widths(width))
+    def _own_graph_will_do(self, x: Tensor) -> bool:
+        if self._own.will_do is None:
+            self._own.will_do, self._own.functions = self._trial(x[:1])
+        return self._own.will_do
+
+    def _in_own_graph(self, x: Tensor, widths: Widths) -> Trace | None:
+        own, units = self._own, SmoothedUnits(widths)
         # A checkpoint would compute its part again in the backward pass, with other units.
-        with Attempt(), disable_saved_tensors_hooks("a checkpoint"), relus:
+        with Attempt(), disable_saved_tensors_hooks("a checkpoint"), units:
             trace = self.inner.trace(x, None)
-            own.functions = own.functions or relus.functions
-            if relus.functions <= own.functions:  # another branch may have other units
+            own.functions = own.functions or units.functions
+            if units.functions <= own.functions:  # another branch may have other units
                 return trace
         own.will_do = False
         return None
 
     def _trial(self, x: Tensor) -> tuple[bool, set[object] | None]:
         """Nothing else reveals hooks, custom backward passes and scripted parts."""
-        traits, ones = self.classifier.traits, torch.ones(len(x), device=x.device)
-        if not self.shifts.only_relus or traits.gradient != "own" or traits.random:
+        traits = self.classifier.traits
+        if not self.shifts.only_common_units or traits.gradient != "own" or traits.random:
             return False, None
-        traced, direct = (replace(self, _own=_OwnGraph(will_do)) for will_do in (False, True))
-        softness = Softness(ones * _TRIAL_SOFTNESS, ones * self.shifts.radius)
+        traced, direct = (replace(self, compiled=None, _own=_OwnGraph(w)) for w in (False, True))
+        softness = Softness.even(x, _TRIAL_SOFTNESS, self.shifts.radius)
         fault = fault_of(traced, direct, x, softness, _TOLERANCE)
         return bool(direct._own.will_do) and not fault, direct._own.functions

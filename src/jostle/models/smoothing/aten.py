@@ -1,18 +1,21 @@
-"""What is assumed of PyTorch's operators. All use of its private API is here."""
+"""What is assumed of PyTorch's operators. All use of its private API is here.
+
+None of it is touched on import, so a PyTorch that has changed it costs only the smoothing.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 from traceback import walk_stack
 from typing import Any
 
 import torch
 from torch import Tag, Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.backends import mha
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNTAGGED = {
     "hardswish",
     "leaky_relu",  # in PyTorch 2.10
@@ -38,6 +41,9 @@ class Op:
     view: bool
 
 
+Handler = Callable[[Op, tuple[Any, ...], dict[str, Any]], Any]
+
+
 @cache
 def describe(func: Any) -> Op:
     writes = [bool(arg.alias_info and arg.alias_info.is_write) for arg in func._schema.arguments]
@@ -45,9 +51,11 @@ def describe(func: Any) -> Op:
     name = name.removesuffix("_") if in_place else name
     family: Any = getattr(torch.ops.aten, name, None) if func.namespace == "aten" else None
     forms = [getattr(family, form) for form in family.overloads()] if family else []
+    arguments = [argument.name for argument in func._schema.arguments]
+    is_attention = "compute_log_sumexp" in arguments
     return Op(
         name,
-        run=func,
+        run=partial(_attend, func, arguments.index("compute_log_sumexp")) if is_attention else func,
         pure=family if in_place else func,
         repeatable=bool(forms)
         and not any(writes[1:])
@@ -60,32 +68,49 @@ def describe(func: Any) -> Op:
     )
 
 
-class Interceptor(TorchDispatchMode):
-    """Sees each operation below autograd, where all kinds of model look alike."""
+def _attend(func: Any, flag: int, *args: Any, **kwargs: Any) -> Any:
+    """Under `no_grad`, CUDA's fused attention is told to leave out what its backward pass needs."""
+    return func(*args[:flag], True, *args[flag + 1 :], **kwargs)
 
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
 
-    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
+def intercepting(handle: Handler) -> AbstractContextManager[Any]:
+    """Hands over each operation below autograd, where all kinds of model look alike."""
+    mode: AbstractContextManager[Any] = _interceptor()(handle)
+    return mode
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.is_inference_mode_enabled() and func.has_kernel_for_dispatch_key(_COMPOSITE):
-            with self:  # autograd would have taken this one apart
-                return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
-        return self.handle(describe(func), args, kwargs or {})
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # that would import it, which takes seconds; `uncompiled` keeps it away
+@cache
+def _interceptor() -> Any:
+    mode: Any = import_module("torch.utils._python_dispatch").TorchDispatchMode
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+
+    class Interceptor(mode):  # type: ignore[misc]
+        def __init__(self, handle: Handler) -> None:
+            super().__init__()
+            self.handle = handle
+
+        def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if torch.is_inference_mode_enabled() and func.has_kernel_for_dispatch_key(composite):
+                with self:  # autograd would have taken this one apart
+                    return func._op_dk(composite, *args, **(kwargs or {}))
+            return self.handle(describe(func), args, kwargs or {})
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # that would import it, which takes seconds; `unfused` keeps it away
+
+    return Interceptor
 
 
 @contextmanager
-def uncompiled() -> Iterator[None]:
-    """Fused kernels would hide their operations."""
-    compiler = "torch._dynamo" in sys.modules
-    eager = torch.compiler.set_stance("force_eager") if compiler else nullcontext()
-    with eager, torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+def unfused() -> Iterator[None]:
+    """Fused kernels would hide their operations, and a transformer's has no backward pass."""
+    with ExitStack() as stack:
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
+        stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
         yield
 
 

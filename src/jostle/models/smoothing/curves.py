@@ -5,7 +5,7 @@ estimator is not counted twice.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -20,6 +20,8 @@ _ROUNDINGS = {"round", "floor", "ceil", "trunc"}
 _PLAIN = {"add", "sub", "rsub", "mul", "div", "floor_divide", "neg", "exp", "pow", "clone"}
 _PLAIN |= _ROUNDINGS | {"_to_copy", "copy", "where", "masked_fill"}
 HALF_LINE = {"log", "log2", "log10", "sqrt", "rsqrt"}
+COMMON_UNITS = {"relu", "leaky_relu", "relu6", "hardtanh", "elu", "softplus"}
+COMMON_UNITS |= {"silu", "gelu", "mish", "tanh", "sigmoid"}
 
 
 class Kind(IntEnum):
@@ -54,6 +56,9 @@ class Curve:
     """Constants, the source, other curves of it, or a threshold."""
     gate: "Curve | None" = None
     """An earlier comparison with a threshold."""
+    name: str = ""
+    """Of its last operation, if all before it only add a bias or copy."""
+    options: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, op: Op, source: Source, args: list[Any], kwargs: dict[str, Any]) -> "Curve":
@@ -68,11 +73,10 @@ class Curve:
         inner = [arg for arg in args if isinstance(arg, Curve)]
         gate = next(filter(None, (c if c.threshold else c.gate for c in inner)), None)
         kind = max([kind, *(curve.kind for curve in inner)])
-        return cls(source, kind, relaxed(op, kwargs), tuple(args), gate)
-
-    @property
-    def is_relu(self) -> bool:
-        return self.function is torch.relu and isinstance(self.args[0], Source)
+        if op.name == "mul" and (z := _gated_by_its_sigmoid(*args)):
+            return cls(source, kind, torch.nn.functional.silu, (z,), name="silu")
+        name = op.name if all(curve.name in ("add", "_to_copy") for curve in inner) else ""
+        return cls(source, kind, relaxed(op, kwargs), tuple(args), gate, name, kwargs)
 
     @property
     def threshold(self) -> Threshold | None:
@@ -85,6 +89,13 @@ class Curve:
             value = self.function(*(_value(arg, z, known) for arg in self.args))
             known[self] = value[0] if isinstance(value, tuple) else value
         return known[self]
+
+
+def _gated_by_its_sigmoid(first: Any, second: Any) -> Any:
+    """The argument of a SiLU that is written out as z · σ(z), or None."""
+    z, gate = (second, first) if getattr(first, "name", "") == "sigmoid" else (first, second)
+    is_silu = isinstance(z, Source) and getattr(gate, "name", "") == "sigmoid"
+    return z if is_silu and isinstance(gate.args[0], Source) else None
 
 
 def _value(arg: Any, z: Tensor, known: dict[Any, Tensor]) -> Any:
@@ -119,7 +130,7 @@ def relaxed(op: Op, kwargs: dict[str, Any]) -> Callable[..., Any]:
         return lambda old, new, *_: new.to(old.device, wide(new.dtype), copy=True).expand_as(old)
     if op.name in ("div", "floor_divide"):
         return torch.div
-    return torch.relu if op.name == "relu" else lambda *args: op.pure(*args, **kwargs)
+    return lambda *args: op.pure(*args, **kwargs)
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:

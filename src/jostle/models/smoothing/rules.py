@@ -1,7 +1,7 @@
 """For each kind of operation, how its result depends on its operands in the smoothed model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,13 +9,12 @@ from torch import Tensor
 
 from jostle.models.smoothing import aten, curves
 from jostle.models.smoothing.curves import COMPARISONS, Curve, Kind, Source, Threshold, wide
-from jostle.models.smoothing.secants import TINY, Link, node_of, true_slope
+from jostle.models.smoothing.secants import Link, node_of, soft_softmax, true_slope
 from jostle.models.smoothing.shadows import Choice, Past, Shadows, layout
 
 _ARITHMETIC = {"sum", "mean", "cat", "stack", "add", "sub", "mul", "div", "copy"}
 _LOOKUPS = {"index", "index_select", "gather", "embedding", "scatter", "eq"}
 _MOST_CHOICES = 128  # a look-up is repeated for each
-_MASKED_FILL = aten.describe(torch.ops.aten.masked_fill_.Tensor)
 
 
 @dataclass
@@ -56,18 +55,23 @@ def origin_of(call: Call) -> Any:
     if not call.op.repeatable:
         return aten.values(call.args[0]) if call.op.in_place else None
     if call.op.name == "index_put" and _fills_mask(*call.args):
-        call.op, call.args = _MASKED_FILL, (call.args[0], *call.args[1], call.args[2])
+        call.op = aten.describe(torch.ops.aten.masked_fill_.Tensor)
+        call.args = (call.args[0], *call.args[1], call.args[2])
     if curves.rounds(call.op, call.kwargs):
         call.adds = Past.STEP
     for operand in call.operands:
         if (shadow := call.shadows.find(operand)) and isinstance(shadow.origin, Choice):
             return _looked_up(call, operand, shadow.origin)
     if curves.joins_curves(call.op, call.args) and (curve := _curve(call)):
-        if curve.kind is not Kind.PLAIN and not curve.is_relu:
-            call.adds |= Past.STEP if curve.kind is Kind.STEP else Past.OTHER_UNIT
+        if call.op.name == "relu":
+            call.adds |= Past.RELU
+        if curve.kind is not Kind.PLAIN and curve.name not in curves.COMMON_UNITS:
+            call.adds |= Past.STEP if curve.kind is Kind.STEP else Past.RARE_UNIT
         return curve
+    if call.op.name == "_softmax":
+        return soft_softmax(call.real(call.args[0]), call.args[1], call.shadows.widths)
     if call.op.name in _RULES:
-        call.adds |= Past.OTHER_UNIT
+        call.adds |= Past.RARE_UNIT
         return _RULES[call.op.name](call)
     if not all(operand.is_floating_point() for operand in call.operands):
         return _with_whole_numbers(call)
@@ -115,7 +119,7 @@ def _comparison(call: Call) -> Curve:
 
 def _extremum(call: Call) -> Tensor:
     """max(a, b) = b + relu(a − b), and min(a, b) = a − relu(a − b)."""
-    curve = _of_difference(call, Kind.BENT, torch.relu)
+    curve = replace(_of_difference(call, Kind.BENT, torch.relu), name="relu")
     excess = node_of(curve, curve.source.values.shape, call.shadows.widths)
     a, b = map(call.real, call.args)
     return b + excess if call.op.name == "maximum" else a - excess
@@ -126,25 +130,13 @@ def _with_pole(call: Call) -> Tensor:
     return Link.apply(z, true_slope(getattr(torch, call.op.name), z.data))
 
 
-def _temperature(call: Call, scores: Tensor, axis: int, kind: Kind) -> Tensor:
-    width, shift = call.shadows.widths(scores.data, kind)
-    return width * shift.expand_as(scores).mean(axis, keepdim=True)
-
-
-def _softmax(call: Call) -> Tensor:
-    """Softer where an attack moves the scores further than the softmax responds."""
-    scores, axis = call.real(call.args[0]), call.args[1]
-    return (scores / _temperature(call, scores, axis, Kind.BENT).clamp_min(1)).softmax(axis)
-
-
 def _argmax(call: Call) -> Any:
     """Also for argmin, and for the indices that `max` and `min` give along an axis."""
     scores, axis = call.real(call.args[0]), call.args[1] if len(call.args) > 1 else None
     if not isinstance(axis, int) or scores.shape[axis] > _MOST_CHOICES:
         return None
     signed = scores if call.op.name.endswith("max") else -scores
-    temperature = _temperature(call, scores, axis, Kind.STEP).clamp_min(TINY)
-    choice = Choice((signed / temperature).softmax(axis).unbind(axis))
+    choice = Choice(soft_softmax(signed, axis, call.shadows.widths, Kind.STEP).unbind(axis))
     return choice if call.op.name.startswith("arg") else (call.node()[0], choice)
 
 
@@ -178,5 +170,4 @@ _RULES: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(("maximum", "minimum"), _extremum),
     **dict.fromkeys(("argmax", "argmin", "max", "min"), _argmax),
     **dict.fromkeys(curves.HALF_LINE, _with_pole),
-    "_softmax": _softmax,
 }

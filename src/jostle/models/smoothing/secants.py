@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import hardsigmoid
 
-from jostle.devices import surely
-from jostle.models.smoothing.curves import Curve, Kind, Threshold, wide
+from jostle.models.smoothing.curves import COMMON_UNITS, Curve, Kind, Threshold, wide
 
 _NEAR, _FAR = 1.5, 4.0  # in widths; together they give a ReLU nearly the slope of a sigmoid
 TINY = 1e-15
 
-Widths = Callable[[Tensor, Kind], tuple[Tensor, Tensor]]
-"""The inputs of a layer of units to (a width for each row, a shift for each unit)."""
+STRETCHES = {"silu": 2.0, "gelu": 3.2}  # for each width, to rise as fast as a smoothed ReLU
+
+Widths = Callable[[Tensor, Kind], tuple[Tensor, Tensor, bool]]
+"""A layer's inputs to (a width for each row, a shift for each unit, whether no width is zero)."""
 
 
 class Link(torch.autograd.Function):
@@ -37,19 +38,58 @@ def node_of(curve: Curve, shape: torch.Size, widths: Widths) -> Tensor:
     if curve.kind is Kind.PLAIN:
         source.node.data = source.values
         return curve(source.node)
-    if curve.is_relu:
-        return Link.apply(source.node, relu_slope(source.values, widths))
+    if curve.name in COMMON_UNITS:
+        (given, *rest), node, z = curve.args, source.node, source.values
+        if isinstance(given, Curve):
+            z = (node := node_of(given, shape, widths)).data
+        slope = unit_slope(curve.name, lambda z: curve.function(z, *rest), z, curve.options, widths)
+        return Link.apply(node, slope)
     z = source.values.to(wide(source.values.dtype))
-    width, shift = widths(z, curve.kind)
-    reach = width.clamp_min(TINY) * shift
-    slope = _secants(curve, z, reach)
-    if curve.kind is Kind.BENT and not surely(width, Tensor.bool):
-        slope = slope.where(width > 0, true_slope(curve, z.expand(shape)))
+    slope, reach = _slope(curve, z, shape, *widths(z, curve.kind))
     node, gate = Link.apply(source.node, slope), curve.gate or curve
     if threshold := gate.threshold:
         moved = _by_rank(gate, threshold, z, reach) if threshold.node is None else threshold.node
         node = node + Link.apply(moved, _by_threshold(curve, threshold, z, reach))
     return node
+
+
+def unit_slope(
+    name: str, unit: Callable[[Tensor], Tensor], z: Tensor, options: dict[str, Any], widths: Widths
+) -> Tensor:
+    """The commonest units have a closed form, which takes far fewer operations than secants."""
+    z = z.to(wide(z.dtype))
+    if name in STRETCHES:
+        backward: Callable[..., Tensor] = getattr(torch.ops.aten, f"{name}_backward")
+        return backward(torch.ones_like(z), z / stretch(name, z, widths), **options)
+    width, shift, all_soft = widths(z, Kind.BENT)
+    if name == "relu":
+        return _relu_slope(z, width, shift)
+    return _slope(unit, z, z.shape, width, shift, all_soft)[0]
+
+
+def stretch(name: str, z: Tensor, widths: Widths) -> Tensor:
+    """SiLU and GELU are smoothed ReLUs already, so they get their slope at z / stretch."""
+    width, shift, _ = widths(z, Kind.BENT)
+    reach = width * shift
+    return reach.new_ones(()).addcmul(reach, reach, value=STRETCHES[name] ** 2).sqrt_()
+
+
+def soft_softmax(scores: Tensor, axis: int, widths: Widths, kind: Kind = Kind.BENT) -> Tensor:
+    """Softer where an attack moves the scores further than it responds. A step is an argmax."""
+    width, shift, _ = widths(scores.detach(), kind)
+    temperature = width * shift.expand_as(scores).mean(axis, keepdim=True)
+    return (scores / temperature.clamp_min(1 if kind is Kind.BENT else TINY)).softmax(axis)
+
+
+def _slope(
+    function: Any, z: Tensor, shape: torch.Size, width: Tensor, shift: Tensor, all_soft: bool
+) -> tuple[Tensor, Tensor]:
+    """With the reach of the secants. A row without width gets the true slope."""
+    reach = width.clamp_min(TINY) * shift
+    slope = _secants(function, z, reach)
+    if not all_soft:
+        slope = slope.where(width > 0, true_slope(function, z.expand(shape)))
+    return slope, reach
 
 
 def _secants(function: Callable[[Tensor], Tensor], z: Tensor, reach: Tensor) -> Tensor:
@@ -63,14 +103,13 @@ def _secants(function: Callable[[Tensor], Tensor], z: Tensor, reach: Tensor) -> 
 
 def true_slope(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     """Zero where it is not finite, so that one unit cannot spoil the whole gradient."""
+    if torch.compiler.is_compiling():
+        return torch.func.grad(lambda z: function(z).sum())(z).nan_to_num(0, 0, 0)
     z = z.detach().requires_grad_()
     return torch.autograd.grad(function(z).sum(), z)[0].nan_to_num(0, 0, 0)
 
 
-def relu_slope(z: Tensor, widths: Widths) -> Tensor:
-    """The secants in closed form and in few passes over memory, since most units are ReLUs."""
-    z = z.to(wide(z.dtype))
-    width, shift = widths(z, Kind.BENT)
+def _relu_slope(z: Tensor, width: Tensor, shift: Tensor) -> Tensor:
     # At width 0 the ramp is infinite, and the offset makes it negative at z = 0.
     ramp = z.new_full((), -TINY).addcdiv(z, shift, value=1.5 / _FAR).div_(width)
     knee = 1.5 * _NEAR / _FAR

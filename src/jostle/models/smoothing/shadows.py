@@ -23,8 +23,9 @@ class Past(Flag):
     NOTHING = 0
     STEP = auto()
     CUT = auto()
-    OTHER_UNIT = auto()
-    """Anything that is smoothed, other than a lone ReLU."""
+    RELU = auto()
+    RARE_UNIT = auto()
+    """Anything that is smoothed, other than a softmax or a common unit on its own."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -33,36 +32,36 @@ class Shifts:
     """Whether a sign, rounding, comparison or argmax lies between the input and the logits."""
     cuts_gradients: bool
     """Whether `detach`, `no_grad` or `inference_mode` does."""
-    only_relus: bool = False
-    """Whether neither does, and all units are lone ReLUs."""
+    has_relus: bool = False
+    only_common_units: bool = False
+    """Whether there is no step, no cut, and no unit that `SmoothedUnits` does not know."""
 
-    def widths(self, width: Tensor, through_detach: bool = False) -> Widths:
+    def widths(self, width: Tensor, all_soft: bool, through_detach: bool = False) -> Widths:
         """For one forward pass. `width` has a value for each row, in shifts."""
         layers, units = _Layers(len(width)), self.units[through_detach]
+        known: dict[object, Tensor] = {}
 
-        @cache
-        def of_rows(is_step: bool, size: int, axes: int, device: torch.device) -> Tensor:
-            rows = send(width.float().clamp_min(_LEAST_STEP_WIDTH * is_step), device)
-            return rows[:, None].expand(-1, size // len(width)).reshape(-1, *[1] * axes)
-
-        def widths(z: Tensor, kind: Kind) -> tuple[Tensor, Tensor]:
+        def widths(z: Tensor, kind: Kind) -> tuple[Tensor, Tensor, bool]:
             (layer, axis), is_step = layers.name(z), kind is Kind.STEP
             if layer not in units:  # rows cannot be told apart, or the model took another path
-                return z.new_full((), is_step, dtype=torch.float32), z.new_ones(())
-            rows = of_rows(is_step, z.shape[axis], z.ndim - axis - 1, z.device)
-            return rows, send(units[layer], z.device)
+                return z.new_full((), is_step, dtype=torch.float32), z.new_ones(()), is_step
+            size, axes = z.shape[axis], z.ndim - axis - 1
+            if (key := (is_step, size, axes, z.device)) not in known:
+                rows = send(width.float().clamp_min(_LEAST_STEP_WIDTH * is_step), z.device)
+                known[key] = rows[:, None].expand(-1, size // len(width)).reshape(-1, *[1] * axes)
+            return known[key], send(units[layer], z.device), all_soft or is_step
 
         return widths
 
 
 def smoothed(
-    forward: Forward, x: Tensor, shifts: Shifts, width: Tensor, through_detach: bool
+    forward: Forward, x: Tensor, widths: Widths, through_detach: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One forward pass: (the model's own logits, the output to differentiate, the leaf).
 
     Where no gradient can be had, the output does not require one.
     """
-    return Tracer(shifts.widths(width, through_detach), through_detach).trace(forward, x)[:3]
+    return Tracer(widths, through_detach).trace(forward, x)[:3]
 
 
 def measure_shifts(
@@ -71,11 +70,12 @@ def measure_shifts(
     """From batches of (clean, attacked) inputs. None if there is nothing to smooth."""
     batches = list(batches)
     units, past = _measure(forward, batches, through_detach=True)
-    if not radius or not (units or past & ~Past.OTHER_UNIT):
+    if not radius or not (units or past & (Past.STEP | Past.CUT)):
         return None
     cuts = Past.CUT in past
     uncut = _measure(forward, batches, through_detach=False)[0] if cuts else units
-    return Shifts({True: units, False: uncut}, radius, Past.STEP in past, cuts, not past)
+    found = Past.STEP in past, cuts, Past.RELU in past, past in Past.RELU
+    return Shifts({True: units, False: uncut}, radius, *found)
 
 
 def _measure(
@@ -106,11 +106,11 @@ def _inputs(
     """What each layer of units receives, with the axis of its rows."""
     layers, seen = _Layers(len(x)), {}
 
-    def widths(z: Tensor, kind: Kind) -> tuple[Tensor, Tensor]:
+    def widths(z: Tensor, kind: Kind) -> tuple[Tensor, Tensor, bool]:
         layer, axis = layers.name(z)
         if axis >= 0:
             seen[layer] = z.to(wide(z.dtype), copy=True), axis
-        return z.new_ones(()), z.new_ones(())
+        return z.new_ones(()), z.new_ones(()), True
 
     _, output, _, past = Tracer(widths, through_detach).trace(forward, x)
     if through_detach and not output.requires_grad:
@@ -122,16 +122,18 @@ class _Layers:
     """Names the layers of one pass, in a way that holds for any number of rows."""
 
     def __init__(self, rows: int) -> None:
-        self._rows, self._counts = rows, Counter[tuple[int, ...]]()
+        self._rows = rows
+        self._counts: dict[tuple[int, ...], int] = {}
 
     def name(self, z: Tensor) -> tuple[Layer, int]:
         """With the axis of the rows, or −1. Tokens or windows may be folded into the first axis."""
-        if self._rows in z.shape[:-1]:
-            axis = z.shape.index(self._rows)
-        elif z.ndim and z.shape[0] % self._rows == 0 < z.shape[0]:
+        shape = tuple(z.shape)
+        if self._rows in shape[:-1]:
+            axis = shape.index(self._rows)
+        elif shape and shape[0] % self._rows == 0 < shape[0]:
             axis = 0
         else:
-            axis = z.ndim - 1 if z.shape[-1:] == (self._rows,) else -1
-        shape = tuple(-1 if k == axis else size for k, size in enumerate(z.shape))
-        self._counts[shape] += 1
-        return (shape, self._counts[shape] - 1), axis
+            axis = len(shape) - 1 if shape[-1:] == (self._rows,) else -1
+        shape = shape if axis < 0 else (*shape[:axis], -1, *shape[axis + 1 :])
+        self._counts[shape] = self._counts.get(shape, -1) + 1
+        return (shape, self._counts[shape]), axis

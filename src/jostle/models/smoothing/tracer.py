@@ -17,23 +17,22 @@ from jostle.models.smoothing.shadows import Choice, Past, Shadow, Shadows
 _BY_RANK = {"topk", "kthvalue", "sort", "median", "max", "min", "amax", "amin"}
 
 
-class Tracer(aten.Interceptor):
+class Tracer:
     def __init__(self, widths: Widths, through_detach: bool) -> None:
-        super().__init__()
         self._shadows, self._through_detach = Shadows(widths), through_detach
 
     def trace(
         self, forward: Callable[[Tensor], Tensor], x: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Past]:
         """The logits, the output to differentiate, the leaf, and what lies between them."""
-        with aten.recording(), aten.uncompiled():
+        with aten.recording(), aten.unfused():
             leaf = x.detach().clone().requires_grad_()
             # The model's own graph shows where it cuts gradients, and keeps it off kernels that
             # have no backward pass.
             x = leaf.detach().requires_grad_().clone()
             self._shadows.write(x, Shadow(leaf.clone(), Past.NOTHING, differentiable=True))
             try:
-                with self:
+                with aten.intercepting(self._handle):
                     logits = forward(x)
                 followed, past, _ = self._follow([logits], grad_enabled=True)
                 output = self._shadows.node(logits) if followed else logits.detach()
@@ -41,7 +40,7 @@ class Tracer(aten.Interceptor):
             finally:
                 self._shadows.clear()
 
-    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op.view:
             return op.run(*args, **kwargs)
         shadows, grad_enabled = self._shadows, torch.is_grad_enabled()
