@@ -1,5 +1,6 @@
 """The settings of an evaluation, checked."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from jostle.attacks.base import CallableAttack
+from jostle.data.samples import Samples
 from jostle.engine.runner import require_support
 from jostle.errors import (
     InputError,
@@ -17,7 +19,8 @@ from jostle.errors import (
     require_within,
 )
 from jostle.evaluation.own_attacks import OwnAttack
-from jostle.models.classifier import Model
+from jostle.models.classifier import Classifier, Model
+from jostle.models.memory import free_bytes, halved, saved_bytes
 from jostle.search.efforts import Situation, plan_for
 from jostle.search.plan import Plan
 from jostle.threat import Threat
@@ -25,8 +28,9 @@ from jostle.threat import Threat
 EFFORTS = ("none", "quick", "default", "thorough")
 
 _BATCH_VALUES = 1_250_000  # 8 images of ImageNet's size. More only overflows a CPU's caches
-_LARGEST_BATCH = 128
-_ACCELERATOR_FACTOR = 8
+_LARGEST_BATCH, _LARGEST_ON_A_GPU = 128, 1024
+_SHARE_OF_MEMORY = 0.5  # the rest is for smoothing, for kernels' workspaces and for gaps
+_COPIES = 32  # of an input, in the states of a running job and of a finished one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,9 +103,13 @@ class Request:
         if threat.unlimited and self.audit:
             raise InputError("An audit tests the survivors at one radius. Give eps, or no audit.")
 
-    def batch_size_for(self, features: int, device: torch.device) -> int:
-        fitting = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // features))
-        return self.batch_size or fitting * (1 if device.type == "cpu" else _ACCELERATOR_FACTOR)
+    def batch_size_for(self, classifier: Classifier, data: Samples) -> int:
+        """The given size, or else one that suits the model and its device."""
+        if self.batch_size:
+            return self.batch_size
+        if classifier.device.type in ("cuda", "xpu"):
+            return _rows_in_memory(classifier, data.inputs(torch.arange(1)))
+        return max(1, min(_LARGEST_BATCH, _BATCH_VALUES // math.prod(data.shape[1:])))
 
     def deciding_settings(self) -> dict[str, Any]:
         """The settings that verdicts depend on, as plain data."""
@@ -116,6 +124,19 @@ class Request:
             "surrogate": self.surrogate is not None,
             "seed": int(self.seed),
         }
+
+
+def _rows_in_memory(classifier: Classifier, sample: torch.Tensor) -> int:
+    """A power of two, so that small changes in the free memory change nothing."""
+    rows = classifier.traits.least_rows
+    x = torch.cat([sample.to(classifier.attack_device)] * 2 * rows)
+    try:
+        few, more = saved_bytes(classifier, x[:rows]), saved_bytes(classifier, x)
+    except RuntimeError as error:
+        return halved(len(x), error)
+    each = max(0, more - few) / rows + _COPIES * sample.nbytes  # the weights cancel out
+    fitting = _SHARE_OF_MEMORY * free_bytes(classifier.device) / each
+    return min(_LARGEST_ON_A_GPU, 1 << int(math.log2(max(1, fitting))))
 
 
 def _numbers(values: Any) -> list[float] | None:

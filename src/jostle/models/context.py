@@ -66,6 +66,17 @@ def differentiable(modules: list[nn.Module]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def untuned() -> Iterator[None]:
+    """Set `cudnn.benchmark` aside. It would tune each convolution anew for each size of batch."""
+    cudnn = torch.backends.cudnn
+    with ExitStack() as stack:
+        if cudnn.benchmark:
+            stack.callback(setattr, cudnn, "benchmark", True)
+            cudnn.benchmark = False
+        yield
+
+
 def seed_model_noise(device: torch.device, seed: int) -> None:
     """Seed only the generators that `isolated` restores."""
     torch.default_generator.manual_seed(seed)

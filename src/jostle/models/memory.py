@@ -1,9 +1,12 @@
-"""Tell a batch that is too large from other failures, and try again with half of it."""
+"""Find out how large a batch may be, and try again with half of one that is too large."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
+from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from jostle.errors import InputError
 
@@ -11,7 +14,10 @@ from jostle.errors import InputError
 _TOO_LARGE = (
     "out of memory",
     "DefaultCPUAllocator",
-    "_STATUS_ALLOC_FAILED",
+    "_ALLOC_FAILED",
+    "_ALLOCATION_FAILED",
+    "unable to find an engine",  # cuDNN, when no kernel's workspace fits
+    "Unable to find a valid cuDNN algorithm",
     "CUDNN_STATUS_NOT_SUPPORTED",  # a tensor with more rows or elements than a kernel can index
     "32-bit index math",
     "canUse32BitIndexMath",
@@ -50,6 +56,26 @@ class Attempt:
             return False
         self.failures.append(_first_line(error))
         return True
+
+
+def free_bytes(device: torch.device) -> int:
+    """On a GPU, with the blocks that PyTorch holds in reserve."""
+    gpu = torch.get_device_module(device)
+    spare = gpu.memory_reserved(device) - gpu.memory_allocated(device)
+    return int(gpu.mem_get_info(device)[0] + spare)
+
+
+def saved_bytes(forward: Callable[[Tensor], Tensor], x: Tensor) -> int:
+    """What a forward pass keeps for its backward pass, weights included."""
+    storages = set()
+
+    def note(tensor: Tensor) -> None:
+        if tensor.layout is torch.strided:
+            storages.add(tensor.untyped_storage())
+
+    with Attempt(), torch.enable_grad(), saved_tensors_hooks(note, lambda nothing: nothing):
+        forward(x.detach().requires_grad_())  # a model without gradients keeps nothing
+    return sum(storage.nbytes() for storage in storages)
 
 
 def _first_line(error: Exception) -> str:
