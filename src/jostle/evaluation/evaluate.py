@@ -93,8 +93,8 @@ def evaluate(
         surrogate: A differentiable stand-in for the whole model, which supplies the gradients.
         draws: For a random model, over how many passes each gradient and margin is averaged.
         seed: Decides every random choice of the search.
-        batch_size: By default chosen from the inputs' size: 128 for CIFAR, 8 for ImageNet, and
-            eight times that on a GPU. It is halved when memory runs out.
+        batch_size: By default 128 for CIFAR and 8 for ImageNet on a CPU, and on a GPU up to 1024,
+            as the memory that a sample takes allows. It is halved when memory runs out.
         device: Where inputs are sent. By default where the model's weights are.
         compile: Try `torch.compile` for the search's gradients. It can take minutes to start.
         half: Try float16 for the search's first stages. Either is used unless it fails or

@@ -49,7 +49,7 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
         classifier, surrogate = _open_models(model, data, request, stack)
         store = open_store(folder, data, ranks, stack)
         progress = stack.enter_context(Progress(request.progress, ranks.leads))
-        size = request.batch_size_for(math.prod(data.shape[1:]), classifier.attack_device)
+        size = request.batch_size_for(classifier, data)
         recheck = Recheck(classifier, data, request.threat, size)
         run = ranks.from_leader(lambda: identify_run(folder, recheck, surrogate, request, progress))
         request = run.widened(request)

@@ -57,7 +57,8 @@ class Subject:
         self.device, self.cache, self.progress = device, cache, progress
         features = math.prod(data.shape[1:])
         request = Request(threat=threat, batch_size=batch_size)
-        self.batch_size = request.batch_size_for(features, device)
+        with open_model(model, data, batch_size=batch_size, device=device) as classifier:
+            self.batch_size = request.batch_size_for(classifier, data)
         self._piece_size = max(1, min(_LARGEST_PIECE, _PIECE_VALUES // features))
         data_key = data_identity(data, threat, progress)
         pieces = torch.arange(len(data)).split(self._piece_size)

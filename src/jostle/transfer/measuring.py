@@ -1,6 +1,5 @@
 """Craft and test, one batch at a time."""
 
-import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -100,7 +99,8 @@ def measure(
             shown.advance(len(rows) * len(members))
 
         shown.begin("crafting and testing", len(samples) * len(members))
-        size = request.batch_size_for(math.prod(samples.shape[1:]), device)
+        used = [*crafters.values(), *classifiers.values()]
+        size = min(request.batch_size_for(classifier, samples) for classifier in used)
         Driver(size).map(craft_and_test, torch.arange(len(samples)))
     return Matrix(members, correct, fooled)
 
