@@ -18,6 +18,7 @@ from jostle.models.context import (
     differentiable,
     isolated,
     seed_model_noise,
+    untuned,
     usable_device,
 )
 from jostle.models.inspection import find_batch_sizes, inspect_model
@@ -40,6 +41,7 @@ def open_model(
     keep_autocast: bool = False,
     passes: Passes | None = None,
     known: Traits | None = None,
+    one_size: bool = False,
 ) -> Iterator[Classifier]:
     """Inspect `model` on a few inputs, and hand it back at the end as it was found.
 
@@ -49,6 +51,7 @@ def open_model(
         keep_mode: Do not switch to evaluation mode.
         keep_autocast: Run the model under the caller's autocast, even if it works without.
         known: What an earlier inspection of this model found, which spares another.
+        one_size: Batches keep their size, as in training, so cuDNN may tune its kernels for it.
     """
     if not callable(model):
         raise InputError(
@@ -61,6 +64,7 @@ def open_model(
         place = usable_device(device or (weights[0] if weights else x).device)
         x, autocast = x.detach().to(with_float64(place)), callers_autocast(place)
         stack.enter_context(isolated(place))
+        stack.enter_context(nullcontext() if one_size else untuned())
         seed_model_noise(place, seed)
         found = FoundState(to_eval=not keep_mode, copies=known is None or known.stateful)
         stack.callback(found.restore)

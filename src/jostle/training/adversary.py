@@ -132,7 +132,13 @@ class Adversary:
         with (
             _without_collectives(model),
             open_model(
-                model, data, batch_size=len(data), seed=seed, keep_autocast=True, known=known
+                model,
+                data,
+                batch_size=len(data),
+                seed=seed,
+                keep_autocast=True,
+                known=known,
+                one_size=True,
             ) as classifier,
         ):
             self._inspected = (id(model), data.shape), classifier.traits
