@@ -1,4 +1,4 @@
-"""Train a ResNet-18 on the spot, evaluate it in every way, and print a Markdown table.
+"""Train three networks on the spot, evaluate each in every way, and print Markdown tables.
 
 `scripts/gpu` runs the CUDA tests and then this. It needs no network and no data.
 """
@@ -9,6 +9,8 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 
 import torch
 from sklearn.datasets import load_digits
@@ -16,19 +18,24 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, interpolate
 
 import jostle
+from benchmarks.costs.networks import ViT, wide_resnet
 from jostle.attacks import pgd
 from jostle.models.context import usable_device
 from jostle.models.tf32 import tf32_on, without_tf32
 
 EPS = 0.2
-WAYS = ("jostle", "jostle-half", "autoattack", "autoattack-half", "jostle-compile")
+WAYS = ("jostle", "jostle-half", "original", "autoattack", "autoattack-half", "jostle-compile")
+ORIGINAL = next(filter(find_spec, ("autoattack", "pyautoattack")), None)
+"""The installed package that has the original AutoAttack. The way "autoattack" is the drop-in."""
 _TRAINED_ON = 1280
-_AUTOATTACK_PASSES, _AUTOATTACK_SECONDS = 10_000, 60  # for one survivor, and for all samples
+_AUTOATTACK_PASSES, _AUTOATTACK_SECONDS = 10_000, 30  # for one survivor, and for all samples
 
 
 @dataclass(frozen=True)
 class Size:
     width: int
+    blocks: int
+    """In each group of the WideResNet. The ViT has three times as many."""
     side: int
     steps: int
     batch: int
@@ -37,8 +44,10 @@ class Size:
     effort: str
 
 
-FULL = Size(64, side=32, steps=400, batch=128, samples=500, autoattack_steps=100, effort="default")
-TINY = Size(4, side=8, steps=20, batch=32, samples=16, autoattack_steps=1, effort="quick")
+FULL = Size(
+    64, 4, side=32, steps=400, batch=128, samples=500, autoattack_steps=100, effort="default"
+)
+TINY = Size(4, 1, side=8, steps=20, batch=32, samples=16, autoattack_steps=1, effort="quick")
 
 
 class Block(nn.Module):
@@ -66,8 +75,15 @@ def resnet18(width: int) -> nn.Module:
     return nn.Sequential(convolved(3, width), nn.ReLU(), *map(Block, widths, widths[1:]), *head)
 
 
+NETWORKS = {
+    "ResNet-18": lambda size: resnet18(size.width),
+    "WRN-SiLU": lambda size: wide_resnet(4 + 6 * size.blocks, size.width),
+    "ViT": lambda size: ViT(3 * size.blocks, 3 * size.width, size.side),
+}
+
+
 class Counted(nn.Module):
-    """Counts the passes of the drop-in. Since that has no option `half`, the model takes it."""
+    """Counts AutoAttack's passes. Since that has no option `half`, the model takes it."""
 
     def __init__(self, model: nn.Module, half: bool) -> None:
         super().__init__()
@@ -93,10 +109,11 @@ def digits(side: int, device: torch.device) -> tuple[Tensor, Tensor]:
     return x.clamp(0, 1).repeat(1, 3, 1, 1).to(device), torch.tensor(labels).long().to(device)
 
 
-def trained(size: Size, x: Tensor, y: Tensor) -> nn.Module:
+def trained(network: str, size: Size, x: Tensor, y: Tensor) -> nn.Module:
     torch.manual_seed(0)
-    model = resnet18(size.width).to(x.device)
-    optimizer = torch.optim.Adam(model.parameters(), 0.1 / size.width)
+    model = NETWORKS[network](size).to(x.device)
+    rate = 0.03 if isinstance(model, ViT) else 0.1
+    optimizer = torch.optim.Adam(model.parameters(), rate / size.width)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, size.steps)
     adversary = jostle.training.Adversary(pgd(step=0.6, steps=2), eps=EPS)
     for step in range(size.steps):
@@ -110,7 +127,7 @@ def trained(size: Size, x: Tensor, y: Tensor) -> nn.Module:
 
 
 def affordable(model: nn.Module, x: Tensor) -> int:
-    """How many samples AutoAttack gets through in its share of the ten minutes."""
+    """How many samples AutoAttack gets through in its share of the time."""
     with torch.no_grad():
         for _ in range(3):  # the first calls choose kernels
             began = time.perf_counter()
@@ -128,12 +145,16 @@ def attack(way: str, model: nn.Module, x: Tensor, y: Tensor, size: Size) -> tupl
         passes = result.forward_passes + result.backward_passes
         return result.adversarial, passes, {warning.code for warning in result.warnings}
     counted = Counted(model, half=option == "half")
-    adversary = jostle.AutoAttack(counted, eps=EPS, seed=0, verbose=False)
+    package = import_module(ORIGINAL) if tool == "original" else jostle
+    is_fork = package.__name__ == "pyautoattack"  # it has other names, and also returns labels
+    quiet, batch = ({}, "batch_size") if is_fork else ({"verbose": False}, "bs")
+    adversary = package.AutoAttack(counted, eps=EPS, seed=0, device=x.device, **quiet)
     for one in (adversary.apgd, adversary.apgd_targeted, adversary.fab):
         one.n_iter = size.autoattack_steps
     adversary.square.n_queries = 50 * size.autoattack_steps
-    examples = adversary.run_standard_evaluation(x, y, bs=len(x))
-    return examples, counted.passes, {warning.code for warning in adversary.warnings}
+    examples = adversary.run_standard_evaluation(x, y, **{batch: len(x)})
+    examples = examples[0] if is_fork else examples
+    return examples, counted.passes, {one.code for one in getattr(adversary, "warnings", ())}
 
 
 @torch.no_grad()
@@ -151,10 +172,10 @@ def row(way: str, model: nn.Module, x: Tensor, y: Tensor, size: Size) -> list[st
     return [way, *figures, *(f"{held} of {count}" for held in counts), ", ".join(sorted(codes))]
 
 
-def report(device: torch.device, size: Size, ways: Sequence[str]) -> Iterator[str]:
+def report(network: str, device: torch.device, size: Size, ways: Sequence[str]) -> Iterator[str]:
     x, y = digits(size.side, device)
-    say("Training ...")
-    model = trained(size, x[:_TRAINED_ON], y[:_TRAINED_ON])
+    say(f"Training {network} ...")
+    model = trained(network, size, x[:_TRAINED_ON], y[:_TRAINED_ON])
     x, y = x[_TRAINED_ON:][: size.samples], y[_TRAINED_ON:][: size.samples]
     if size == FULL:
         x, y = x[: (count := affordable(model, x))], y[:count]
@@ -162,16 +183,18 @@ def report(device: torch.device, size: Size, ways: Sequence[str]) -> Iterator[st
     attack("jostle", model, x[:2], y[:2], TINY)
     with torch.no_grad():
         clean = (model(x).argmax(1) == y).float().mean()
+    weights = sum(weight.numel() for weight in model.parameters())
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     yield (
         f"{name}, PyTorch {torch.__version__}, TF32 in {' and '.join(tf32_on(device)) or 'nothing'}"
-        f". ResNet-18 of width {size.width}, {len(x)} digits of {size.side} × {size.side} pixels, "
+        f". {network} with {weights:,} weights, {len(x)} digits of side {size.side}, "
         f"{clean:.1%} clean, L∞ radius {EPS}.\n"
     )
     yield "| way | robust | passes | seconds | hold in float32 | hold with TF32 | warnings |"
     yield "|---|--:|--:|--:|--:|--:|---|"
     for way in ways:
         yield f"| {' | '.join(row(way, model, x, y, size))} |"
+    yield ""
 
 
 def say(message: str) -> None:
@@ -183,12 +206,17 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--tiny", action="store_true", help="a check of the script, for a CPU")
     parser.add_argument("--ways", nargs="+", choices=WAYS, help="--tiny leaves out the last")
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS)
     flags = parser.parse_args()
     logging.disable()  # it would cut into the table, which lists the warnings
     size, ways = (TINY, WAYS[:-1]) if flags.tiny else (FULL, WAYS)
+    ways = [way for way in flags.ways or ways if way != "original" or ORIGINAL]
+    if not ORIGINAL:
+        say("Install pyautoattack to get a row for the original AutoAttack.")
     try:
-        for line in report(usable_device(flags.device), size, flags.ways or ways):
-            print(line, flush=True)
+        for network in flags.networks:
+            for line in report(network, usable_device(flags.device), size, ways):
+                print(line, flush=True)
     except jostle.InputError as error:
         parser.exit(2, f"{error}\n")
 

@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=PARTS)
     add_case_arguments(parser, count=1000)
     parser.add_argument("--batch-size", type=int, help="128, but in share what evaluate chooses")
+    parser.add_argument("--max-passes", type=int, help="end an evaluation there")
     parser.add_argument("--repeats", default=3, type=int, help="the fastest counts")
     parser.add_argument(
         "--clock", default="wall", choices=CLOCKS, help="cpu suits one thread on a busy machine"

@@ -27,12 +27,15 @@ def run(args: argparse.Namespace) -> None:
 def _measure(args: argparse.Namespace, bare: bool) -> tuple[int, int]:
     logging.disable()
     case = Case.load(args)
-    jostle.evaluate(case.model, (case.x[:1], case.y[:1]), effort="quick", **case.threat)  # imports
+    jostle.evaluate(
+        case.model, (case.x[:1], case.y[:1]), effort="quick", max_passes=1, **case.threat
+    )  # imports
     before = _peak(case.x.device, reset=True)
     if bare:
         bare_gradient(case.model, case.x[: args.batch_size])
     else:
-        jostle.evaluate(case.model, (case.x, case.y), batch_size=args.batch_size, **case.threat)
+        limits = {"batch_size": args.batch_size, "max_passes": args.max_passes}
+        jostle.evaluate(case.model, (case.x, case.y), **limits, **case.threat)
     peak = _peak(case.x.device)
     return peak, peak - before
 

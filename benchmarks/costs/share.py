@@ -27,14 +27,17 @@ class Call:
 
 def run(args: argparse.Namespace) -> None:
     case = Case.load(args)
-    data, options = (case.x, case.y), case.threat | {"batch_size": args.batch_size}
-    calls = _report("evaluate", partial(jostle.evaluate, data=data, **options), case, args)
+    data, options = (
+        (case.x, case.y),
+        case.threat | {"batch_size": args.batch_size, "max_passes": args.max_passes},
+    )
+    calls = report("evaluate", partial(jostle.evaluate, data=data, **options), case, args)
     batch = case.first(max(call.rows for call in calls))
     fixed = partial(pgd(steps=20), x=batch.x, y=batch.y, **case.threat)
-    _report("PGD, 20 steps", fixed, case, args)
+    report("PGD, 20 steps", fixed, case, args)
 
 
-def _report(name: str, job: Job, case: Case, args: argparse.Namespace) -> list[Call]:
+def report(name: str, job: Job, case: Case, args: argparse.Namespace) -> list[Call]:
     calls: list[Call] = []
     rivals = {
         "job": partial(note_calls, job, case.model, calls),

@@ -36,6 +36,7 @@ class Emulator(TorchFunctionMode):
     def __init__(self, jitter=0.0):
         super().__init__()
         self.current, self.jitter, self._luck = 0, jitter, torch.Generator().manual_seed(0)
+        self.free_bytes = 16 << 30
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, kwargs = func.__name__, dict(kwargs or {})
@@ -150,6 +151,9 @@ def emulated(jitter=0.0):
             "set_device": set_device,
             "device": on_device,
             "get_device_capability": lambda device: (9, 0),
+            "mem_get_info": lambda device: (emulator.free_bytes, emulator.free_bytes),
+            "memory_reserved": lambda device: 0,
+            "memory_allocated": lambda device: 0,
             "current_stream": lambda device: None,
             "Event": lambda: SimpleNamespace(record=lambda stream: None, query=lambda: True),
         }.items():

@@ -1,11 +1,15 @@
-"""A batch that is too large is halved, in whichever words the device says so."""
+"""A batch is chosen to fit. One that is too large is halved, in whichever words that is said."""
 
 import pytest
 import torch
 
 import jostle
+from benchmarks.costs.networks import wide_resnet
 from jostle.attacks import pgd
+from jostle.evaluation import request
+from jostle.models.classifier import Classifier
 from jostle.transfer import measure
+from tests.devices.emulation import emulated
 
 EPS = 0.02
 TOO_LARGE = pytest.mark.parametrize(
@@ -57,6 +61,46 @@ def test_verify_goes_on_in_smaller_batches(case, error, tmp_path):
     outcome = jostle.verify(tmp_path, limited(model, 3, error), (x, y))
     assert (outcome.checked, outcome.failed) == (broken, ())
     assert broken > 3
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "GET was unable to find an engine to execute this computation",
+        "FIND was unable to find an engine to execute this computation after trying 0 plans.",
+        "Unable to find a valid cuDNN algorithm to run convolution",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "cuFFT error: CUFFT_ALLOC_FAILED",
+    ],
+)
+def test_each_librarys_words_for_it_are_known(case, message):
+    model = limited(case[0], 8, RuntimeError(message))
+    assert measure({"a": model}, case[1:], eps=EPS, attack=pgd(steps=1)).correct["a"].all()
+
+
+@pytest.mark.parametrize(("gigabytes", "expected"), [(80, 256), (16, 64)])
+def test_the_batch_of_a_wrn_70_16_fills_under_half_of_a_gpu(gigabytes, expected, monkeypatch):
+    """Each of 66 layers keeps three tensors of 1, 0.5 or 0.25 MiB: 121 MB for a sample."""
+    with torch.device("meta"):
+        model = wide_resnet(70, 256).eval()
+    monkeypatch.setattr(request, "free_bytes", lambda device: gigabytes * 1e9)
+    classifier = Classifier(model, torch.device("meta"))
+    assert request._rows_in_memory(classifier, torch.zeros(1, 3, 32, 32)) == expected
+
+
+def test_the_default_batch_on_a_gpu_follows_its_free_memory(case):
+    model, x, y = case
+
+    def size(free_bytes, **options):
+        emulator.free_bytes = free_bytes
+        result = jostle.evaluate(model, (x[:2], y[:2]), eps=EPS, effort="quick", **options)
+        return result.settings["batch_size"]
+
+    with emulated() as emulator:
+        model.to("cuda")
+        assert size(1 << 34) == 1024
+        assert size(1 << 22) == 4 * size(1 << 20) < 1024
+        assert size(1 << 20, batch_size=500) == 500
 
 
 def test_the_hosts_own_allocator_counts_too(case):
