@@ -54,6 +54,7 @@ nav:
       - A gate in CI: ci.md
       - Adversarial training: training.md
       - Tabular data: tabular.md
+      - other-models.md
   - Topics:
       - questions.md
       - warnings.md
@@ -70,6 +71,7 @@ nav:
       - jostle: reference/jostle.md
       - jostle.attacks: reference/attacks.md
       - jostle.parts: reference/parts.md
+      - jostle.criteria: reference/criteria.md
       - jostle.training: reference/training.md
       - jostle.transfer: reference/transfer.md
       - jostle.compat: reference/compat.md

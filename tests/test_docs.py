@@ -60,8 +60,8 @@ def test_the_tutorial_gives_the_figures_that_it_quotes(tutorial):
     assert Path("runs/digits/report.html").is_file()
     assert (codes(page.result), codes(page.rounded)) == ([], ["zero-gradients"])
     assert (page.rounded.reliable, page.doubtful.reliable) == (True, False)
-    assert "missing-gradients" in codes(page.doubtful)
-    assert page.doubtful.robust_accuracy > figure + 0.3
+    assert codes(page.doubtful) == ["still-finding", "black-box"]
+    assert page.doubtful.robust_accuracy > figure + 0.15
     assert [run.exit_code for run in run_commands("tutorial.md")] == [0, 0]
     assert stored("runs/command")["robust_accuracy"] == figure
 
@@ -133,6 +133,20 @@ def test_goals_and_threats(tutorial, quick):
     assert change.min() < 0 == change.max() == change[:, :, 4:].abs().max()
     right = page.masked(page.with_extras.adversarial, page.visible).argmax(1) == y
     assert right.equal(page.with_extras.survivors)
+
+
+def test_other_outputs_and_models(tutorial):
+    page = run_page("other-models.md", **vars(tutorial))
+    for result in (page.retrieval, page.verified, page.text, page.audio, page.turned, page.trees):
+        assert result.robust_accuracy < result.clean_accuracy > 0.9
+    cosines = (page.embed(page.verified.adversarial) * page.gallery).sum(1)
+    assert (cosines >= 0.7).equal(page.verified.survivors)
+    saved = torch.tensor(page.wavfile.read("example.wav")[1]).float()
+    assert page.louder_tone(saved).argmax() == 1
+    assert 20 * (page.clips[0].norm() / (saved - page.clips[0]).norm()).log10() >= 29.999
+    assert (page.turned.adversarial.abs() <= torch.tensor(page.limits)).all()
+    assert page.mean_iou(page.attacked) < page.mean_iou(page.x) - 0.05
+    assert page.trees.reliable
 
 
 def test_the_pages_on_topics(tutorial, quick):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jostle.evaluation.evaluate import evaluate
     from jostle.evaluation.result import Result, load_result
     from jostle.evaluation.verification import verify
+    from jostle.models.black_box import BlackBox
     from jostle.report.comparison import Comparison, compare
 
     __version__: str
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Attack",
     "AutoAttack",
+    "BlackBox",
     "Comparison",
     "InputError",
     "Result",
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     "Attack": "jostle.attacks",
     "AutoAttack": "jostle.compat",
+    "BlackBox": "jostle.models.black_box",
     "Comparison": "jostle.report.comparison",
     "InputError": "jostle.errors",
     "Result": "jostle.evaluation.result",
@@ -38,7 +41,7 @@ _HOMES = {
     "load_result": "jostle.evaluation.result",
     "verify": "jostle.evaluation.verification",
 }
-_PACKAGES = ("attacks", "compat", "parts", "training", "transfer")
+_PACKAGES = ("attacks", "compat", "criteria", "parts", "training", "transfer")
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Something the caller gave cannot be used. The message names the cause and the cure."""
 
 
+class NotClassesError(InputError):
+    """The labels or the outputs are not those of a classifier."""
+
+
 def require_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

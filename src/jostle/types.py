@@ -42,5 +42,8 @@ Bounds: TypeAlias = (
 Features: TypeAlias = bool | str | Array | Sequence[Column] | ByColumn
 """Some features, by their names, by their positions, or by a flag for each."""
 
+Groups: TypeAlias = str | Sequence[str | Sequence[Column]]
+"""Groups of columns. Text stands for all columns whose names begin with it and an underscore."""
+
 Classes: TypeAlias = int | str | Array | Sequence[int | str]
 """One class or several, each by its number or its name."""

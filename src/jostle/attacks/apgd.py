@@ -1,6 +1,7 @@
 """APGD: gradient ascent that sets its own step size."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,9 +9,11 @@ from torch import Tensor
 from jostle.attacks.apgd_control import Halving, Sparsity, Timetable, phases
 from jostle.attacks.base import CallableAttack
 from jostle.attacks.common import random_direction
-from jostle.attacks.own_parts import asks_for, objective_of
+from jostle.attacks.own_parts import asks_for, is_users, objective_of
 from jostle.engine import Asking, Probe, Task
+from jostle.engine.jobs import Keep
 from jostle.errors import InputError, require_count, require_positive
+from jostle.models.gradients import Objective
 from jostle.parts.losses import CrossEntropy, Loss
 from jostle.parts.step import Step
 from jostle.parts.updates import RGD, Momentum, SignPGD
@@ -132,7 +135,7 @@ class APGD(CallableAttack[_Ascent]):
         return _Ascent(self._move(now, gradient, control, clock, step, region), best, control)
 
     def _read(self, task: Task, point: Tensor, inside: Tensor, probe: Probe) -> Asking[_Sighting]:
-        objective = objective_of(self.loss, task, strict=True)
+        objective = self._objective(task)
         # Only the last draw may count as a success, or more draws would raise its chance.
         earlier: Tensor | int = 0
         for _ in range(self.draws - 1):
@@ -169,11 +172,23 @@ class APGD(CallableAttack[_Ascent]):
     def _needs_clean_logits(self) -> bool:
         return "clean_logits" in asks_for(self.loss)
 
+    def _objective(self, task: Task) -> Objective:
+        return objective_of(self.loss, task, strict=True)
+
+    def _by_loss_alone(self) -> "APGD | None":
+        settings: dict[str, Any] = vars(self) | {"rivals": 0, "stop_early": False}
+        return _APGDByLoss(**settings) if is_users(self.loss) else None
+
     def _rival_count(self) -> int:
         return self.rivals
 
     def _stops_early(self) -> bool:
         return self.stop_early
+
+
+class _APGDByLoss(APGD):
+    def _keep(self) -> Keep:
+        return "loss"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jostle.data.loading import as_samples
+from jostle.criteria import Criterion
 from jostle.data.question import read_threat
-from jostle.data.samples import Samples, Tensors
+from jostle.data.samples import Samples
 from jostle.devices import host_by_default, with_float64
 from jostle.engine import Checker, Jobs, Method, Runner
 from jostle.engine.best_points import BestPoints
@@ -16,11 +16,11 @@ from jostle.engine.driver import Driver
 from jostle.engine.jobs import Keep
 from jostle.engine.loop import State
 from jostle.engine.runner import require_samples_to_attack, require_support
-from jostle.errors import InputError, require_count
+from jostle.errors import InputError, NotClassesError, require_count
 from jostle.models import notices
+from jostle.models.black_box import Estimator
 from jostle.models.classifier import Classifier, Model
-from jostle.models.extras import accepted_by
-from jostle.models.fitting import fitted
+from jostle.models.fitting import fitted, read_inputs
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
 from jostle.models.opening import open_model
@@ -28,7 +28,7 @@ from jostle.parts.logits import nearest_rivals
 from jostle.results.notice import HARMFUL_SHARE, Notice
 from jostle.streams import Streams
 from jostle.threat import Threat
-from jostle.types import Array, Bounds, Classes, Features, Inputs, Radius
+from jostle.types import Array, Bounds, Classes, Features, Groups, Inputs, Radius
 
 _READS_WORTH_A_TRIAL = 500
 
@@ -39,7 +39,7 @@ class CallableAttack(Method[State]):
     @host_by_default()
     def __call__(
         self,
-        model: Model,
+        model: Model | Estimator,
         x: Inputs,
         y: Array,
         *,
@@ -48,9 +48,11 @@ class CallableAttack(Method[State]):
         patch: int | tuple[int, int] | None = None,
         targets: Classes | None = None,
         reject: Classes | None = None,
+        criterion: Criterion | None = None,
         bounds: Bounds = (0.0, 1.0),
         mask: Features | None = None,
         integer: Features | None = None,
+        one_hot: Groups | None = None,
         eight_bit: bool = False,
         seed: int = 0,
         batch_size: int | None = None,
@@ -60,30 +62,43 @@ class CallableAttack(Method[State]):
         The arguments are those of `jostle.evaluate`. `x` may be a dict or a tuple that also holds
         further model inputs. Random starts depend on `seed` and on the position in `x` alone. By
         default all of `x` is one batch, which is halved if memory runs out.
+
+        With a loss of your own, outputs and labels need not be those of a classifier. Without a
+        criterion there is then no margin, so `Attack` keeps its last point, and `APGD` that of
+        highest loss.
         """
-        data = Tensors(x, y) if isinstance(x, Tensor) else as_samples((x, y), accepted_by(model))
-        threat = read_threat(
-            data,
-            eps=eps,
-            norm=norm,
-            patch=patch,
-            targets=targets,
-            reject=reject,
-            bounds=bounds,
-            mask=mask,
-            integer=integer,
-            eight_bit=eight_bit,
-        )
-        require_support(self, threat)
-        require_samples_to_attack(data, threat)
-        for code, message in data.notices:
-            Notice(message, code).warn()
-        size = len(data) if batch_size is None else batch_size
-        require_count("batch_size", size)
         require_count("seed", seed, least=0)
-        model = fitted(model, data)
-        with open_model(model, data, batch_size=size, seed=seed, keep_autocast=True) as classifier:
-            return perturb(self, classifier, data, threat, seed, size)
+
+        def attack(method: CallableAttack[Any], criterion: Criterion | None) -> Tensor:
+            module, data = read_inputs(model, (x, y), criterion)
+            threat = read_threat(
+                data,
+                eps=eps,
+                norm=norm,
+                patch=patch,
+                targets=targets,
+                reject=reject,
+                criterion=criterion,
+                bounds=bounds,
+                mask=mask,
+                integer=integer,
+                one_hot=one_hot,
+                eight_bit=eight_bit,
+            )
+            size = len(data) if batch_size is None else batch_size
+            return _open_and_perturb(method, fitted(module, data), data, threat, seed, size)
+
+        try:
+            return attack(self, criterion)
+        except NotClassesError:
+            by_loss = self._by_loss_alone()
+            if by_loss is None or any(one is not None for one in (criterion, targets, reject)):
+                raise
+        return attack(by_loss, _no_success)
+
+    def _by_loss_alone(self) -> "CallableAttack[Any] | None":
+        """The attack in a form that needs no margins, if its loss is the user's own."""
+        return None
 
     def _rival_count(self) -> int:
         """The number of nearest wrong classes to aim at in turn, or 0 for one untargeted run."""
@@ -94,6 +109,24 @@ class CallableAttack(Method[State]):
 
     def _stops_early(self) -> bool:
         return False
+
+
+def _no_success(outputs: Tensor, labels: Tensor) -> Tensor:
+    return outputs.new_ones(len(outputs))
+
+
+def _open_and_perturb(
+    attack: CallableAttack[Any], model: Model, data: Samples, threat: Threat, seed: int, size: int
+) -> Tensor:
+    require_count("batch_size", size)
+    require_support(attack, threat)
+    require_samples_to_attack(data, threat)
+    for code, message in data.notices:
+        Notice(message, code).warn()
+    with open_model(
+        model, data, batch_size=size, seed=seed, keep_autocast=True, goal=threat.goal
+    ) as classifier:
+        return perturb(attack, classifier, data, threat, seed, size)
 
 
 def perturb(

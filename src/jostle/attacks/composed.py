@@ -1,7 +1,7 @@
 """A gradient attack as a composition of parts."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -15,10 +15,13 @@ from jostle.errors import InputError, require_choice, require_count
 from jostle.models.gradients import Objective, Reading
 from jostle.parts.losses import TMIFPE, Loss
 from jostle.parts.schedules import Constant, Cosine, Schedule
-from jostle.parts.starts import Start, Zero
+from jostle.parts.starts import Corner, Start, Zero
 from jostle.parts.step import Step, Update
 from jostle.parts.updates import Momentum, Rule, ScaleFreeRGD
 from jostle.threat import Norm
+from jostle.threat.criterion_goal import CriterionGoal
+
+_NUDGE = 0.01  # of the radius
 
 AttackState = tuple[Tensor, Any]
 """The point, and the update rule's own state."""
@@ -90,7 +93,11 @@ class Attack(CallableAttack[AttackState]):
         return not (norm.is_count and is_built_in) or isinstance(self.update, ScaleFreeRGD)
 
     def _begin(self, task: Task) -> AttackState:
-        if isinstance(self.start, Start):
+        if isinstance(self.start, Zero) and isinstance(task.goal, CriterionGoal):
+            # Where the labels are the clean outputs, the gradient is zero at the clean input.
+            point = task.region.center.lerp(Corner()._point(task.region, task.streams), _NUDGE)
+            point = task.region.project(point)
+        elif isinstance(self.start, Start):
             point = self.start._point(task.region, task.streams)
         else:
             point = own_parts.start_from(self.start, task)
@@ -126,6 +133,11 @@ class Attack(CallableAttack[AttackState]):
 
     def _needs_clean_logits(self) -> bool:
         return "clean_logits" in own_parts.asks_for(self.loss)
+
+    def _by_loss_alone(self) -> "Attack | None":
+        keep = "last" if self.keep == "best" else self.keep
+        by_loss = replace(self, keep=keep, rivals=0, stop_early=False)
+        return by_loss if own_parts.is_users(self.loss) else None
 
     def _rival_count(self) -> int:
         return self.rivals

@@ -10,19 +10,25 @@ from torch import Tensor
 
 from jostle.devices import callers_default
 from jostle.engine import Task
+from jostle.engine.probe import OfOutputs
 from jostle.errors import InputError
 from jostle.models.gradients import Objective
 from jostle.parts.losses import Loss
 from jostle.parts.step import Step, Update
 from jostle.results.notice import Notice
 from jostle.rows import map_leaves
+from jostle.threat.criterion_goal import CriterionGoal
 
 _ONE_EACH = "Return one value for each sample, as with reduction='none'."
 
 
+def is_users(part: object) -> bool:
+    return not type(part).__module__.startswith("jostle.")
+
+
 def asks_for(function: Callable[..., Any], after: int = 3) -> list[str]:
     """List the parameters without a default that are left `after` the positional arguments."""
-    if type(function).__module__.startswith("jostle."):  # inspecting them would slow each step
+    if not is_users(function):  # inspecting them would slow each step
         return []
     try:
         signature = inspect.signature(getattr(function, "forward", function))
@@ -45,14 +51,19 @@ def objective_of(loss: Loss, task: Task, strict: bool) -> Objective:
         "clean_logits": lambda: task.clean_logits,
     }
     extras = _requested("loss", loss, 3, offered)
+    # Under a criterion, a user's loss is written for the model's outputs and the user's labels.
+    of_outputs = isinstance(task.goal, CriterionGoal) and is_users(loss)
+    labels = task.goal.given_labels(task.labels) if of_outputs else task.labels
 
     def objective(logits: Tensor) -> Tensor:
         with callers_default():
-            value = loss(logits, task.labels, task.targets, **extras)
+            value = loss(logits, labels, task.targets, **extras)
         if not isinstance(value, Tensor) or (logits.requires_grad and not value.requires_grad):
             raise InputError("The loss must be a tensor with a gradient by the logits.")
         if value.ndim and value.numel() == len(logits):
             return value.flatten()
+        if of_outputs and value.shape[:1] == logits.shape[:1]:  # such as a value for each pixel
+            return value.flatten(1).sum(1)
         if strict:
             raise InputError(
                 f"The loss has shape {tuple(value.shape)} for {len(logits)} samples, but this "
@@ -65,7 +76,7 @@ def objective_of(loss: Loss, task: Task, strict: bool) -> Objective:
         ).warn()
         return value
 
-    return objective
+    return OfOutputs(objective) if of_outputs else objective
 
 
 def start_from(function: Callable[..., Tensor], task: Task) -> Tensor:
@@ -76,7 +87,7 @@ def start_from(function: Callable[..., Tensor], task: Task) -> Tensor:
         "eps": lambda: radius.reshape(
             x.shape if radius.shape[1] > 1 else (-1, *[1] * (x.ndim - 1))
         ),
-        "labels": lambda: task.labels,
+        "labels": lambda: task.goal.given_labels(task.labels),
         "index": lambda: task.samples,
     }
     with callers_default():

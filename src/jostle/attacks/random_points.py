@@ -35,3 +35,11 @@ class RandomPoints(Method[None]):
             from_inside = streams.fork(3).uniform(region.width) < 0.5
             point = region.project(Uniform()._point(region, streams).where(from_inside, point))
         yield from probe.logits(point)
+
+
+@dataclass(frozen=True)
+class Corners(RandomPoints):
+    """Random corners of the L∞ ball, or points on the surface of another ball."""
+
+    def _step(self, task: Task, state: None, step: Tensor, probe: Probe) -> Asking[None]:
+        yield from probe.logits(Corner()._point(task.region, task.streams.fork(step)))

@@ -60,40 +60,38 @@ class Square(CallableAttack[_Search]):
         return self.queries + 1  # the start is read too
 
     def _begin(self, task: Task) -> _Search:
-        region, canvas, streams = task.region, Canvas.of(task.region.shape), task.streams.fork(0)
-        if region.norm is LINF:
-            stripes = streams.signs(canvas.channels * canvas.width)
-            signs = stripes.view(-1, canvas.channels, 1, canvas.width).repeat(
-                1, 1, canvas.height, 1
-            )
-            start = region.clip(region.center + region.radius * signs.flatten(1))
-        elif region.norm.is_count:
-            start = Corner()._point(region, streams)
-        else:
-            start = _finish(canvas.tiling(region, streams), region)
+        start = self._start(task.region, task.streams.fork(0))
         if task.start is not None:
             start = task.start.where(task.start.isfinite(), start)
         return _Search(start, torch.full_like(start[:, 0], torch.inf), start)
 
     def _step(self, task: Task, state: _Search, step: Tensor, probe: Probe) -> Asking[_Search]:
-        region = task.region
         value = shortfall((yield from probe.logits(state.proposal)), task).to(state.shortfall)
         better = value < state.shortfall
         point = choose(better[:, None], state.proposal, state.point)
-        least = value.where(better, state.shortfall)
+        proposal = self._propose(point, task.region, task.streams, step)
+        return _Search(point, value.where(better, state.shortfall), proposal)
+
+    def _start(self, region: Region, streams: Streams) -> Tensor:
+        canvas = Canvas.of(region.shape)
+        if region.norm.is_count:
+            return Corner()._point(region, streams)
+        if region.norm is not LINF:
+            return _finish(canvas.tiling(region, streams), region)
+        stripes = streams.signs(canvas.channels * canvas.width)
+        signs = stripes.view(-1, canvas.channels, 1, canvas.width).repeat(1, 1, canvas.height, 1)
+        return region.clip(region.center + region.radius * signs.flatten(1))
+
+    def _propose(self, point: Tensor, region: Region, streams: Streams, step: Tensor) -> Tensor:
         if region.norm.is_count:
             share = self.p_init * (1 - step[:, None] / (self.queries + 1)) ** _SHARE_DECAY
-            return _Search(
-                point, least, propose_pixels(point, region, share, task.streams.fork(step + 1))
-            )
-
+            return propose_pixels(point, region, share, streams.fork(step + 1))
         windows = windows_for(region.shape, region.norm, self.p_init, point.dtype, point.device)
         stage = windows.stage(step * _SCHEDULE_LENGTH // self.queries if self.rescale else step)
-        draws = _draws(task.streams, step, 5 + windows.canvas.channels)
+        draws = _draws(streams, step, 5 + windows.canvas.channels)
         propose = _flip_window if region.norm is LINF else _move_mass
         signs = (draws[:, 5:, None] - 0.5).sign_().to(point.dtype)
-        proposal = propose(point, region, windows, stage, draws, signs)
-        return _Search(point, least, proposal)
+        return propose(point, region, windows, stage, draws, signs)
 
     def _stops_early(self) -> bool:
         return True

@@ -77,7 +77,7 @@ def evaluate(
         raise InputError("--fail-under tests the figure at one radius. Give that as --eps.")
     html = require_place(html, out, "report.html")
     csv = require_place(csv, out, "samples.csv")
-    code = model_files(model.model, search.surrogate, *search.attack or ())
+    code = model_files(model.model, search.surrogate, question.criterion, *search.attack or ())
     files = [model.checkpoint, data.classes, search.examples, *question.files]
     refuse_overwriting([html, csv], [*code, *files, *data_files(data.data)], run=out)
 
@@ -92,7 +92,7 @@ def evaluate(
     # Whatever the user's code prints must not end up in the JSON.
     with torchrun_group() as rank, redirect_stdout(sys.stderr):
         found = sources.to_store(
-            model, data, question.source_classes, search.attack, search.examples
+            model, data, question.source_classes, search.attack, search.examples, question.criterion
         )
         loaded = sources.load_sources(found, question.value_range, search.device, search.batch_size)
         loaded.data.sources = found
@@ -141,10 +141,12 @@ def _evaluate(
         patch=question.patch,
         targets=loaded.array(targets, "the targets") if isinstance(targets, Path) else targets,
         reject=question.reject,
+        criterion=loaded.criterion,
         smallest=question.smallest,
         bounds=loaded.array(bounds, "(lower, upper)", 1) if isinstance(bounds, Path) else bounds,
         mask=dict.fromkeys(question.fixed, False) if question.fixed else mask,
         integer=True if question.integer == ["all"] else question.integer or None,
+        one_hot=[values.group(text) for text in question.one_hot or ()],
         eight_bit=question.eight_bit,
         radii=question.radii or (),
         mean=model.mean,

@@ -31,6 +31,9 @@ class QuestionFlags:
     ] = (0, 1)
     fixed: Annotated[Names, threat(help="Columns that may not change: a,b."), values.names] = None
     integer: Annotated[Names, threat(help="Columns that stay whole, or all."), values.names] = None
+    one_hot: Annotated[
+        Names, threat(help="One category's columns: a,b,c, or a for all named a_... Repeatable.")
+    ] = None
     mask: Annotated[Path | None, threat(help="An .npy array: 1 where inputs may change.")] = None
     eight_bit: options.EightBit = False
     targets: Annotated[
@@ -39,6 +42,10 @@ class QuestionFlags:
         values.text_or_file,
     ] = None
     reject: Annotated[Names, goal(help="Classes by which the model abstains."), values.names] = None
+    criterion: Annotated[
+        str | None,
+        goal(help="What counts as success: 'TopK(5)', 'Tolerance(0.5)', ... or file.py:function."),
+    ] = None
     source_classes: Annotated[Names, goal(help="Attack only these classes."), values.names] = None
     smallest: Annotated[bool, goal(help="Find each smallest perturbation. Needs no --eps.")] = False
     radii: Annotated[

@@ -11,9 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from jostle.cli.criterion import load_criterion
 from jostle.cli.exits import tell
 from jostle.cli.options import DataFlags, ModelFlags
 from jostle.cli.values import Range
+from jostle.criteria import ConfidentMistake, Criterion, TopK
 from jostle.data.loading import load_data
 from jostle.data.question import of_classes
 from jostle.data.samples import Samples, Tensors
@@ -24,7 +26,8 @@ from jostle.errors import InputError, require_count
 from jostle.evaluation.own_attacks import read_attacks
 from jostle.loading import LoadedModel, load_model
 from jostle.loading.hubs import HUBS
-from jostle.loading.user_code import load_attack
+from jostle.loading.user_code import load_function
+from jostle.models.black_box import BlackBox, as_module
 from jostle.models.classifier import Model
 from jostle.models.context import usable_device
 from jostle.models.opening import open_model
@@ -41,6 +44,7 @@ class Loaded:
     whole: Samples
     path: Path
     device: torch.device
+    criterion: Criterion | None
 
     @property
     def model(self) -> Model:
@@ -69,11 +73,16 @@ def to_store(
     source_classes: Sequence[str] | None,
     attacks: Sequence[str] | None,
     examples: Path | None,
+    criterion: str | None,
 ) -> dict[str, object]:
     """Describe a run's inputs as its folder stores them, to be found again from anywhere."""
     reading = vars(data) | {"classes": _absolute(data.classes), "source_classes": source_classes}
     del reading["data"]
-    brought = {"attack_specs": _located(*attacks or ()), "examples_file": _absolute(examples)}
+    brought = {
+        "attack_specs": _located(*attacks or ()),
+        "examples_file": _absolute(examples),
+        "criterion": criterion and _located(criterion)[0],
+    }
     return {
         "model": _located(model.model)[0],
         "checkpoint": _absolute(model.checkpoint),
@@ -105,7 +114,8 @@ def load_sources(
     classes = reading.pop("source_classes", None)
     data = DataFlags(Path(sources["data"]), **reading)
     model = sources["model"], sources.get("checkpoint")
-    return load(lambda: [load_model(*model)], data, bounds, device, batch_size, classes)
+    question = classes, sources.get("criterion")
+    return load(lambda: [load_model(*model)], data, bounds, device, batch_size, *question)
 
 
 def load(
@@ -115,14 +125,19 @@ def load(
     device: str | None,
     batch_size: int | None,
     source_classes: Sequence[str] | None = None,
+    criterion_text: str | None = None,
 ) -> Loaded:
     """Build the models once the device is the current one, and read the data for the first."""
     if batch_size is not None:
         require_count("batch_size", batch_size)
     wanted = take_device(device)
     models = build()
-    placed = [moved(one.model, wanted) for one in models]
-    place = wanted if device or isinstance(placed[0], nn.Module) else HOST  # a function stays
+    criterion = load_criterion(criterion_text)
+    if criterion and source_classes:
+        raise InputError("--source-classes needs classes, and under --criterion there are none.")
+    placed = [moved(as_module(one.model, criterion is not None), wanted) for one in models]
+    in_pytorch = isinstance(placed[0], nn.Module) and not isinstance(placed[0], BlackBox)
+    place = wanted if device or in_pytorch else HOST
     named = next((one for one in models if one.class_names), models[0])
 
     def count_outputs(x: Tensor) -> int:
@@ -130,12 +145,14 @@ def load(
         with open_model(placed[0], samples, batch_size=batch_size, device=place) as classifier:
             return classifier.classes
 
-    whole = read_data(data, replace(named, prepare=models[0].prepare), bounds, count_outputs)
+    any_labels = criterion is not None and not isinstance(criterion, TopK | ConfidentMistake)
+    reading = bounds, None if any_labels else count_outputs, any_labels
+    whole = read_data(data, replace(named, prepare=models[0].prepare), *reading)
     if whole.label_column and not data.label_column:
         tell(f"The labels are read from the column {whole.label_column!r}.")
     chosen = of_classes(whole, source_classes) if source_classes else whole
     chosen = chosen if data.limit is None else limit(chosen, data.limit)
-    return Loaded(placed, chosen, whole, data.data, place)
+    return Loaded(placed, chosen, whole, data.data, place, criterion)
 
 
 def read_data(
@@ -143,6 +160,7 @@ def read_data(
     model: LoadedModel,
     bounds: Range = (0, 1),
     count_outputs: Callable[[Tensor], int] | None = None,
+    any_labels: bool = False,
 ) -> Samples:
     return load_data(
         data.data,
@@ -158,6 +176,8 @@ def read_data(
         ignore_columns=data.ignore_columns or (),
         bounds=bounds,
         count_outputs=count_outputs,
+        labels_are_names=hasattr(model.model, "classes_"),
+        any_labels=any_labels,
     )
 
 
@@ -173,7 +193,7 @@ def load_attacks(specs: Sequence[str] | None) -> dict[str, Any]:
             )
         names.append(name)
         key = name if names.count(name) == 1 else f"{name} {names.count(name)}"
-        attacks[key] = load_attack(source, name)
+        attacks[key] = load_function(source, name, "--attack")
         try:
             read_attacks({key: attacks[key]})
         except InputError as error:  # whose advice is for Python

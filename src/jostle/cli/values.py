@@ -24,6 +24,11 @@ def names(flag: str, text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
+def group(text: str) -> str | list[str]:
+    """Read a list of columns, or the beginning that their names share."""
+    return names("", text) if "," in text else text.strip()
+
+
 def number(flag: str, text: str) -> float:
     """Read a decimal number, or a fraction such as 8/255."""
     numerator, slash, denominator = text.partition("/")

@@ -20,6 +20,7 @@ def verify(
     model: Annotated[str | None, groups.model(help="By default the run's own model.")] = None,
     checkpoint: options.Checkpoint = None,
     data: Annotated[Path | None, groups.data(help="By default the run's own data.")] = None,
+    criterion: Annotated[str | None, groups.goal(help="By default the run's own one.")] = None,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
     json: options.Json = False,
@@ -29,7 +30,7 @@ def verify(
     from jostle.evaluation.verification import stored_threat
     from jostle.runs.folder import RunFolder
 
-    given = {"model": model, "checkpoint": checkpoint, "data": data}
+    given = {"model": model, "checkpoint": checkpoint, "data": data, "criterion": criterion}
     sources = dict(jostle.load_result(run).settings["sources"])
     sources |= {name: value for name, value in given.items() if value is not None}
     if "model" not in sources or "data" not in sources:
@@ -43,7 +44,12 @@ def verify(
     with redirect_stdout(sys.stderr):
         loaded = load_sources(sources, bounds, device, batch_size)
         outcome = jostle.verify(
-            run, loaded.model, loaded.data, batch_size=batch_size, device=loaded.device
+            run,
+            loaded.model,
+            loaded.data,
+            criterion=loaded.criterion,
+            batch_size=batch_size,
+            device=loaded.device,
         )
     if json:
         print_json({"checked": outcome.checked, "failed": list(outcome.failed)})

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,6 +77,20 @@ def in_model_order(data: Samples, model: object) -> Samples:
 
     reordered.inputs = inputs  # type: ignore[method-assign]
     return reordered
+
+
+def class_positions(labels: Any, classes: Any) -> Any:
+    """Where each label stands among a model's `classes`. A Series keeps its index."""
+    import pandas as pd  # it takes a while to import
+
+    values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    positions = pd.Index(classes).get_indexer(pd.Index(values))
+    if (positions < 0).any():
+        raise InputError(
+            f"The label {values[positions < 0].tolist()[0]!r} is none of the model's classes, "
+            f"which are {listed(classes)}. Label the data as the model was trained."
+        )
+    return pd.Series(positions, labels.index) if hasattr(labels, "iloc") else positions
 
 
 def _order(

@@ -52,7 +52,7 @@ class CsvTable(Table):
                 f"{name!r} is also a label. Add a header of words, such as age,income,label. A "
                 "table without one needs the labels' position in --label-column, counted from 0."
             )
-        return LabelColumn(values, self.place, name)
+        return LabelColumn(values, self.place, name, parse=lambda: self.numbers([column])[0][:, 0])
 
     def place(self, row: int) -> str:
         return f"Line {self._lines[row]} of {self.path}"

@@ -1,7 +1,6 @@
 """PyTorch's Datasets and DataLoaders, read once so that an index always gives the same input."""
 
 import random
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,11 +27,11 @@ _Columns = dict[str | int, Tensor]
 class Indexed(Samples):
     """Reads only the items that are asked for. `batch_of` gives item i as a batch of one."""
 
-    def __init__(self, count: int, batch_of: Callable[[int], Item]) -> None:
+    def __init__(self, count: int, batch_of: Callable[[int], Item], any_labels: bool) -> None:
         if count == 0:
             raise InputError(_EMPTY)
-        self._batch_of = batch_of
-        self._labels = torch.zeros(count, dtype=torch.long)
+        self._batch_of, self._any_labels = batch_of, any_labels
+        self._labels: dict[int, Tensor] = {}
         with _random_state_kept():
             item, first = self._read(0)
         item.describe(self)
@@ -45,7 +44,7 @@ class Indexed(Samples):
 
     def labels_at(self, index: Tensor) -> Tensor:
         self._fill(index)
-        return self._labels[index]
+        return _joined([self._labels[position] for position in index.tolist()])
 
     def inputs(self, index: Tensor) -> Tensor:
         self._fill(index)
@@ -73,34 +72,37 @@ class Indexed(Samples):
                 f"The DataLoader made {len(columns[_INPUT])} inputs from one item. Its collate_fn "
                 "must give one input for each item."
             )
-        self._labels[position] = item.classes(1)[0]
+        self._labels[position] = item.labels(1, self._any_labels).clone()
         return item, columns
 
 
 class Drained(Samples):
     """Samples that come in one order only, read to their end."""
 
-    def __init__(self, items: Iterable[Any], batched: bool | None, accepted: Sequence[str]) -> None:
+    def __init__(
+        self, items: Iterable[Any], batched: bool | None, accepted: Sequence[str], any_labels: bool
+    ) -> None:
         self._rows: dict[str | int, RowFile] = {}
-        labels = array("q")
+        labels, count = list[Tensor](), 0
         with _random_state_kept(items, getattr(items, "sampler", None)):
             _seed(0)
             for item in (split(whole, accepted) for whole in items):
                 single = _is_scalar(item.y) if batched is None else not batched
-                columns = _columns(_as_batch(item) if single else item)
+                columns = _columns(item := _as_batch(item) if single else item)
                 if not self._rows:
                     item.describe(self)
                     self._rows = {
                         n: RowFile(tuple(v.shape[1:]), v.dtype) for n, v in columns.items()
                     }
-                _require_alike(columns, self._rows, len(labels))
-                labels.extend(item.classes(len(columns[_INPUT])).tolist())
+                _require_alike(columns, self._rows, count)
+                labels.append(item.labels(len(columns[_INPUT]), any_labels).clone())
+                count += len(labels[-1])
                 for name, batch in columns.items():
                     self._rows[name].append(batch)
         if not labels:
             raise InputError(_EMPTY)
-        self.labels = torch.tensor(labels)
-        self.shape = (len(labels), *self._rows[_INPUT].shape)
+        self.labels = _joined(labels)
+        self.shape = (count, *self._rows[_INPUT].shape)
 
     def inputs(self, index: Tensor) -> Tensor:
         return self._column(_INPUT, index)
@@ -113,19 +115,23 @@ class Drained(Samples):
         return rows.read([positions[i] * rows.row_bytes for i in index.tolist()])
 
 
-def from_dataset(dataset: Any, accepted: Sequence[str]) -> Samples:
+def from_dataset(dataset: Any, accepted: Sequence[str], any_labels: bool) -> Samples:
     if isinstance(dataset, torch_data.IterableDataset):
-        return Drained(dataset, False, accepted)
-    samples = Indexed(len(dataset), lambda position: _as_batch(split(dataset[position], accepted)))
+        return Drained(dataset, False, accepted, any_labels)
+    samples = Indexed(
+        len(dataset), lambda position: _as_batch(split(dataset[position], accepted)), any_labels
+    )
     return _with_class_names(samples, dataset)
 
 
-def from_loader(loader: torch_data.DataLoader[Any], accepted: Sequence[str]) -> Samples:
+def from_loader(
+    loader: torch_data.DataLoader[Any], accepted: Sequence[str], any_labels: bool
+) -> Samples:
     if loader.batch_sampler is None:
-        return Drained(loader, None, accepted)
+        return Drained(loader, None, accepted, any_labels)
     has_own_loop = type(loader).__iter__ is not torch_data.DataLoader.__iter__
     if has_own_loop or isinstance(loader.dataset, torch_data.IterableDataset):
-        return Drained(loader, True, accepted)
+        return Drained(loader, True, accepted, any_labels)
     keys = _keys_of(loader)
 
     def batch_of(position: int) -> Item:
@@ -134,7 +140,7 @@ def from_loader(loader: torch_data.DataLoader[Any], accepted: Sequence[str]) -> 
             return _as_batch(split(item, accepted))
         return split(loader.collate_fn([item]), accepted)
 
-    return _with_class_names(Indexed(len(keys), batch_of), loader.dataset)
+    return _with_class_names(Indexed(len(keys), batch_of, any_labels), loader.dataset)
 
 
 def _keys_of(loader: Any) -> Sequence[Any]:
@@ -168,9 +174,15 @@ def _columns(batch: Item) -> _Columns:
     return {**read_extras(batch.extras, len(inputs)), _INPUT: inputs}
 
 
+def _joined(labels: list[Tensor]) -> Tensor:
+    if len(shapes := {tuple(batch.shape[1:]) for batch in labels}) > 1:
+        raise InputError(f"The labels have several shapes, {sorted(shapes)[:2]}. Pad them to one.")
+    return torch.cat(labels)
+
+
 def _as_batch(item: Item) -> Item:
     extras = {name: _with_batch_axis(value) for name, value in item.extras.items()}
-    return replace(item, x=_with_batch_axis(item.x), extras=extras)
+    return replace(item, x=_with_batch_axis(item.x), y=_with_batch_axis(item.y), extras=extras)
 
 
 def _with_batch_axis(x: Any) -> Any:

@@ -18,7 +18,7 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "columns") and hasattr(value, "iloc")
 
 
-def from_frame(frame: Any, y: Any, extras: Mapping[str | int, Any]) -> Tensors:
+def from_frame(frame: Any, y: Any, extras: Mapping[str | int, Any], any_labels: bool) -> Tensors:
     if is_frame(y) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     for name, part in [("labels", y), *(("further_input", part) for part in extras.values())]:
@@ -29,12 +29,14 @@ def from_frame(frame: Any, y: Any, extras: Mapping[str | int, Any]) -> Tensors:
                 "position."
             )
     labels = _labels(y)
-    samples = Tensors(_features(frame), labels.numbers, extras)
+    any_labels &= labels.names is None
+    samples = Tensors(_features(frame), labels.numbers, extras, any_labels)
     samples.feature_names = [str(column) for column in frame.columns]
     samples.boolean_columns = [n for n, dtype in enumerate(frame.dtypes) if dtype.kind == "b"]
     if not np.array_equal(frame.index, np.arange(len(frame))):
         samples.frame_index, samples.names = frame.index, [str(row) for row in frame.index]
-    label(samples, labels)
+    if not any_labels:
+        label(samples, labels)
     return samples
 
 
@@ -65,7 +67,7 @@ def _labels(y: Any) -> Labels:
         raise InputError(f"{gaps} of the labels are missing. Fill them in, or drop those rows.")
     values, categorical = np.asarray(y).tolist(), getattr(y, "cat", y)
     if not values or not all(isinstance(value, str) for value in values):
-        return Labels(values)
+        return Labels(np.array(values))
     place = "Position {} of the labels".format
     if hasattr(categorical, "categories"):
         categories = [str(name) for name in categorical.categories]

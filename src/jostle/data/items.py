@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from jostle.data.columns import INPUT_NAMES, LABEL_NAMES, find_column, matching
-from jostle.data.samples import Samples, read_classes
+from jostle.data.samples import Samples, as_labels
 from jostle.errors import InputError
 from jostle.names import listed
 
@@ -29,9 +29,9 @@ class Item:
         samples.extra_names, samples.input_name = tuple(self.extras), self.input_name
         samples.notices = (*samples.notices, *self.notices)
 
-    def classes(self, count: int) -> Tensor:
+    def labels(self, count: int, any_labels: bool) -> Tensor:
         try:
-            return read_classes("labels", self.y, count)
+            return as_labels(self.y, count, any_labels)
         except InputError:
             if guess := dict(self.notices).get("label-position"):
                 raise InputError(f"{guess} Here that second part is no class index.") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from jostle.data.images import Decoder, Images
 from jostle.data.items import split
 from jostle.data.label_text import as_classes
 from jostle.data.pictures import Prepare, resize_and_crop
-from jostle.data.samples import Samples, Tensors
+from jostle.data.samples import Samples, Tensors, as_labels
 from jostle.data.source import ImageSource, LabelColumn
 from jostle.errors import InputError, require_choice
 from jostle.names import listed
@@ -44,13 +45,16 @@ def load_data(
     ignore_columns: Sequence[str] = (),
     bounds: Bounds = (0.0, 1.0),
     count_outputs: Callable[[Tensor], int] | None = None,
+    labels_are_names: bool = False,
+    any_labels: bool = False,
 ) -> Samples:
     """Read the data at `path`, and fit it to a model. Images are decoded on first use.
 
     `prepare`, `class_names` and `synsets` are a hub model's. `size` with `resize` replaces the
     first, and the text file `classes` replaces the others. `count_outputs` gives the model's
     number of classes from a batch of inputs, and is called only if named labels or
-    `classes` need it, or to see that the model takes a table's columns.
+    `classes` need it, or to see that the model takes a table's columns. With `labels_are_names`,
+    a number is one of `class_names` too. With `any_labels`, numbers are taken as they are.
     """
     require_choice("layout", layout, LAYOUTS)
     bounds = read_bounds(bounds)
@@ -90,30 +94,39 @@ def load_data(
             samples.notices = [*samples.notices, *remarks]
     labels = source.labels
     if isinstance(labels, LabelColumn):
+        if any_labels and (values := labels.as_numbers()) is not None:
+            samples.labels = as_labels(values, len(samples), any_labels)
+            samples.label_column = labels.name
+            return samples
+        if labels_are_names:
+            labels = replace(labels, values=[str(value) for value in labels.values])
         # Classes of images are always sorted, as in ImageFolder and in models trained on them.
         labels = as_classes(labels, sort_categories=isinstance(source, ImageSource))
     label(samples, labels, class_names, synsets, outputs)
     return samples
 
 
-def as_samples(data: Any, accepted: Sequence[str] | None = None) -> Samples:
+def as_samples(
+    data: Any, accepted: Sequence[str] | None = None, any_labels: bool = False
+) -> Samples:
     """Wrap an (x, y) pair, a dict, a Dataset, a DataLoader or another iterable of items.
 
     `accepted` has the names of the model's parameters after its first. Entries of a dict that
-    bear one of them become further inputs.
+    bear one of them become further inputs. With `any_labels`, the labels need not be classes.
     """
     accepted = accepted or ()
     if isinstance(data, Samples):
         return data
     if isinstance(data, DataLoader):
-        return from_loader(data, accepted)
-    if isinstance(data, Mapping) or _is_pair(data):
+        return from_loader(data, accepted, any_labels)
+    if isinstance(data, Mapping) or is_pair(data):
         whole = split(data, accepted)
-        samples = (from_frame if is_frame(whole.x) else Tensors)(whole.x, whole.y, whole.extras)
+        read = from_frame if is_frame(whole.x) else Tensors
+        samples = read(whole.x, whole.y, whole.extras, any_labels)
         whole.describe(samples)
         return samples
     if isinstance(data, tuple | list):
-        return Drained(data, None, accepted)
+        return Drained(data, None, accepted, any_labels)
     if isinstance(data, str | Path) or is_frame(data):
         raise InputError(
             "The data must be a pair (inputs, labels), such as (frame.drop(columns='label'), "
@@ -123,9 +136,9 @@ def as_samples(data: Any, accepted: Sequence[str] | None = None) -> Samples:
     if not isinstance(data, Tensor | np.ndarray | bytes):
         indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
         if indexed or isinstance(data, IterableDataset):
-            return from_dataset(data, accepted)
+            return from_dataset(data, accepted, any_labels)
         if isinstance(data, Iterable):
-            return Drained(data, None, accepted)
+            return Drained(data, None, accepted, any_labels)
     raise InputError(
         "The data must be a pair (inputs, labels), a DataLoader, or a Dataset with a length, not "
         f"a {type(data).__name__}."
@@ -158,7 +171,7 @@ def _prepared_twice(height: int, width: int) -> tuple[str, str]:
     )
 
 
-def _is_pair(data: Any) -> bool:
+def is_pair(data: Any) -> bool:
     """Tell inputs and labels from two items or two batches."""
     if not isinstance(data, tuple | list) or len(data) != 2:
         return False

@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 
+from jostle.criteria import Criterion
 from jostle.data.by_name import aligned, aligned_bounds
 from jostle.data.samples import Samples, read_classes
 from jostle.data.subset import Subset
 from jostle.errors import InputError
 from jostle.names import Names
 from jostle.threat import Threat
+from jostle.threat.criterion_goal import CriterionGoal
 from jostle.threat.goals import Goal, goal_for
-from jostle.types import Bounds, Classes, Features, Radius
+from jostle.types import Bounds, Classes, Features, Groups, Radius
 
 
 def read_threat(
@@ -24,13 +26,19 @@ def read_threat(
     patch: int | tuple[int, int] | None = None,
     targets: Classes | None = None,
     reject: Classes | None = None,
+    criterion: Criterion | None = None,
     bounds: Bounds = (0.0, 1.0),
     mask: Features | None = None,
     integer: Features | None = None,
+    one_hot: Groups | None = None,
     eight_bit: bool = False,
     may_be_unlimited: bool = False,
 ) -> Threat:
     """The arguments are those of `jostle.evaluate`."""
+    if criterion is None:
+        goal = read_goal(aligned("targets", targets, data, by_column=False), reject, data)
+    else:
+        goal = _goal_of(criterion, {"targets": targets, "reject": reject})
     return Threat.build(
         data.shape,
         aligned("eps", eps, data),
@@ -39,8 +47,9 @@ def read_threat(
         aligned("mask", _names_or_flags(mask), data),
         eight_bit,
         integer=aligned("integer", _names_or_flags(integer), data),
+        one_hot=one_hot,
         patch=patch,
-        goal=read_goal(aligned("targets", targets, data, by_column=False), reject, data),
+        goal=goal,
         feature_names=data.feature_names,
         boolean_columns=data.boolean_columns,
         may_be_unlimited=may_be_unlimited,
@@ -60,7 +69,7 @@ def read_goal(targets: Any, reject: Any, data: Samples) -> Goal:
         )
     if not _is_many(targets):
         targets = class_numbers("targets", [targets], data) * len(data)
-    elif any(isinstance(one, str) for one in targets[:1]):
+    elif data.labels_are_names or any(isinstance(one, str) for one in targets[:1]):
         targets = class_numbers("targets", targets, data)
     goal = goal_for(wanted := read_classes("targets", targets, len(data)), rejected)
     if both := set(rejected) & set(wanted.unique().tolist()):
@@ -69,6 +78,21 @@ def read_goal(targets: Any, reject: Any, data: Samples) -> Goal:
             "success. To ask whether inputs can be made to be rejected, leave out reject."
         )
     return goal
+
+
+def _goal_of(criterion: Criterion, about_classes: dict[str, object]) -> Goal:
+    if not callable(criterion) or isinstance(criterion, type):
+        raise InputError(
+            "criterion must be a function (outputs, labels) -> margins, or a ready-made one such "
+            f"as jostle.criteria.TopK(5), with the parentheses; got {criterion!r}."
+        )
+    for name, value in about_classes.items():
+        if value is not None:
+            raise InputError(
+                f"{name} cannot be combined with a criterion, under which there are no classes. "
+                "Let the criterion say all that counts as success."
+            )
+    return CriterionGoal(criterion=criterion)
 
 
 def of_classes(data: Samples, classes: Iterable[Any]) -> Samples:
@@ -89,7 +113,7 @@ def class_numbers(argument: str, classes: Iterable[Any], data: Samples) -> list[
     given = (getattr(one, "item", lambda one=one: one)() for one in classes)
     return [
         int(one)
-        if isinstance(one, Integral) and not isinstance(one, bool)
+        if isinstance(one, Integral) and not (isinstance(one, bool) or data.labels_are_names)
         else names.position(argument, one)
         for one in given
     ]

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from jostle.devices import send
-from jostle.errors import InputError, require_within
+from jostle.errors import InputError, NotClassesError, require_within
 
 
 class Samples(ABC):
     """Labels in memory, inputs on demand. The same index always gives the same input."""
 
     labels: Tensor
-    """int64, on the CPU."""
+    """On the CPU. Classes in int64, or for a criterion a row of any shape and type for each."""
     shape: tuple[int, ...]
     """Of all inputs together."""
     names: Sequence[str] | None = None
@@ -25,6 +25,8 @@ class Samples(ABC):
     class_names: Sequence[str] | None = None
     ranked: bool = False
     """Whether the labels only rank `class_names`, so that a missing class would shift them."""
+    labels_are_names: bool = False
+    """Whether the labels were given as the model's `classes_`, so that a number is a name too."""
     label_column: str | None = None
     """Of a file with named columns: the one that gave the labels."""
     frame_index: Any = None
@@ -63,10 +65,16 @@ class Samples(ABC):
 
 
 class Tensors(Samples):
-    def __init__(self, x: Any, y: Any, extras: Mapping[str | int, Any] | None = None) -> None:
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        extras: Mapping[str | int, Any] | None = None,
+        any_labels: bool = False,
+    ) -> None:
         self._x = read_inputs(x)
         self.shape = tuple(self._x.shape)
-        self.labels = read_classes("labels", y, len(self._x))
+        self.labels = as_labels(y, len(self._x), any_labels)
         self._extras = read_extras(extras or {}, len(self._x))
         self.extra_names = tuple(self._extras)
 
@@ -104,20 +112,36 @@ def read_extras(extras: Mapping[str | int, Any], count: int) -> dict[str | int, 
     return tensors
 
 
+def as_labels(values: Any, count: int, any_labels: bool) -> Tensor:
+    """Classes, or with `any_labels` whatever has a row for each of `count` inputs."""
+    if not any_labels:
+        return read_classes("labels", values, count)
+    labels = _as_tensor("labels", values).cpu()
+    if labels.shape[:1] != (count,):
+        raise InputError(
+            f"There are {count} inputs, but the labels have shape {tuple(labels.shape)}. Give a "
+            "row of labels for each input."
+        )
+    return labels
+
+
 def read_classes(name: str, values: Any, count: int) -> Tensor:
     """One class index for each of `count` inputs."""
     classes = _as_tensor(name, values).cpu()
     if classes.ndim > 1 and classes.shape[1:].numel() > 1:
-        raise InputError(
+        raise NotClassesError(
             f"The {name} have shape {tuple(classes.shape)}, but must be one class index per "
-            "sample. If they are one-hot, pass their argmax(1)."
+            "sample. If they are one-hot, pass their argmax(1). Other labels need a criterion."
         )
     if classes.numel() != count:
         raise InputError(
             f"There are {count} inputs but {classes.numel()} {name}. Give one for each input."
         )
     if classes.is_floating_point() and not (classes.isfinite() & (classes.frac() == 0)).all():
-        raise InputError(f"The {name} must be class indices, but some are not whole numbers.")
+        raise NotClassesError(
+            f"The {name} must be class indices, but some are not whole numbers. Other labels need "
+            "a criterion."
+        )
     return classes.reshape(count).long()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jostle.data.stamps import Stamp
+from jostle.errors import InputError
 
 Notices = Sequence[tuple[str, str]]
 """The code and the message of each warning."""
@@ -38,6 +39,18 @@ class LabelColumn:
     categories: Sequence[str] = ()
     """The categories of a pandas Categorical."""
     ordered: bool = False
+    parse: Callable[[], NDArray[Any]] | None = None
+    """Reads text as the numbers that it is in its file, with NaN where it is none."""
+
+    def as_numbers(self) -> NDArray[Any] | None:
+        """The labels, if they are not all text."""
+        numbers = self.parse() if self.parse else np.asarray(self.values)
+        if numbers.dtype.kind not in "biuf" or (gaps := np.isnan(numbers)).all():
+            return None
+        if gaps.any():
+            row = int(gaps.nonzero()[0][0])
+            raise InputError(f"{self.place(row)} has no number for its label. Give it one.")
+        return numbers
 
 
 @dataclass(frozen=True)

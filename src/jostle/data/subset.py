@@ -50,6 +50,8 @@ def _sorted_by_class(samples: Samples) -> bool:
     """Judged from a few pairs of neighbours, since a Dataset decodes an image for each label."""
     starts = (torch.arange(_PROBES) * (len(samples) - 2) // (_PROBES - 1)).unique()
     first, second = samples.labels_at(starts), samples.labels_at(starts + 1)
+    if first.ndim > 1:  # a criterion's labels
+        return False
     steps = torch.stack([first, second], 1).flatten().diff()
     in_runs = (first == second).float().mean() > 0.9
     return bool(in_runs or (steps >= 0).all() or (steps <= 0).all())

@@ -23,15 +23,16 @@ class Annotations:
     @classmethod
     def of(cls, data: Samples, goal: Goal, samples: Tensor, device: torch.device) -> "Annotations":
         extras = {name: send(rows, device) for name, rows in data.extras(samples).items()}
-        return cls(send(data.labels[samples], device), goal.of(samples, device), extras)
+        goal, labels = goal.of(samples, device).with_labels(send(data.labels[samples], device))
+        return cls(labels, goal, extras)
 
-    def seen(self, logits: Tensor) -> Tensor:
+    def seen(self, outputs: Tensor) -> Tensor:
         """Logits whose misclassification is the goal."""
-        return as_seen(logits, self.labels, self.goal)
+        return as_seen(self.goal.scores(outputs), self.labels, self.goal)
 
-    def margin(self, logits: Tensor) -> Tensor:
-        """The highest safe logit minus the highest other one."""
-        return lead(widen(self.seen(logits)), self.labels)
+    def margin(self, scores: Tensor) -> Tensor:
+        """The highest score of a safe class minus the highest other one."""
+        return lead(widen(as_seen(scores, self.labels, self.goal)), self.labels)
 
     def mistaken(self, logits: Tensor) -> Tensor:
         reached = self.goal.reached(logits.argmax(1), self.labels, logits.shape[1])

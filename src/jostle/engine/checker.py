@@ -58,7 +58,7 @@ class Checker:
 
     def _logits(self, x: Tensor, annotations: Annotations) -> Tensor:
         with torch.no_grad(), without_tf32(), passing(annotations.extras):
-            return self.classifier(x)
+            return annotations.goal.scores(self.classifier(x))
 
     def _vote(self, x: Tensor, annotations: Annotations, first: Tensor, least: int) -> Judgement:
         total, tally = torch.zeros_like(widen(first)), torch.zeros_like(widen(first))
@@ -91,8 +91,11 @@ class Checker:
         """Refuses NaN outputs, which would otherwise pass for correct and robust."""
         judgement = self.judge(x, annotations)
         if (faulty := judgement.logits.isnan().any(1)).any():
+            source = (
+                "criterion's margin" if self.classifier.traits.any_outputs else "model's output"
+            )
             raise InputError(
-                f"The model's output holds NaN for clean input {int(samples[faulty.cpu()][0])}. "
+                f"The {source} holds NaN for clean input {int(samples[faulty.cpu()][0])}. "
                 "Check its weights and preprocessing, or run it in float32. In training, lower "
                 "the learning rate."
             )

@@ -1,6 +1,7 @@
 """An attack's only way to the model. Whatever it sees inside the region is noted."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -13,6 +14,16 @@ from jostle.engine.queries import Asking, Query
 from jostle.models.gradients import Gradients, Objective, Reading, Softness
 from jostle.parts.logits import as_seen, lead, widen
 from jostle.rows import choose
+
+
+@dataclass(frozen=True)
+class OfOutputs:
+    """An objective of the model's own outputs, and not of the logits that stand for the goal."""
+
+    objective: Objective
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        return self.objective(outputs)
 
 
 class Probe:
@@ -70,10 +81,12 @@ class Probe:
 
     def _seen(self, logits: Tensor) -> Tensor:
         task = self._task
-        return logits if task.must_reach_target else as_seen(logits, task.labels, task.goal)
+        if task.must_reach_target:
+            return logits
+        return as_seen(task.goal.scores(logits), task.labels, task.goal)
 
     def _value(self, objective: Objective, logits: Tensor) -> Tensor:
-        return objective(self._seen(logits))
+        return objective(logits if isinstance(objective, OfOutputs) else self._seen(logits))
 
     def _storable(self, points: Tensor, inside: Tensor | None) -> Tensor:
         """On a lossy grid, read the model where the stored example would lie."""
@@ -88,7 +101,8 @@ class Probe:
         if task.keep == "last":
             return
         loss = None if self._loss is None else self._value(self._loss, logits).to(points.dtype)
-        own, logits = logits, widen(as_seen(logits, task.labels, task.goal)).to(points.dtype)
+        own = task.goal.scores(logits)
+        logits = widen(as_seen(own, task.labels, task.goal)).to(points.dtype)
         if isinstance(self.running, Tensor):
             inside = self.running if inside is None else inside & self.running
         correct = logits.gather(1, task.labels[:, None])

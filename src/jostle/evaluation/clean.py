@@ -11,7 +11,7 @@ from jostle.engine import Runner
 from jostle.evaluation.deepening import clear_margins
 from jostle.evaluation.executor import Executor
 from jostle.models.extras import passing
-from jostle.parts.logits import nearest_rivals, widen
+from jostle.parts.logits import as_seen, nearest_rivals, widen
 from jostle.runs.dispatcher import Dispatcher, Work
 from jostle.search.efforts import TRACKED_RIVALS
 from jostle.search.evidence import Evidence
@@ -67,7 +67,7 @@ def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
             judgement = runner.checker.judge_clean(x, annotations, batch)
             with passing(annotations.extras):
                 logits = widen(runner.gradients.logits(x)) if rereads else judgement.logits
-            seen = widen(annotations.seen(logits))
+            seen = widen(as_seen(logits, annotations.labels, annotations.goal))
             rivals = nearest_rivals(seen, annotations.labels, tracked)
             own, theirs = seen.gather(1, annotations.labels[:, None]), seen.gather(1, rivals)
             top, floor = judgement.logits.topk(2).values, logits.amin(1)

@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 
 from jostle.evaluation import diagnostics
 from jostle.evaluation.executor import Executor
-from jostle.evaluation.phases import examples, gradients, own_attacks, radii, smallest, speed, vote
+from jostle.evaluation.phases import (
+    black_box,
+    examples,
+    gradients,
+    own_attacks,
+    radii,
+    smallest,
+    speed,
+    vote,
+)
 from jostle.evaluation.request import Request
 from jostle.results.measurement import Audit, Check
 from jostle.search import policy
@@ -38,13 +47,17 @@ def carry_out(executor: Executor, evidence: Evidence, request: Request, stack: E
     if searching:
         own_attacks.try_functions(executor, evidence, request)
         evidence = examples.keep_examples_from_before(executor, evidence)
+    if black_box.is_declared(executor.gradients):
+        executor.gradients.black_box = "scores"  # until it is known better
     if searching and evidence.standing.any():
         at_a_radius = executor
         if threat.unlimited:
             evidence, typical = smallest.first_estimate(executor, evidence)
             at_a_radius = executor.at(typical)
         samples = evidence.searched.nonzero()[:, 0] if threat.unlimited else evidence.survivors
-        gradients.choose(at_a_radius, evidence.restarted(evidence.searched), samples, stack)
+        if not executor.gradients.black_box:
+            gradients.choose(at_a_radius, evidence.restarted(evidence.searched), samples, stack)
+        black_box.examine(at_a_radius, samples)
         speed.try_shortcuts(at_a_radius, samples, request)
 
     plan = request.planner(situation_of(executor, evidence, request))
@@ -77,4 +90,6 @@ def situation_of(executor: Executor, evidence: Evidence, request: Request) -> Si
         discrete=request.threat.is_discrete,
         audit=request.audit,
         has_second_opinion=executor.gradients.second is not None,
+        has_categories=request.threat.one_hot is not None,
+        black_box=executor.gradients.black_box,
     )

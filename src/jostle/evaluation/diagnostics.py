@@ -19,6 +19,10 @@ from jostle.search.plan import Plan
 
 _LEAST_TO_JUDGE = 20  # samples, below which a low accuracy may be chance
 _MOST_REJECTED = 0.5
+_ABOUT_GRADIENTS = {
+    *("backward-failed", "missing-gradients", "gradient-free-wins", "gradient-free-gains"),
+    *("probabilities", "log-probabilities", "hidden-logits", "ties"),
+}
 _ALWAYS_UNRELIABLE = {"batch-dependent", "partial"}
 
 
@@ -32,6 +36,8 @@ def of_the_model(executor: Executor, request: Request) -> None:
         record.warn("random-outputs", draws=executor.gradients.draws)
     if traits.backward_error and request.surrogate is None:
         record.warn("backward-failed", error=traits.backward_error)
+    if traits.binary_head:
+        record.warn("single-output", threshold=0.5 if traits.binary_head == "probability" else 0)
     if traits.output == "probabilities":
         cure = "the logits before the softmax or sigmoid" if traits.squash else "their logarithm"
         record.warn("probabilities", cure=cure)
@@ -43,10 +49,12 @@ def of_the_model(executor: Executor, request: Request) -> None:
 
 def of_the_clean_pass(executor: Executor, clean: CleanPass) -> None:
     record, threat, labels = executor.record, executor.threat, executor.data.labels
-    require_same_numbering(executor.data, clean.prediction, executor.traits.classes)
     asked_for_clean = threat.eps.numel() == 1 and not threat.eps.any()
     if not (asked_for_clean or executor.free_features):
         record.warn("nothing-can-change", unreliable=True)
+    if executor.traits.any_outputs:
+        return
+    require_same_numbering(executor.data, clean.prediction, executor.traits.classes)
     if tied := int(clean.tied.sum()):
         record.warn("ties", record.matters(tied), count=tied, total=len(labels))
     if clean.hides_logits:
@@ -93,6 +101,9 @@ def at_the_end(executor: Executor, request: Request, evidence: Evidence) -> None
     for name, reasons in setup.given_up.items():
         if reasons:
             record.warn("plain-path", name=name, reason=reasons[0])
+    if setup.black_box:
+        record.warnings = [one for one in record.warnings if one.code not in _ABOUT_GRADIENTS]
+        record.warn("black-box")
     if request.effort == "none":
         record.warn("no-search")
     if limit := executor.dispatcher.stopped_by:

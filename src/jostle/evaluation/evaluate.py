@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import torch
 
+from jostle.criteria import Criterion
 from jostle.data.by_name import aligned
-from jostle.data.loading import as_samples
 from jostle.data.question import read_threat
 from jostle.devices import host_by_default
 from jostle.errors import InputError
@@ -15,14 +15,15 @@ from jostle.evaluation.own_attacks import read_attacks, read_examples
 from jostle.evaluation.request import Request
 from jostle.evaluation.result import Result
 from jostle.evaluation.session import run_evaluation
+from jostle.models.black_box import Estimator
 from jostle.models.classifier import Model
-from jostle.models.extras import accepted_by
-from jostle.types import Array, Bounds, Classes, Data, Features, Radius
+from jostle.models.fitting import read_inputs
+from jostle.types import Array, Bounds, Classes, Data, Features, Groups, Radius
 
 
 @host_by_default()
 def evaluate(
-    model: Model,
+    model: Model | Estimator,
     data: Data,
     *,
     eps: Radius | None = None,
@@ -30,10 +31,12 @@ def evaluate(
     patch: int | tuple[int, int] | None = None,
     targets: Classes | None = None,
     reject: Classes | None = None,
+    criterion: Criterion | None = None,
     smallest: bool = False,
     bounds: Bounds = (0.0, 1.0),
     mask: Features | None = None,
     integer: Features | None = None,
+    one_hot: Groups | None = None,
     eight_bit: bool = False,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -61,7 +64,8 @@ def evaluate(
     caller's random state are left as they were found.
 
     Args:
-        model: An `nn.Module` or a function, from a batch of inputs to logits.
+        model: An `nn.Module` or a function, from a batch of inputs to logits. A scikit-learn
+            estimator, or a `BlackBox`, is attacked by queries alone.
         data: A pair (inputs, labels) of tensors, arrays or data frames, a `Dataset` or a
             `DataLoader`. Inputs may be a dict or a tuple that also holds further model inputs.
         eps: The radius, in the inputs' units. A tensor gives one per sample or, under L∞, per
@@ -72,6 +76,9 @@ def evaluate(
             the attacker places anywhere.
         targets: The class that the attacker must reach: one for all samples, or one for each.
         reject: The class or classes by which the model abstains. They are no success.
+        criterion: What counts as success, in place of a wrong class: a function
+            `(outputs, labels) -> margins`, or one from `jostle.criteria`. Outputs and labels may
+            then have any shape, and the attacker succeeds where any margin is below zero.
         smallest: Find each sample's smallest perturbation, and from it the whole curve. `eps` may
             be left out, or else is the largest radius that is searched.
         bounds: The pair (lower, upper) of valid input values. Each is a number, which may be
@@ -80,6 +87,7 @@ def evaluate(
         mask: 1 where an input may change, for all samples or for each, or those columns' names
             or positions.
         integer: The features that stay whole numbers: their names, positions or flags.
+        one_hot: Groups of columns that each hold one category. Each may change as one feature.
         eight_bit: Accept only examples that lose nothing when saved as 8-bit images.
         mean: Subtracted from the raw inputs before the model sees them, per channel.
         std: What the inputs are then divided by.
@@ -117,7 +125,7 @@ def evaluate(
             "distributed=True needs out: a run folder that all of torchrun's ranks see."
         )
     with torch.inference_mode(False):
-        samples = as_samples(data, accepted_by(model))
+        model, samples = read_inputs(model, data, criterion)
         threat = read_threat(
             samples,
             eps=eps,
@@ -125,9 +133,11 @@ def evaluate(
             patch=patch,
             targets=targets,
             reject=reject,
+            criterion=criterion,
             bounds=bounds,
             mask=mask,
             integer=integer,
+            one_hot=one_hot,
             eight_bit=eight_bit,
             may_be_unlimited=smallest,
         )

@@ -10,6 +10,7 @@ from jostle.models.classifier import Classifier
 from jostle.models.gradients import Averaged, Backprop, Gradients, Smoothed, Surrogate
 from jostle.models.gradients.compiled import Compiled
 from jostle.models.gradients.speed import Fallback, Half
+from jostle.search.black_box_plans import Answers
 
 
 @dataclass
@@ -23,6 +24,7 @@ class GradientSetup:
         draws: Over how many passes a random model is averaged.
         compilation, half: The options that passed their trial.
         given_up: For each option that did not, or that failed later, the reasons.
+        black_box: What the model answers, if no gradient can be had.
     """
 
     model: Classifier
@@ -31,6 +33,7 @@ class GradientSetup:
     second: Gradients | None = None
     compilation: Callable[..., Any] | None = None
     half: bool = False
+    black_box: Answers | None = None
     given_up: dict[str, list[str]] = field(default_factory=lambda: {"half": [], "compile": []})
 
     @property

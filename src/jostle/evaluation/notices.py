@@ -14,6 +14,8 @@ TEXTS = {
     "that it may have been chance. The expected accuracy does not depend on such close calls.",
     "probabilities": "The model returns probabilities, not logits. The search used {cure}, and so "
     "do the margins of survivors. Return logits to be safe.",
+    "single-output": "The model has a single output, which counts as class 1 above {threshold}. "
+    "For another threshold, give criterion=jostle.criteria.Threshold(value).",
     "log-probabilities": "The model returns log-probabilities, not logits. Their margins are the "
     "same, so this does no harm.",
     "saturating-output": "The model ends in {name}, which saturates. The search used the values "
@@ -45,6 +47,9 @@ TEXTS = {
     f"gradients led to, so the gradients mislead. Search without them is weaker. {GIVE_SURROGATE}",
     "gradient-free-wins": "Search without gradients still broke {count} samples in its last "
     f"rounds, so a longer one would probably break more. {GIVE_SURROGATE}",
+    "black-box": "This is a black-box figure: the model has no gradient, so jostle only queried "
+    "it. With many features, an attacker who knows the model can break more. If a differentiable "
+    "copy exists, give it as surrogate.",
     # The search
     "nothing-can-change": "The threat lets no value change, so the figure is that of the clean "
     "inputs. A mask holds a 1 for each feature that may change, and a whole number or an 8-bit "

@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import ExitStack
+from typing import Any
 
 import torch
 
@@ -79,14 +80,18 @@ def run_evaluation(model: Model, data: Samples, request: Request) -> Result:
 def _open_models(
     model: Model, data: Samples, request: Request, stack: ExitStack
 ) -> tuple[Classifier, Classifier | None]:
-    options = {"batch_size": request.batch_size, "device": request.device, "seed": request.seed}
-    passes, surrogate = Passes(), None
-
+    options: Any = {
+        "batch_size": request.batch_size,
+        "device": request.device,
+        "seed": request.seed,
+    }
+    options |= {"passes": Passes(), "goal": request.threat.goal}
+    surrogate = None
     if request.surrogate is not None:  # first, while modules that the two share have their modes
         normalized = fitted(request.surrogate, data, request.mean, request.std)
-        surrogate = open_surrogate(normalized, data, stack, passes=passes, **options)
+        surrogate = open_surrogate(normalized, data, stack, **options)
     normalized = fitted(model, data, request.mean, request.std)
-    classifier = stack.enter_context(open_model(normalized, data, passes=passes, **options))  # type: ignore[arg-type]
+    classifier = stack.enter_context(open_model(normalized, data, **options))
     classifier.check_question(data.labels, request.threat.goal)
     require_samples_to_attack(data, request.threat)
     if surrogate and surrogate.classes != classifier.classes:

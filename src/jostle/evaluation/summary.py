@@ -40,14 +40,16 @@ def summarize(
     codes[~record.asked] = VERDICTS.index("left-out")
     margins = best.checked_margin.where(best.broken, evidence.margin.double())
     settings = _settings(executor, request, run.attacks)
+    # A criterion's first score stands for no success, and the others for its margins.
+    shift = int(executor.traits.any_outputs)
     return Result(
         verdicts=tuple(VERDICTS[code] for code in codes.tolist()),
         margins=margins.where(correct, clean.checked_margin).where(record.asked, torch.nan),
         distances=best.distance.where(correct, 0).where(record.asked, torch.nan),
         broken_by=_first_to_break(journal, best.broken.tolist()),
         labels=executor.data.labels.clone(),
-        predictions=clean.prediction,
-        adversarial_predictions=best.prediction.where(best.broken, clean.prediction),
+        predictions=clean.prediction - shift,
+        adversarial_predictions=best.prediction.where(best.broken, clean.prediction) - shift,
         warnings=final_warnings(record, request, int((correct & ~best.broken).sum())),
         forward_passes=dispatcher.spent.forward,
         backward_passes=dispatcher.spent.backward,
@@ -103,7 +105,8 @@ def _settings(
         "autocast": autocast and str(autocast),
         "shortcuts": executor.gradients.shortcuts(),
         "input_shape": list(executor.data.shape[1:]),
-        "classes": executor.traits.classes,
+        **({} if executor.traits.any_outputs else {"classes": executor.traits.classes}),
+        **({"black_box": answers} if (answers := executor.gradients.black_box) else {}),
         **({"extra_inputs": list(names)} if (names := executor.data.extra_names) else {}),
         **column_settings(request.threat, executor.data.shape, executor.data.feature_names),
         **({"named_classes": named} if (named := named_classes(goal, executor.data)) else {}),

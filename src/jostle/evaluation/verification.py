@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-from jostle.data.loading import as_samples
+from jostle.criteria import Criterion
 from jostle.data.subset import Subset
 from jostle.devices import host_by_default
 from jostle.errors import InputError, require_count
 from jostle.evaluation.recheck import Recheck
+from jostle.models.black_box import Estimator
 from jostle.models.classifier import Model
-from jostle.models.extras import accepted_by
-from jostle.models.fitting import fitted
+from jostle.models.fitting import fitted, read_inputs
 from jostle.models.opening import open_model
 from jostle.runs.fingerprints import identify_samples, probed_identity
 from jostle.runs.folder import RunFolder
@@ -20,6 +20,7 @@ from jostle.runs.identity import changes
 from jostle.runs.journal import rows_of_run
 from jostle.runs.progress import Progress
 from jostle.threat import Threat
+from jostle.threat.criterion_goal import restored_criterion
 from jostle.types import Data
 
 _OWN_DRAWS = 2**40 + 1  # a seed that the run is unlikely to have used
@@ -36,20 +37,25 @@ class Verification:
 @host_by_default()
 def verify(
     run: str | Path,
-    model: Model,
+    model: Model | Estimator,
     data: Data,
     *,
+    criterion: Criterion | None = None,
     batch_size: int | None = None,
     device: str | torch.device | None = None,
 ) -> Verification:
     """Check each stored example's distance, box and mask, and that it reaches the run's goal.
 
     `model` and `data` must be those of the run. Its `mean` and `std` are applied again. The samples
-    may come in any order, and `failed` counts them in the run's.
+    may come in any order, and `failed` counts them in the run's. `criterion` is needed only if the
+    run had a function of yours.
     """
-    folder, samples = RunFolder(run), as_samples(data, accepted_by(model))
-    result, threat, quiet = folder.load_result(), stored_threat(folder), Progress(visible=False)
+    folder, quiet = RunFolder(run), Progress(visible=False)
+    result = folder.load_result()
     settings, origin = result.settings, result._origin
+    criterion = restored_criterion(settings, criterion)
+    model, samples = read_inputs(model, data, criterion)
+    threat = stored_threat(folder, criterion)
     size = settings["batch_size"] if batch_size is None else batch_size
     require_count("batch_size", size)
     if list(samples.shape) != (shape := origin.manifest["data"]["shape"]):
@@ -62,7 +68,7 @@ def verify(
     normalized = fitted(model, samples, settings["mean"], settings["std"])
     proven, checked = torch.zeros(result.count, dtype=torch.bool), 0
     with open_model(
-        normalized, samples, batch_size=size, device=device, seed=_OWN_DRAWS
+        normalized, samples, batch_size=size, device=device, seed=_OWN_DRAWS, goal=threat.goal
     ) as classifier:
         found = {"model": probed_identity(classifier, samples), "data": identity}
         if differences := changes(origin.manifest, found):
@@ -78,7 +84,7 @@ def verify(
     return Verification(checked, tuple((claims & ~proven).nonzero()[:, 0].tolist()))
 
 
-def stored_threat(folder: RunFolder) -> Threat:
+def stored_threat(folder: RunFolder, criterion: Criterion | None = None) -> Threat:
     """Rebuild the threat that a folder's result was found under."""
     origin = folder.origin()
     if origin.threat is None:
@@ -87,7 +93,9 @@ def stored_threat(folder: RunFolder) -> Threat:
             "that made the run, which writes it again."
         )
     manifest = origin.manifest
-    return Threat.restored(manifest["data"]["shape"], manifest["settings"], origin.threat)
+    return Threat.restored(
+        manifest["data"]["shape"], manifest["settings"], origin.threat, criterion
+    )
 
 
 def _other_run(folder: RunFolder, differences: list[str]) -> InputError:

@@ -8,6 +8,7 @@ from jostle.loading.checkpoints import Checkpoint
 from jostle.loading.hubs import HUBS, load_from_hub
 from jostle.loading.loaded import LoadedModel
 from jostle.loading.user_code import load_from_code
+from jostle.models.black_box import class_names
 
 __all__ = ["LoadedModel", "load_model"]
 
@@ -29,7 +30,7 @@ def load_model(spec: str, checkpoint: str | Path | None = None) -> LoadedModel:
     else:
         loaded = LoadedModel(load_from_code(source, function, weights))
     classes = None if weights is None else weights.names.get("classes")
-    return replace(loaded, class_names=classes or loaded.class_names)
+    return replace(loaded, class_names=classes or loaded.class_names or class_names(loaded.model))
 
 
 def _is_dotted_name(text: str) -> bool:

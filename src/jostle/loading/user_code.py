@@ -14,10 +14,12 @@ from torch import Tensor, nn
 
 from jostle.errors import InputError
 from jostle.loading.checkpoints import Checkpoint
+from jostle.models.black_box import is_estimator
 
 _WANTED = {
     "--model": "a function in it that returns the model",
     "--attack": "an attack in it, a function (model, x, y) -> x_adv, or what builds one",
+    "--criterion": "a function (outputs, labels) -> margins in it, or what builds one",
 }
 _LATEST_IMPORTS: dict[Path, ModuleType] = {}
 
@@ -26,30 +28,31 @@ def load_from_code(source: str, name: str, weights: Checkpoint | None) -> Callab
     """Load `name`, which is an nn.Module, or a function or class that builds the model."""
     spec = f"{source}:{name}"
     found = _find(source, name, "--model")
-    model = found if isinstance(found, nn.Module) else _build(found, spec, "model")
-    if not callable(model):
+    is_built = isinstance(found, nn.Module) or is_estimator(found)
+    model = found if is_built else _build(found, spec, "model")
+    if not (callable(model) or is_estimator(model)):
         raise InputError(
             f"{spec} returned a {type(model).__name__}. It must return the model alone: an "
-            "nn.Module, or a function from inputs to logits."
+            "nn.Module, a function from inputs to logits, or a scikit-learn estimator."
         )
     if weights is not None:
         if not isinstance(model, nn.Module):
             raise InputError(
-                f"{spec} returned a plain function, which cannot take a checkpoint. Return an "
-                "nn.Module, or load the weights in your own code."
+                f"{spec} returned a {type(model).__name__}, which cannot take a checkpoint. "
+                "Return an nn.Module, or load the weights in your own code."
             )
         weights.load_into(model)
     return model
 
 
-def load_attack(source: str, name: str) -> Any:
-    """Load the attack `name`, or call `name` if it is a class or needs no arguments.
+def load_function(source: str, name: str, flag: str) -> Any:
+    """Load the attack or criterion `name`, or call `name` if it is a class or needs no arguments.
 
     A file that a model or another attack came from is not imported again.
     """
-    found = _find(source, name, "--attack")
+    found = _find(source, name, flag)
     is_builder = isinstance(found, type) or _needs_no_arguments(found)
-    return _build(found, f"{source}:{name}", "attack") if is_builder else found
+    return _build(found, f"{source}:{name}", flag.lstrip("-")) if is_builder else found
 
 
 def _find(source: str, name: str, flag: str) -> Any:
@@ -100,7 +103,7 @@ def _import_file(path: Path, flag: str) -> ModuleType:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path in {flag}.")
     # Models never share an import: each may load a checkpoint into a module that the file holds.
-    if flag == "--attack" and path.resolve() in _LATEST_IMPORTS:
+    if flag != "--model" and path.resolve() in _LATEST_IMPORTS:
         return _LATEST_IMPORTS[path.resolve()]
     _make_importable(Path.cwd())
     _make_importable(path.parent)

@@ -39,6 +39,8 @@ class Traits:
     """What the inspection of a model found."""
 
     classes: int = 0
+    any_outputs: bool = False
+    """A criterion reads the outputs as they are, and `classes` counts the scores that it gives."""
     least_rows: int = 1
     most_rows: int | None = None
     """The sizes of batch that the model takes."""
@@ -100,6 +102,8 @@ class Classifier:
     def __call__(self, x: Tensor) -> Tensor:
         """The scores that decide the model's prediction."""
         scores = self.in_fitting_batches(self.scores, x)
+        if self.traits.any_outputs:
+            return scores
         if self.traits.binary_head == "probability":
             return torch.cat([1 - scores, scores], 1)
         return two_sided(scores)
@@ -124,7 +128,7 @@ class Classifier:
                 raise
         else:
             self.passes.forward += len(x)
-            return scores_in(output, len(x))
+            return scores_in(output, len(x), self.traits.any_outputs)
         return self.scores(x)
 
     def as_given(self) -> ExitStack:
@@ -164,6 +168,8 @@ class Classifier:
             )
 
     def check_question(self, labels: Tensor, goal: Goal) -> None:
+        if self.traits.any_outputs:
+            return
         self.check_classes("labels", labels)
         if goal.aim is not None:
             self.check_classes("targets", goal.aim)

@@ -88,6 +88,8 @@ def _explained(error: Exception, x: Tensor, rows: int, device: torch.device) -> 
 
 
 def _head(classifier: Classifier, x: Tensor) -> dict[str, Any]:
+    if classifier.traits.any_outputs:
+        return {}
     with FinalSquash() as watch:
         scores = classifier.scores(classifier.padded(x))
     squash = watch.behind(scores)
@@ -115,14 +117,16 @@ def _in_unit_range(scores: Tensor) -> bool:
 
 
 def _outputs(classifier: Classifier, x: Tensor) -> dict[str, Any]:
-    draws = torch.stack([classifier(x) for _ in range(_DRAWS)])
+    draws = torch.stack([_flat(classifier, x) for _ in range(_DRAWS)])
     ulps, scores = 4 * torch.finfo(draws.dtype).eps, widen(draws[0])
     tolerance, noise = max(_LEAST_TOLERANCE, ulps), _change(scores, widen(draws[1:]))
-    dependent = noise <= tolerance and _batch_effect(classifier, x, scores) > tolerance
-    output = "logits"
-    if (scores >= 0).all() and ((scores.sum(1) - 1).abs() < tolerance).all():
+    dependent, output = False, "logits"
+    with Attempt():  # the model may refuse the made-up inputs of this trial
+        dependent = noise <= tolerance and _batch_effect(classifier, x, scores) > tolerance
+    of_classes = not classifier.traits.any_outputs
+    if of_classes and (scores >= 0).all() and ((scores.sum(1) - 1).abs() < tolerance).all():
         output = "probabilities"
-    elif (scores.logsumexp(1).abs() < tolerance).all():
+    elif of_classes and (scores.logsumexp(1).abs() < tolerance).all():
         output = "log-probabilities"
     rounding = TF32_ERROR if classifier.traits.tf32 and draws.dtype != torch.float64 else 0.0
     return {
@@ -135,10 +139,21 @@ def _outputs(classifier: Classifier, x: Tensor) -> dict[str, Any]:
     }
 
 
+def _flat(classifier: Classifier, x: Tensor) -> Tensor:
+    return classifier(x).reshape(len(x), -1)
+
+
 def _change(reference: Tensor, others: Tensor) -> float:
     """The largest difference, relative to the top logit's size. Masked classes do not count."""
     # On the host, since a GPU has no deterministic median along an axis.
-    size = reference.topk(2).values.cpu().abs().median(0).values.max().clamp_min(1e-30)
+    size = (
+        reference.topk(min(2, reference.shape[1]))
+        .values.cpu()
+        .abs()
+        .median(0)
+        .values.max()
+        .clamp_min(1e-30)
+    )
     return float(((others - reference).abs().nan_to_num(0) / size).max())
 
 
@@ -147,9 +162,9 @@ def _batch_effect(classifier: Classifier, x: Tensor, scores: Tensor) -> float:
     if not (half := len(x) // 2):
         return 0.0
     strangers = x.amin() + (x.amax() - x[half:]).flip(-1) / 2
-    mixed = widen(classifier(torch.cat([x[:half], strangers])))[:half]
+    mixed = widen(_flat(classifier, torch.cat([x[:half], strangers])))[:half]
     # Dynamic quantisation follows the batch's extremes, which copies of one input lack.
-    alone = widen(classifier(x[-1:].expand_as(x).contiguous()))[-1:]
+    alone = widen(_flat(classifier, x[-1:].expand_as(x).contiguous()))[-1:]
     return _change(torch.cat([scores[:half], scores[-1:]]), torch.cat([mixed, alone]))
 
 
@@ -172,7 +187,8 @@ def _gradient(classifier: Classifier, x: Tensor) -> dict[str, Any]:
 def _hidden_noise(classifier: Classifier, x: Tensor) -> dict[str, Any]:
     """A label or a vote hides a model's noise, except at the boundary between two classes."""
     traits = classifier.traits
-    if traits.random or traits.gradient not in ("zero", "missing") or not x.isfinite().all():
+    has_gradient = traits.gradient not in ("zero", "missing")
+    if traits.random or traits.any_outputs or has_gradient or not x.isfinite().all():
         return {}
     labels, shape = classifier(x).argmax(1), (-1, *[1] * (x.ndim - 1))
     differs = (labels != labels.roll(1)).view(shape)

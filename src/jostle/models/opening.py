@@ -21,10 +21,13 @@ from jostle.models.context import (
     untuned,
     usable_device,
 )
+from jostle.models.extras import passing
 from jostle.models.inspection import find_batch_sizes, inspect_model
 from jostle.models.refusals import Refusals
 from jostle.models.state import FoundState
 from jostle.models.tf32 import without_tf32
+from jostle.threat import MISCLASSIFICATION, Goal
+from jostle.threat.criterion_goal import CriterionGoal
 
 _INSPECTED = 8  # inputs
 
@@ -42,6 +45,7 @@ def open_model(
     passes: Passes | None = None,
     known: Traits | None = None,
     one_size: bool = False,
+    goal: Goal = MISCLASSIFICATION,
 ) -> Iterator[Classifier]:
     """Inspect `model` on a few inputs, and hand it back at the end as it was found.
 
@@ -52,15 +56,18 @@ def open_model(
         keep_autocast: Run the model under the caller's autocast, even if it works without.
         known: What an earlier inspection of this model found, which spares another.
         one_size: Batches keep their size, as in training, so cuDNN may tune its kernels for it.
+        goal: A criterion takes outputs of any shape, and is tried on them.
     """
     if not callable(model):
         raise InputError(
             f"The model must be an nn.Module or a function, not a {type(model).__name__}. "
-            "If this is a state dict, load it into its architecture first."
+            "Load a state dict into its architecture first, and wrap any other model's function "
+            "in jostle.BlackBox."
         )
     with torch.inference_mode(False), host_by_default(), ExitStack() as stack:
         rows = min(_INSPECTED, len(data), batch_size or _INSPECTED)
-        x, weights = data.inputs(torch.arange(rows) * len(data) // rows), _weights(model)
+        inspected = torch.arange(rows) * len(data) // rows
+        x, weights = data.inputs(inspected), _weights(model)
         place = usable_device(device or (weights[0] if weights else x).device)
         x, autocast = x.detach().to(with_float64(place)), callers_autocast(place)
         stack.enter_context(isolated(place))
@@ -78,7 +85,8 @@ def open_model(
         if traits is None:
             options = [autocast] if keep_autocast else list(dict.fromkeys([None, autocast]))
             types = _input_types(weights, x)
-            ways = [Traits(input_type=kind, autocast=cast) for cast in options for kind in types]
+            usual = Traits(any_outputs=isinstance(goal, CriterionGoal))
+            ways = [replace(usual, input_type=t, autocast=cast) for cast in options for t in types]
             traits = find_batch_sizes(classifier, x, batch_size, ways, found)
         stack.enter_context(differentiable(found.modules))
         around: list[Any] = [found.own_modes] if keep_mode and found.was_training else []
@@ -92,7 +100,12 @@ def open_model(
                 traits = inspect_model(resetting if traits.stateful else classifier, x, found)
         elif known.gradient == "reentrant":  # spares each step of training a refused pass
             classifier.refusals.expect_reentrant()
-        yield replace(resetting if traits.stateful else classifier, traits=traits)
+        classifier = replace(resetting if traits.stateful else classifier, traits=traits)
+        if isinstance(goal, CriterionGoal):
+            with passing(data.extras(inspected)):
+                scores = goal.check(classifier(x), data.labels, inspected)
+            classifier = replace(classifier, traits=replace(traits, classes=scores))
+        yield classifier
 
 
 def _weights(model: Model) -> list[Tensor]:

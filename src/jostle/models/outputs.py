@@ -1,4 +1,4 @@
-"""Find the class scores in whatever a model returns."""
+"""Find the class scores, or the outputs for a criterion, in whatever a model returns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,44 +7,52 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jostle.errors import InputError
+from jostle.errors import NotClassesError
 
-_CURE = "Wrap the model so that it returns the logits alone, e.g. lambda x: model(x)[0]."
-
-
-def scores_in(output: Any, rows: int) -> Tensor:
-    """The (rows, classes) tensor in `output`. A binary head has one column."""
-    scores = _unwrap(output, rows)
-    if not _could_be_scores(scores, rows):
-        raise InputError(
-            f"For {rows} inputs the model returned {scores.dtype} of shape {tuple(scores.shape)}. "
-            f"jostle needs floating-point logits of shape ({rows}, classes)."
-        )
-    return scores.reshape(rows, -1)
+_CURE = "Wrap the model so that it returns one tensor alone, e.g. lambda x: model(x)[0]."
 
 
-def _unwrap(output: Any, rows: int) -> Tensor:
+def scores_in(output: Any, rows: int, any_shape: bool = False) -> Tensor:
+    """The (rows, classes) tensor in `output`. A binary head has one column.
+
+    With `any_shape`, all that has a row for each input will do, and keeps its shape.
+    """
+    scores = _unwrap(output, rows, any_shape)
+    if _fits(scores, rows, any_shape):
+        if not any_shape:
+            return scores.reshape(rows, -1)
+        return scores if scores.shape[:1] == (rows,) else scores[None]
+    cure = f"jostle needs floating-point logits of shape ({rows}, classes), or else a criterion."
+    if any_shape:
+        cure = "A criterion needs a floating-point tensor with a row for each input."
+    elif not scores.is_floating_point():
+        cure += " For a model that gives only labels, use jostle.BlackBox."
+    found = f"{scores.dtype} of shape {tuple(scores.shape)}"
+    raise NotClassesError(f"For {rows} inputs the model returned {found}. {cure}")
+
+
+def _unwrap(output: Any, rows: int, any_shape: bool) -> Tensor:
     if isinstance(output, Tensor | np.ndarray):
         return torch.as_tensor(output)
     named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
     if isinstance(named, Tensor):
         return named
     if not isinstance(output, Mapping | tuple | list):
-        raise InputError(f"The model returned a {type(output).__name__}, not logits. {_CURE}")
+        raise NotClassesError(f"The model returned a {type(output).__name__}, not logits. {_CURE}")
     items = output.items() if isinstance(output, Mapping) else enumerate(output)
-    found = {k: v for k, v in items if isinstance(v, Tensor) and _could_be_scores(v, rows)}
+    found = {k: v for k, v in items if isinstance(v, Tensor) and _fits(v, rows, any_shape)}
     if len(found) != 1:
         shapes = ", ".join(f"[{key!r}] {tuple(value.shape)}" for key, value in found.items())
-        raise InputError(
+        raise NotClassesError(
             f"The model returned a {type(output).__name__} in which {len(found)} tensors could be "
             f"the logits{': ' if found else ''}{shapes}. {_CURE}"
         )
     return next(iter(found.values()))
 
 
-def _could_be_scores(tensor: Tensor, rows: int) -> bool:
+def _fits(tensor: Tensor, rows: int, any_shape: bool) -> bool:
     if not tensor.is_floating_point():
         return False
-    if rows == 1 and tensor.ndim < 2:  # a model that ends in squeeze()
+    if rows == 1 and (any_shape or tensor.ndim < 2):  # a model that ends in squeeze()
         return True
-    return tensor.shape[:1] == (rows,) and all(size == 1 for size in tensor.shape[2:])
+    return tensor.shape[:1] == (rows,) and (any_shape or tensor.shape[2:].numel() == 1)

@@ -13,13 +13,11 @@ def widen(logits: Tensor) -> Tensor:
     return logits.to(dtype).clamp(-limit, limit)
 
 
-def as_seen(logits: Tensor, labels: Tensor, goal: Goal) -> Tensor:
+def as_seen(scores: Tensor, labels: Tensor, goal: Goal) -> Tensor:
     """The logits that an attack works on. T-MIFPE reads their type, so plain ones keep it."""
-    return (
-        logits
-        if isinstance(goal, Misclassification)
-        else goal.as_misclassification(widen(logits), labels)
-    )
+    if isinstance(goal, Misclassification):
+        return scores
+    return goal.as_misclassification(widen(scores), labels)
 
 
 def pick(logits: Tensor, classes: Tensor) -> Tensor:

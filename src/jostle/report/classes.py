@@ -18,6 +18,8 @@ def class_name(result: Measurement, data: Samples | None, label: int) -> str:
 
 def weakest_first(result: Measurement, data: Samples | None) -> list[tuple[str, Measurement]]:
     """Each class's name and its part of the result. Among equals, the larger class comes first."""
+    if "criterion" in result.settings:
+        return []
     members = defaultdict(list)
     for index, label in enumerate(result.labels.tolist()):
         if result.verdicts[index] != "left-out":

@@ -24,6 +24,8 @@ def facts(result: Measurement) -> Iterator[tuple[str, str, str]]:
     yield "Threat", "", wording.threat(settings)
     if not (goal := goal_words(settings)).plain:
         yield "Attacker's goal", "", f"to make the model {goal.success}"
+    if answers := settings.get("black_box"):
+        yield "Access", "", f"black box, {'labels' if answers == 'labels' else 'scores'} only"
     if result.expected_accuracy is not None:
         yield "Expected accuracy", "", wording.expectation(result.expected_accuracy)
     if settings["selection"]:

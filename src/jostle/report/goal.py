@@ -25,6 +25,8 @@ class GoalWords:
 
 
 def goal_words(settings: Mapping[str, Any]) -> GoalWords:
+    if criterion := settings.get("criterion"):
+        return GoalWords(criterion["success"], "robust", criterion["success"])
     targets, rejecting = settings.get("targets"), named(settings, *settings.get("reject", ()))
     detail = rejecting and f"reject class {rejecting}"
     if targets is not None:

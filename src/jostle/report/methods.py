@@ -72,6 +72,8 @@ def _additions(result: Measurement) -> Iterator[str]:
         yield f"the further attack{'s' * (len(attacks) > 1)} {_listed(attacks)}"
     if settings.get("examples"):
         yield "examples from elsewhere"
+    if answers := settings.get("black_box"):
+        yield f"black-box access to the model's {'labels' if answers == 'labels' else 'scores'}"
     if settings["surrogate"]:
         yield "gradients from a surrogate"
     if settings.get("draws", 1) > 1:

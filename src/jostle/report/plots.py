@@ -37,6 +37,8 @@ class _NotebookFigure(Figure):
 
 def plot_result(result: Measurement, kind: str, axes: Axes | None, label: str | None) -> Figure:
     require_choice("kind", kind, ("radius", "work", "classes"))
+    if kind == "classes" and "criterion" in result.settings:
+        raise InputError("Under a criterion there are no classes. Plot 'radius' or 'work' instead.")
     if kind != "radius" and wording.only_distances(result.settings):
         raise InputError(f"The plot of {kind} needs a run with a radius. Give evaluate an eps.")
     if kind == "radius" and not curves.has_curve(result):

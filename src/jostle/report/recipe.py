@@ -8,7 +8,7 @@ from jostle.report import wording
 from jostle.report.goal import named
 
 _OFF_BY_DEFAULT = ("eight_bit", "mean", "std", "audit", "time_limit", "max_passes")
-_GIVEN_BY_THE_CALLER = ("mask", "surrogate", "integer", "attacks", "examples")
+_GIVEN_BY_THE_CALLER = ("mask", "surrogate", "integer", "one_hot", "attacks", "examples")
 
 
 def command(settings: Mapping[str, Any]) -> str:
@@ -27,6 +27,8 @@ def listed(settings: Mapping[str, Any]) -> dict[str, str]:
         rest["targets"] = named(settings, rest["targets"])
     if "reject" in rest:
         rest["reject"] = named(settings, *rest["reject"])
+    if "criterion" in rest:
+        rest["criterion"] = _criterion(rest["criterion"])
     if "patch" in rest:
         del rest["eps"]
     elif isinstance(rest["eps"], float):
@@ -62,11 +64,20 @@ def _question(settings: Mapping[str, Any]) -> dict[str, str]:
     else:
         arguments = {} if eps is None else {"eps": "eps" if isinstance(eps, str) else _exact(eps)}
         arguments["norm"] = repr(settings["norm"])
+    if criterion := settings.get("criterion"):
+        package = "jostle.criteria." * ("arguments" in criterion)
+        arguments["criterion"] = package + _criterion(criterion)
     if targets is not None:
         arguments["targets"] = "targets" if isinstance(targets, str) else repr(targets)
     return arguments | {
         name: repr(settings[name]) for name in ("reject", "smallest") if name in settings
     }
+
+
+def _criterion(stored: Mapping[str, Any]) -> str:
+    if "arguments" not in stored:
+        return stored["name"] if stored["name"].isidentifier() else "criterion"
+    return f"{stored['name']}({', '.join(f'{k}={v!r}' for k, v in stored['arguments'].items())})"
 
 
 def _exact(radius: float) -> str:

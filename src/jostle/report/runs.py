@@ -39,7 +39,7 @@ class Run:
         settings = self.result.settings
         targets = settings.get("targets")
         targets = self._tensors.get("targets") if isinstance(targets, str) else targets
-        return targets, sorted(settings.get("reject", ()))
+        return targets, sorted(settings.get("reject", ())), settings.get("criterion")
 
     @property
     def threat(self) -> object:

@@ -31,7 +31,10 @@ def samples_frame(result: Measurement) -> "DataFrame":
 
 
 def _columns(result: Measurement, data: Samples | None) -> dict[str, Sequence[Cell]]:
-    index, labels = range(result.count), result.labels.tolist()
+    index = range(result.count)
+    labels = (
+        result.labels.flatten().tolist() if result.labels[0].numel() == 1 else [None] * len(index)
+    )
     names, class_names = (None, None) if data is None else (data.names, data.class_names)
     known = dict(enumerate(printable(str(name)) for name in class_names or ()))
     unknown = [None] * result.count
@@ -39,16 +42,21 @@ def _columns(result: Measurement, data: Samples | None) -> dict[str, Sequence[Ce
         source = unknown if result.settings["selection"] else index
     else:
         source = index if data.origin is None else data.origin.tolist()
-    return {
+    columns: dict[str, Sequence[Cell]] = {
         "index": index,
         "source_index": source,
         "name": unknown if names is None else list(map(printable, names)),
         "label": labels,
-        "class_name": [known.get(label) for label in labels],
+        "class_name": [None if label is None else known.get(label) for label in labels],
         "prediction": result.predictions.tolist(),
         "verdict": result.verdicts,
         "adversarial_prediction": result.adversarial_predictions.tolist(),
         "margin": result.margins.tolist(),
         "distance": result.distances.tolist(),
         "broken_by": result.broken_by,
-    } | ({} if goal_words(result.settings).plain else {"question": [result.question] * len(index)})
+    }
+    if "criterion" in result.settings:
+        del columns["class_name"], columns["prediction"], columns["adversarial_prediction"]
+    if not goal_words(result.settings).plain:
+        columns["question"] = [result.question] * len(index)
+    return columns

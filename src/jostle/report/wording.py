@@ -130,6 +130,8 @@ def qualifiers(settings: Mapping[str, Any], usual_box: bool = False) -> list[str
     if settings.get("integer"):
         whole = settings.get("integer_columns", ())
         parts += [f"integer {name}" for name in whole] or ["integer features"]
+    if groups := settings.get("one_hot"):
+        parts.append(f"any category in {counted(groups, 'one-hot group')}")
     if settings.get("eight_bit"):
         parts.append("8-bit examples")
     return list(map(printable, parts))

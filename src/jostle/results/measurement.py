@@ -90,8 +90,9 @@ class Measurement:
             infinite if none was found, and NaN if the sample is left out.
         broken_by: The stage of the search or the attack of yours that first broke each sample, or
             None. The names of stages may change between releases.
-        labels: The true classes.
-        predictions: The model's class for the clean input.
+        labels: The true classes, or a criterion's labels as they were given.
+        predictions: The model's class for the clean input. Under a criterion, the position of the
+            lowest margin if that is below zero, and else −1.
         adversarial_predictions: Its class for the example, or else for the clean input.
         warnings: Strings that also have a stable `code` and a flag `unreliable`.
         forward_passes: How often a sample went forward through the model.
@@ -148,6 +149,8 @@ class Measurement:
     def question(self) -> str:
         """What `robust_accuracy` is the share of."""
         target = self.settings.get("targets")
+        if "criterion" in self.settings:
+            return "robustness under the criterion"
         if isinstance(target, str):
             return "robustness against targets"
         if target is not None:
@@ -157,7 +160,9 @@ class Measurement:
 
     @property
     def clean_accuracy(self) -> float:
-        """The share of samples that the model classifies correctly without an attack."""
+        """The share of samples that the model gets right without an attack."""
+        if "criterion" in self.settings:
+            return self._share(self.predictions < 0)
         return self._share(self.predictions == self.labels)
 
     @property

@@ -117,7 +117,7 @@ def probed_identity(classifier: Classifier, data: Samples) -> dict[str, Any]:
         alone = torch.tensor(identity["outputs"])
         errors = (logits[0, : len(alone)] - alone).abs() / (alone.abs() + alone.abs().mean())
         rounding = max(identity["rounding"], 8 * float(errors.nan_to_num(0).max()))
-        top = logits.topk(2)
+        top = logits.topk(min(2, logits.shape[1]))
         identity |= {
             "rounding": rounding,
             "tolerance": max(_LEAST_TOLERANCE, rounding),
@@ -175,4 +175,4 @@ def _bytes(tensor: Tensor) -> Tensor:
 def _seeded(classifier: Classifier, x: Tensor, seed: int) -> Tensor:
     with isolated(classifier.device), without_tf32():
         seed_model_noise(classifier.device, seed)
-        return classifier(x.to(classifier.attack_device))
+        return classifier(x.to(classifier.attack_device)).reshape(len(x), -1)

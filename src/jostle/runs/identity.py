@@ -52,4 +52,4 @@ def _same_probes(old: dict[str, Any], new: dict[str, Any], tolerance: float) -> 
     error = tolerance * (size + size.median())
     moved = (before - after).abs().amax(1) > error
     other_class = torch.tensor(old["classes"]) != torch.tensor(new["classes"])
-    return not (moved | (other_class & (before[:, 0] - before[:, 1] > 2 * error))).any()
+    return not (moved | (other_class & (before[:, 0] - before[:, -1] > 2 * error))).any()

@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass, replace
 
 from jostle.parts import TMIFPE
-from jostle.search.plan import AuditPlan, Ladder, Plan, Stage
+from jostle.search.black_box_plans import Answers, black_box_plan
+from jostle.search.plan import AuditPlan, Ladder, Plan, SearchAttack, Stage
 from jostle.search.repertoire import (
     SWEEP,
     TEN_STEPS,
     autoattack,
     descent,
+    local_search,
     polishing,
     random_points,
     random_search,
@@ -34,6 +36,8 @@ class Situation:
         discrete: The threat counts features, or keeps some to whole numbers.
         audit: The size of its random sample, or 0.
         has_second_opinion: There is a second way to take gradients.
+        has_categories: The threat has groups of one-hot columns.
+        black_box: What the model answers, if it has no gradients.
     """
 
     effort: str
@@ -43,25 +47,41 @@ class Situation:
     discrete: bool = False
     audit: int = 0
     has_second_opinion: bool = False
+    has_categories: bool = False
+    black_box: Answers | None = None
 
 
 def plan_for(situation: Situation) -> Plan:
-    plan = _default(situation)
-    if situation.effort == "none":
-        plan = Plan()
-    elif situation.effort == "quick":
-        descents, probe = (
-            replace(ladder, stages=ladder.stages[:count])
-            for ladder, count in zip(plan.ladders, (3, 1), strict=True)
-        )
-        plan = Plan(plan.opening, (descents, probe)).with_settings(reach=2.0)
-    ensemble = Stage("strongest ensemble", (restarts(64, 7, rivals=3), *autoattack(situation.norm)))
+    plan, quick, strongest = (_without_gradients if situation.black_box else _usual)(situation)
+    plan = {"none": Plan(), "quick": quick}.get(situation.effort, plan)
+    ensemble = Stage("strongest ensemble", strongest)
     if situation.effort == "thorough":
         plan = replace(plan, closing=(ensemble,))
     if situation.audit:
         nearest = max(_LEAST_NEAREST_AUDITED, situation.audit // 4)
         plan = replace(plan, audit=AuditPlan(ensemble, situation.audit, nearest))
     return plan.with_attacks(lambda one: one if one.method._supports(situation.norm) else None)
+
+
+def _usual(situation: Situation) -> tuple[Plan, Plan, tuple[SearchAttack, ...]]:
+    """The default plan, the quick one, and the attacks of the thorough effort and the audit."""
+    plan = _default(situation)
+    descents, probe = (
+        replace(ladder, stages=ladder.stages[:count])
+        for ladder, count in zip(plan.ladders, (3, 1), strict=True)
+    )
+    quick = Plan(plan.opening, (descents, probe)).with_settings(reach=2.0)
+    return plan, quick, (restarts(64, 7, rivals=3), *autoattack(situation.norm))
+
+
+def _without_gradients(situation: Situation) -> tuple[Plan, Plan, tuple[SearchAttack, ...]]:
+    """As `_usual`. The quick plan keeps one check, which tells whether it ended too soon."""
+    assert situation.black_box
+    plan = black_box_plan(
+        situation.black_box, situation.free_features, situation.rivals, situation.discrete
+    )
+    strongest = tuple(replace(one, restarts=one.restarts * 2) for one in plan.checks[-1].attacks)
+    return plan, replace(plan, checks=plan.checks[:1]), strongest
 
 
 def _default(situation: Situation) -> Plan:
@@ -82,8 +102,11 @@ def _default(situation: Situation) -> Plan:
         Stage("long gradient-free search", (random_search(2000),)),
         Stage("Square", (square,)),
     )
+    opening = [Stage("sweep", (SWEEP,), short=True)]
+    if situation.has_categories:  # a gradient says little about so long a step
+        opening.append(Stage("change of categories", (local_search(32, 4),)))
     return Plan(
-        opening=(Stage("sweep", (SWEEP,), short=True),),
+        opening=tuple(opening),
         ladders=(
             Ladder(with_gradients, presumed_gain=0.5, carry=0.5),
             Ladder(
@@ -116,4 +139,6 @@ def _checks(situation: Situation) -> tuple[Stage, ...]:
         checks = [(*some, *(replace(one, second_opinion=True) for one in some)) for some in checks]
     if situation.free_features <= _FEW_FEATURES or situation.discrete:
         checks = [(*some, random_points(4**n, 16)) for n, some in enumerate(checks)]
+    if situation.has_categories:
+        checks = [(*some, local_search(32, 2**n)) for n, some in enumerate(checks)]
     return tuple(Stage(f"check {number}", some) for number, some in enumerate(checks, 1))

@@ -105,7 +105,8 @@ def _check(plan: Plan, number: int, evidence: Evidence, seed: int) -> Round:
         size = max(sample_size(size, tolerated, _risk(number)), affordable)
     drawn = _shuffled(survivors, stage, seed)[: size if 2 * size <= len(survivors) else None]
     # The first check is weak, so it need not break a sample to show that the ranking is wrong.
-    floors = None if number else ranking.floors(plan.ladders[0], evidence, settings)[drawn]
+    ranked = plan.ladders and not number
+    floors = ranking.floors(plan.ladders[0], evidence, settings)[drawn] if ranked else None
     return Round(stage, drawn, prediction=Prediction(len(survivors), len(drawn), floors))
 
 

@@ -5,7 +5,10 @@ from itertools import cycle, islice
 
 from jostle.attacks import APGD, FAB, Attack, Square
 from jostle.attacks.annealed import Annealed
-from jostle.attacks.random_points import RandomPoints
+from jostle.attacks.boundary_walk import BoundaryWalk
+from jostle.attacks.linear_fit import LinearFit
+from jostle.attacks.local_search import LocalSearch
+from jostle.attacks.random_points import Corners, RandomPoints
 from jostle.parts import DLR, TMIFPE, Corner, CrossEntropy, ScaleFreeRGD
 from jostle.parts.losses import Loss, RivalMargin
 from jostle.search.plan import Factors, SearchAttack
@@ -68,6 +71,34 @@ def random_search(queries: int) -> SearchAttack:
 def random_points(runs: int, points: int) -> SearchAttack:
     name = f"{runs * points:,} random points"
     return SearchAttack(name, RandomPoints(points), points, restarts=(Factors(),) * runs)
+
+
+def corners(runs: int, points: int) -> SearchAttack:
+    name = f"{runs * points:,} corners"
+    return SearchAttack(name, Corners(points), points, restarts=(Factors(),) * runs)
+
+
+def square(queries: int) -> SearchAttack:
+    """From a random start. At its published length, it is the published attack."""
+    method = Square(queries=queries, rescale=queries < Square.queries)
+    return SearchAttack(f"Square with {queries:,} queries", method, queries + 1)
+
+
+def local_search(queries: int, runs: int = 1, warm: bool = False) -> SearchAttack:
+    name = f"{runs} local searches of {queries} queries"
+    name = f"{queries} queries from the best point" if warm else name
+    return SearchAttack(name, LocalSearch(queries), queries, 0, (Factors(),) * runs, warm)
+
+
+def linear_fit(features: int, rivals: int) -> SearchAttack:
+    method = LinearFit(features, rivals)
+    return SearchAttack("a linear fit", method, method._length())
+
+
+def boundary_walk(queries: int, runs: int = 1) -> SearchAttack:
+    method = BoundaryWalk(Square(queries=queries, rescale=True))
+    name = f"{f'{runs} boundary walks' if runs > 1 else 'a boundary walk'} of {queries:,} queries"
+    return SearchAttack(name, method, queries, restarts=(Factors(),) * runs)
 
 
 def autoattack(norm: Norm) -> tuple[SearchAttack, ...]:

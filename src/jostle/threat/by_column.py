@@ -18,11 +18,13 @@ def column_settings(
     if len(shape) != 2:
         return {}
     columns = names or [f"feature {place}" for place in range(shape[1])]
+    groups = [-1] * shape[1] if threat.one_hot is None else threat.one_hot[0].tolist()
 
     def row(table: Tensor | None) -> dict[str, Any]:
         if table is None or len(table) > 1:
             return {}
-        return dict(zip(columns, table[0].expand(shape[1]).tolist(), strict=True))
+        values = zip(columns, table[0].expand(shape[1]).tolist(), groups, strict=True)
+        return {name: value for name, value, group in values if group < 0}
 
     fixed = [name for name, free in row(threat.mask).items() if not free]
     radii = row(threat.eps) if threat.eps.numel() > 1 else {}

@@ -34,9 +34,21 @@ class Goal(ABC):
         """The goal of some samples."""
         return self
 
+    def with_labels(self, labels: Tensor) -> tuple[Self, Tensor]:
+        """The goal of a batch that has these labels, and the class that each row should keep."""
+        return self, labels
+
+    def given_labels(self, labels: Tensor) -> Tensor:
+        """The labels that the user gave, where `with_labels` gave these."""
+        return labels
+
+    def scores(self, outputs: Tensor) -> Tensor:
+        """A score for each class, from the model's outputs. The highest is the prediction."""
+        return outputs
+
     def applies(self, labels: Tensor) -> Tensor:
         """Marks the samples that the question can be asked of."""
-        return torch.ones_like(labels, dtype=torch.bool)
+        return labels.new_ones(len(labels), dtype=torch.bool)
 
     def rival_count(self, labels: Tensor, classes: int) -> int:
         """The most classes that would be a success for one sample."""

@@ -18,6 +18,10 @@ class Grid(ABC):
         """For each of some float64 values."""
         return (self.exact(values) - values).abs() <= LEVEL_TOLERANCE * values.abs().add(1)
 
+    def relaxed(self, points: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """`points`, moved to where a mixture of the grid's points between two limits can lie."""
+        return points
+
     @abstractmethod
     def exact(self, values: Tensor) -> Tensor:
         """What stored values stand for, in float64."""

@@ -83,7 +83,7 @@ class Region:
     def clip(self, points: Tensor) -> Tensor:
         """Shrink into the ball, then cut to the box, as the published attacks do."""
         if self.norm.is_box:
-            return self._clamp(points)
+            return self.project(points)
         move = points - self.center
         if (factor := self.norm.rescaling(move, self.radius)) is None:
             return self.project(points)
@@ -91,14 +91,15 @@ class Region:
 
     def project(self, points: Tensor) -> Tensor:
         """The nearest allowed points. Unlike `clip`, this loses no radius to the box."""
+        allowed = self._clamp(self.grid.relaxed(points, self.low, self.high))
         if self.norm.is_box:
-            return self._clamp(points)
-        move = points - self.center
-        room = (self._clamp(points) - self.center).abs_()
+            return allowed
+        move, room = points - self.center, (allowed - self.center).abs_()
         if self.norm.is_count:  # in units of each feature's range, which may differ widely
             unit = self.stride.clamp_min(torch.finfo(move.dtype).tiny)
-            kept = self.norm.shorten((move.abs() / unit).clamp_max(_FAR), room / unit, self.radius)
-            return self._clamp(points).where(kept > 0, self.center)
+            length = (move.abs().maximum(room) / unit).clamp_max(_FAR)
+            kept = self.norm.shorten(length, room / unit, self.radius)
+            return allowed.where(kept > 0, self.center)
         length = self.norm.shorten(move.abs(), room, self.radius)
         return self._clamp(self.center + length.copysign_(move))
 
@@ -112,7 +113,7 @@ class Region:
 
     def snap(self, points: Tensor) -> Tensor:
         """Allowed points of the grid, close to `points`."""
-        snapped = self._clamp(self.grid.nearest(points))
+        snapped = self._clamp(self.grid.nearest(self.grid.relaxed(points, self.low, self.high)))
         if self.norm.is_box:
             return snapped
         if self.norm.is_count:

@@ -3,15 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from jostle.criteria import Criterion
 from jostle.devices import send, surely, with_float64
 from jostle.errors import InputError
 from jostle.threat import arguments
+from jostle.threat.categories import Categories, CategoryCount, OneHot, read_groups
 from jostle.threat.columns import Columns
+from jostle.threat.criterion_goal import CriterionGoal
 from jostle.threat.goals import MISCLASSIFICATION, Goal, goal_for
 from jostle.threat.grids import LEVEL_TOLERANCE, EightBit, Floats, Grid, WholeNumbers
 from jostle.threat.norms import LINF, Norm, parse_norm
@@ -34,6 +38,7 @@ class Threat:
     Attributes:
         eps, low, high: The radius and the box, in float64.
         mask, integer: Mark the features that may change, and those that stay whole numbers.
+        one_hot: The number of each column's group, or −1.
         unlimited: No radius was given, so `eps` covers the whole box.
     """
 
@@ -47,6 +52,7 @@ class Threat:
     goal: Goal = MISCLASSIFICATION
     unlimited: bool = False
     feature_names: Sequence[str] | None = None
+    one_hot: Tensor | None = None
 
     @classmethod
     def build(
@@ -59,6 +65,7 @@ class Threat:
         eight_bit: bool = False,
         *,
         integer: Any = None,
+        one_hot: Any = None,
         patch: Any = None,
         goal: Goal = MISCLASSIFICATION,
         feature_names: Sequence[str] | None = None,
@@ -80,14 +87,19 @@ class Threat:
             eps = columns.spread("eps", eps, 0)
         low, high = arguments.read_limits(bounds, shape, columns)
         whole = arguments.read_integer(False if integer is None else integer, shape, columns)
-        if boolean_columns:  # whole numbers from 0 to 1
+        radius = arguments.per_sample("eps", 0 if eps is None else eps, shape)
+        groups = None if one_hot is None or not len(one_hot) else read_groups(one_hot, columns)
+        if groups is not None and kind.is_box:  # a change of category moves two columns by 1
+            radius = radius.where(groups < 0, 1)
+        if boolean_columns or groups is not None:  # whole numbers from 0 to 1
             flags = torch.isin(torch.arange(shape[1]), torch.tensor(boolean_columns))[None]
+            flags = flags if groups is None else flags | (groups >= 0)
             whole = whole | flags
             if (low < 0).any() or (high > 1).any():
                 low, high = low.clamp(0, 1).where(flags, low), high.clamp(0, 1).where(flags, high)
         threat = cls(
-            kind.for_inputs(columns.shape),
-            arguments.per_sample("eps", 0 if eps is None else eps, shape),
+            _norm_for(kind, columns.shape, groups),
+            radius,
             low,
             high,
             None if mask is None else arguments.read_features("mask", mask, shape, columns),
@@ -96,6 +108,7 @@ class Threat:
             goal,
             unlimited=eps is None,
             feature_names=feature_names,
+            one_hot=groups,
         )
         threat._refuse_combinations()
         whole_box = threat.whole_box(math.prod(shape[1:]))
@@ -108,23 +121,29 @@ class Threat:
 
     @classmethod
     def restored(
-        cls, shape: tuple[int, ...], settings: Mapping[str, Any], tables: Mapping[str, Tensor]
+        cls,
+        shape: tuple[int, ...],
+        settings: Mapping[str, Any],
+        tables: Mapping[str, Tensor],
+        criterion: Criterion | None = None,
     ) -> Self:
         """From what `settings` and `tables` gave."""
+        goal = goal_for(tables.get("targets"), tuple(settings.get("reject", ())))
         patch, (lowest, highest) = settings.get("patch"), settings["bounds"]
         norm = PatchNorm(tuple(patch)) if patch else parse_norm(settings["norm"])
         ends = (-math.inf if lowest is None else lowest, math.inf if highest is None else highest)
         low, high = torch.tensor(ends, dtype=torch.float64).view(2, 1, 1)
         return cls(
-            norm.for_inputs(tuple(shape[1:])),
+            _norm_for(norm, tuple(shape[1:]), tables.get("one_hot")),
             tables["eps"],
             tables.get("low", low),
             tables.get("high", high),
             tables.get("mask"),
             tables.get("integer"),
             settings["eight_bit"],
-            goal_for(tables.get("targets"), tuple(settings.get("reject", ()))),
+            goal if criterion is None else CriterionGoal(criterion=criterion),
             settings["eps"] is None,
+            one_hot=tables.get("one_hot"),
         )
 
     def settings(self) -> dict[str, Any]:
@@ -138,12 +157,14 @@ class Threat:
             "mask": self.mask is not None,
             "eight_bit": self.eight_bit,
             **{name: True for name, used in rare.items() if used},
+            **({} if self.one_hot is None else {"one_hot": int(self.one_hot.max()) + 1}),
             **self.goal.settings(),
         }
 
     def tables(self) -> dict[str, Tensor]:
         box = {} if self.has_one_range else {"low": self.low, "high": self.high}
         rare = {"mask": self.mask, "integer": self.integer, "targets": self.goal.aim}
+        rare["one_hot"] = self.one_hot
         return {"eps": self.eps} | {name: t for name, t in rare.items() if t is not None} | box
 
     @property
@@ -214,6 +235,9 @@ class Threat:
         if self.integer is not None:
             values = x.flatten(1).cpu()
             self._refuse_any(self.integer & (values.frac() != 0), values, "no integer")
+            if self._categories:
+                fault = "in a one-hot group that has no single 1"
+                self._refuse_any(~self._categories.are_valid(values), values, fault)
         if self.eight_bit:
             x = x.to(with_float64(x.device))
             error = (self._grid(x).exact(x) - x).abs().max()
@@ -287,9 +311,14 @@ class Threat:
         grid, place = self._grid(x), with_float64(x.device)
         return grid.exact(candidates.flatten(1).to(place)) - grid.exact(x.flatten(1).to(place))
 
+    @cached_property
+    def _categories(self) -> Categories | None:
+        return None if self.one_hot is None else Categories(self.one_hot)
+
     def _grid(self, x: Tensor) -> Grid:
         if self.integer is not None:
-            return WholeNumbers(x.dtype, send(self.integer, x.device))
+            whole, groups = send(self.integer, x.device), self._categories
+            return OneHot(x.dtype, whole, groups) if groups else WholeNumbers(x.dtype, whole)
         return EightBit(self.bounds) if self.eight_bit else Floats(x.dtype)
 
     def _refuse_combinations(self) -> None:
@@ -298,6 +327,13 @@ class Threat:
             raise InputError(
                 "8-bit examples cannot be combined with integer features or with bounds for each "
                 "feature. Leave out the 8-bit option."
+            )
+        if self._categories and not (
+            self.norm.is_count or (self.norm.is_box and not self.unlimited)
+        ):
+            raise InputError(
+                "A change of category has no length, so one_hot needs norm='Linf' with eps, or "
+                "norm='L0', under which a group counts as one feature."
             )
         if self.eight_bit and endless.any():
             raise InputError("8-bit examples need finite bounds, such as (0, 1).")
@@ -318,6 +354,12 @@ class Threat:
                 f"{name} has the value {float(values[row, feature]):g} in a clean input, which is "
                 f"{fault}. Correct the data or the description of the feature."
             )
+
+
+def _norm_for(norm: Norm, shape: tuple[int, ...], groups: Tensor | None) -> Norm:
+    if norm.is_count and groups is not None:
+        return CategoryCount(Categories(groups))
+    return norm.for_inputs(shape)
 
 
 def _rows_of(table: Tensor, samples: Tensor, device: torch.device) -> Tensor:

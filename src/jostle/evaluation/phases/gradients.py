@@ -80,9 +80,12 @@ def _ways(executor: Executor, samples: Tensor, batch_size: int) -> Iterator[Grad
 
 
 def _guided(executor: Executor, samples: Tensor, size: int, stack: ExitStack) -> Gradients | None:
-    """By way of a network inside the model. A defence may act only on inputs that are perturbed."""
+    """By way of a network inside the model. A defence may act only on inputs that are perturbed.
+
+    A surrogate is a guide already, and under a criterion no predictions tell such a network.
+    """
     setup, whole = executor.gradients, executor.checker.classifier
-    if setup.plain.classifier is not setup.model:  # the user's surrogate is the guide
+    if setup.plain.classifier is not setup.model or whole.traits.any_outputs:
         return None
     x = executor.runner.inputs(samples := samples.repeat(2)[:size])
     region, streams = executor.threat.around(x, samples), Streams.of(0, samples.to(x.device))

@@ -135,8 +135,9 @@ def _call(
         model, aim = _CountedModel(classifier, annotations.extras), annotations.goal.aim
         named = {"targets": aim.clone()} if aim is not None and wants_targets(function) else {}
         seed_model_noise(classifier.device, int(Streams.of(seed, samples[jobs[:1]], name).keys))
+        labels = annotations.goal.given_labels(annotations.labels)
         with torch.enable_grad(), callers_default():
-            found = function(model, x.clone(), annotations.labels.clone(), **named)
+            found = function(model, x.clone(), labels.clone(), **named)
         if not isinstance(found, Tensor | np.ndarray):
             raise InputError(
                 f"The attack {name} returned a {type(found).__name__}. It must return the "

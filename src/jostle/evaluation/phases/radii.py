@@ -23,7 +23,8 @@ _BISECTIONS = 8
 
 def widen_narrow_margins(executor: Executor, evidence: Evidence) -> Evidence:
     """One more descent for each example that another batch size or device might undo."""
-    if not len(samples := evidence.barely_broken.nonzero()[:, 0]):
+    samples = evidence.barely_broken.nonzero()[:, 0]
+    if not len(samples) or executor.gradients.black_box:
         return evidence
     stage, targets = "deepening", evidence.rivals[samples, evidence.least[samples].argmin(1)]
     order = executor.order(stage, DEEPENING, evidence, samples, targets)

@@ -26,6 +26,7 @@ _TRIED = 8  # samples
 _RIVALS, _FOLLOWED, _NEAR_ENOUGH = 9, 3, 1.3
 _FEW_FEATURES = 256
 _JUST_BELOW, _WELL_BELOW, _FAR_BELOW = 0.98, 0.85, 0.5  # of the distance so far
+_ALL_SHARES = [_FAR_BELOW, _WELL_BELOW, _JUST_BELOW]
 _MOST_ROUNDS = 6
 
 
@@ -65,6 +66,10 @@ def minimise(
     evidence = _minimise(executor, evidence, _FIRST, _listed(among))
     if unlimited:
         evidence = _find_any_example(executor, evidence, plan, attack)
+    if executor.gradients.black_box:  # only searches can minimise, and each must cost little
+        evidence = shrink(executor, evidence, evidence.best.broken)
+        plan = replace(plan, checks=plan.checks[: 1 if quick else 2])
+        return _search_down(executor, evidence, dict.fromkeys(_ALL_SHARES, plan), attack)
     evidence = _follow_rivals(executor, evidence)
     samples = _listed(evidence.best.broken)
     for one in (*(() if quick else _RESTARTS), _REFINING):
@@ -81,19 +86,29 @@ def minimise(
     misled = any(ranking.is_alarmed(ladder, trial) for ladder in plan.ladders)
     if misled or trial.best.broken.sum() > 1 or executor.record.matters(flat):
         executor.record.warn("minimisation-fell-short", now=True)
-        shares = [_FAR_BELOW, _WELL_BELOW, _JUST_BELOW]
+        shares = _ALL_SHARES
     elif cheap or executor.threat.is_discrete or request.attacks or plan.closing:
         shares = [_JUST_BELOW]
-    for share in shares:
-        # A slightly smaller distance matters less than a verdict, so it gets a lighter search.
-        if share == _JUST_BELOW and not plan.closing:
-            plan = replace(plan, checks=()).with_settings(reach=plan.settings.reach / 2)
+    # A slightly smaller distance matters less than a verdict, so it gets a lighter search.
+    light = replace(plan, checks=()).with_settings(reach=plan.settings.reach / 2)
+    plans = {
+        share: light if share == _JUST_BELOW and not plan.closing else plan for share in shares
+    }
+    return _search_down(executor, evidence, plans, attack)
+
+
+def _search_down(
+    executor: Executor, evidence: Evidence, plans: dict[float, Plan], attack: Attacking
+) -> Evidence:
+    """Search at each share of the distances with its plan, for as long as that finds examples."""
+    among = torch.zeros_like(evidence.searched)
+    for share, plan in plans.items():
         among = evidence.best.broken
         for _ in range(_MOST_ROUNDS):
             evidence, found = _search_below(executor, evidence, among, share, plan, attack)
             if not (among := found.best.broken).any():
                 break
-    if shares and executor.record.matters(among.sum()):
+    if executor.record.matters(among.sum()):
         executor.record.warn("still-shrinking", unreliable=True, count=int(among.sum()))
     return evidence
 
@@ -105,7 +120,7 @@ def _minimise(
     samples: Tensor,
     targets: Tensor | None = None,
 ) -> Evidence:
-    if not len(samples):
+    if not len(samples) or executor.gradients.black_box:
         return evidence
     margins, so_far = evidence.clean[samples], evidence.best.distance[samples]
     if targets is not None:

@@ -163,6 +163,7 @@ def trial_read(gradients: Gradients, x: Tensor, softness: Softness | None = None
     """The gradient of a mix of all margins, in which no class can go unnoticed."""
 
     def mix(logits: Tensor) -> Tensor:
+        logits = logits.reshape(len(logits), -1)
         weights = torch.linspace(-1, 1, logits.shape[1], device=logits.device) ** 3
         return (widen(logits) * weights).sum(1)
 
