@@ -109,7 +109,7 @@ def test_direct_attacks_take_the_same_goals(case):
     exact = least_margins(model, x, (torch.arange(5) == 4) | (y[:, None] == torch.arange(5)))
     found = model(Attack(steps=40, rivals=3)(model, x, y, eps=EPS, reject=4)).argmax(1)
     assert ((found == y) | (found == 4))[exact.abs() > 0.1].equal((exact > 0)[exact.abs() > 0.1])
-    unlabelled = torch.full_like(y, 2)  # as callers without labels pass them
+    unlabelled = torch.zeros_like(y)  # as callers without labels pass them
     steered, labelled = (
         APGD(steps=20)(model, x, one, eps=EPS, targets=2) for one in (unlabelled, y)
     )

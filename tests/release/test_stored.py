@@ -155,7 +155,7 @@ def test_a_folder_of_search_5_opens_and_goes_on_with_its_work(stored, release, n
     assert_verifies(folder)
     for path in folder.rglob("*.safetensors"):
         with safe_open(path, "pt") as file:
-            assert "checksum" in file.metadata()
+            assert "jostle.checksum" in file.metadata()
 
 
 @pytest.mark.parametrize("name", ["finished", "search3-finished", "search4-finished"])

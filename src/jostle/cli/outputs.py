@@ -12,7 +12,7 @@ from jostle.errors import InputError
 _COMPANIONS = ("*idx1-ubyte*", "*meta", "*meta.txt", "*_label_names.txt")
 _RUN_FILES = (
     *("manifest.json", "result.json", "report.html", "samples.csv", "segments", ".lock"),
-    *("result.safetensors", "threat.safetensors", "sample_keys.safetensors"),
+    *("result.safetensors", "origin.safetensors", "threat.safetensors", "sample_keys.safetensors"),
 )
 
 

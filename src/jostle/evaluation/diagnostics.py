@@ -117,9 +117,10 @@ def of_candidates(record: Record, request: Request, source: str, outside: torch.
 
 
 def final_warnings(record: Record, request: Request, standing: int) -> tuple[Notice, ...]:
-    """A figure with hardly any room to fall is not too high. An inner network hides no logits."""
+    """A figure with hardly any room to fall is not too high. A stand-in hides no logits."""
     can_fall = request.smallest or standing > HARMFUL_SHARE * record.judged
-    cured = {"hidden-logits" for one in record.warnings if one.code == "inner-network"}
+    inner = any(one.code == "inner-network" for one in record.warnings)
+    cured = {"hidden-logits"} if inner or request.surrogate is not None else set()
     return tuple(
         one
         if one.code in _ALWAYS_UNRELIABLE or (can_fall and one.code not in cured)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from jostle.models.classifier import Classifier
-from jostle.models.gradients import Averaged, Backprop, Gradients, Smoothed, Surrogate
+from jostle.models.gradients import Averaged, Backprop, Gradients, Guided, Smoothed
 from jostle.models.gradients.compiled import Compiled
 from jostle.models.gradients.speed import Fallback, Half
 from jostle.search.black_box_plans import Answers
@@ -51,7 +51,7 @@ class GradientSetup:
     def stack(self, backward: Gradients | None = None) -> Gradients:
         gradients = backward or self.backward
         if gradients.classifier is not self.model:
-            gradients = Surrogate(Backprop(self.model, self.model.logits), gradients)
+            gradients = Guided(Backprop(self.model, self.model.logits), gradients, "the surrogate")
         return Averaged(gradients, self.draws) if self.draws > 1 else gradients
 
     def fast_stack(self, batch_size: int, half: bool) -> Gradients:

@@ -28,7 +28,7 @@ from jostle.threat import Threat
 EFFORTS = ("none", "quick", "default", "thorough")
 
 _BATCH_VALUES = 1_250_000  # 8 images of ImageNet's size. More only overflows a CPU's caches
-_LARGEST_BATCH, _LARGEST_ON_A_GPU = 128, 1024
+_LARGEST_BATCH, _LARGEST_ON_A_GPU, _LARGEST_OUTSIDE = 128, 1024, 4096
 _SHARE_OF_MEMORY = 0.5  # the rest is for smoothing, for kernels' workspaces and for gaps
 _COPIES = 32  # of an input, in the states of a running job and of a finished one
 
@@ -109,7 +109,9 @@ class Request:
             return self.batch_size
         if classifier.device.type in ("cuda", "xpu"):
             return _rows_in_memory(classifier, data.inputs(torch.arange(1)))
-        return max(1, min(_LARGEST_BATCH, _BATCH_VALUES // math.prod(data.shape[1:])))
+        # Outside PyTorch, a call costs far more than a row of a table does.
+        most = _LARGEST_BATCH if classifier.traits.gradient != "missing" else _LARGEST_OUTSIDE
+        return max(1, min(most, _BATCH_VALUES // math.prod(data.shape[1:])))
 
     def deciding_settings(self) -> dict[str, Any]:
         """The settings that verdicts depend on, as plain data."""

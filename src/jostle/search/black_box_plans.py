@@ -18,6 +18,7 @@ Answers = Literal["labels", "scores", "linear scores"]
 """What a black box gives away."""
 
 _FEW_FEATURES = 64
+_WALKS = (1500, 8000, 24_000)  # queries, and fewer in proportion on few features
 _MOST_FITTED = 4096  # features, each of which costs a query
 
 
@@ -26,22 +27,19 @@ def black_box_plan(answers: Answers, features: int, rivals: int, discrete: bool)
     fits = answers != "labels" and not discrete and features <= _MOST_FITTED
     fit = [linear_fit(features, rivals)] * fits
     walks = answers == "labels" and not discrete
-    checks: list[list[SearchAttack]]
     if features <= _FEW_FEATURES:
         opening = [*fit, corners(4, 16), random_points(8, 16)]
         checks = [
-            [
-                local_search(32 << n, 4 << n),
-                local_search(32 << n, warm=True),
-                *[boundary_walk(32 << n, 2 << n)] * walks,
-            ]
-            for n in range(4)
+            [local_search(32 << n, 4 << n), local_search(32 << n, warm=True)] for n in range(4)
         ]
     elif walks:
-        opening, checks = [corners(1, 16)], [[boundary_walk(n)] for n in (1500, 8000, 24_000)]
+        opening, checks = [corners(1, 16)], [[] for _ in range(4)]
     else:
         opening = [square(500)]
         checks = [fit, [random_search(2000)], [square(5000)], [random_search(10_000)]]
+    if walks:
+        lengths = (n * min(max(features, 4), _FEW_FEATURES) // _FEW_FEATURES for n in _WALKS)
+        checks = [[*some, boundary_walk(n)] for some, n in zip(checks[1:], lengths, strict=True)]
     checks = [attacks for attacks in checks if attacks]
     if not (fits and answers == "linear scores"):
         return Plan(

@@ -95,10 +95,9 @@ def linear_fit(features: int, rivals: int) -> SearchAttack:
     return SearchAttack("a linear fit", method, method._length())
 
 
-def boundary_walk(queries: int, runs: int = 1) -> SearchAttack:
+def boundary_walk(queries: int) -> SearchAttack:
     method = BoundaryWalk(Square(queries=queries, rescale=True))
-    name = f"{f'{runs} boundary walks' if runs > 1 else 'a boundary walk'} of {queries:,} queries"
-    return SearchAttack(name, method, queries, restarts=(Factors(),) * runs)
+    return SearchAttack(f"a boundary walk of {queries:,} queries", method, queries)
 
 
 def autoattack(norm: Norm) -> tuple[SearchAttack, ...]:

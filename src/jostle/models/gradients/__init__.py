@@ -8,7 +8,7 @@ from jostle.models.gradients.base import (
     Softness,
     trial_read,
 )
-from jostle.models.gradients.bpda import Guided, Skipping, Surrogate
+from jostle.models.gradients.bpda import Guided, Skipping
 from jostle.models.gradients.eot import Averaged
 from jostle.models.gradients.smoothed import Smoothed
 
@@ -22,6 +22,5 @@ __all__ = [
     "Skipping",
     "Smoothed",
     "Softness",
-    "Surrogate",
     "trial_read",
 ]

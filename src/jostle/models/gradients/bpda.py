@@ -32,33 +32,15 @@ class Skipping(Wrapper):
 
 
 @dataclass(frozen=True)
-class Surrogate(Wrapper):
-    """The model's logits, with the gradients of a stand-in that the user gives."""
-
-    surrogate: Gradients
-
-    @property
-    def name(self) -> str:
-        return f"{self.surrogate.name} of the surrogate"
-
-    @property
-    def cost(self) -> int:
-        return 2 * self.inner.cost
-
-    def trace(self, x: Tensor, softness: Softness | None) -> Trace:
-        logits = self.inner.logits(x)
-        return replace(self.surrogate.trace(x, softness), logits=logits)
-
-
-@dataclass(frozen=True)
 class Guided(Wrapper):
-    """The whole model's logits, with the losses and gradients of a network inside it."""
+    """The whole model's logits, with the losses and gradients of a stand-in for it."""
 
     guide: Gradients
+    stand_in: str = "its inner network"
 
     @property
     def name(self) -> str:
-        return f"{self.guide.name}, as far as its inner network"
+        return f"{self.guide.name}, by way of {self.stand_in}"
 
     @property
     def cost(self) -> int:
