@@ -9,6 +9,9 @@ from numbers import Integral
 
 from jostle.errors import InputError
 
+NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]\d+)?")
+THREE_DECIMALS = re.compile(r"[.,]\d{3}$")
+
 
 class Names:
     """The columns of a table, or the classes of a model. Each look-up takes constant time.
@@ -34,7 +37,7 @@ class Names:
         )
 
     def find(self, given: object) -> int | None:
-        """By its exact name, else by its name in another spelling, else by its position from 0.
+        """Take `given` as a name, or else as a position from 0.
 
         A number is no position where the name in that position is a number too.
         """
@@ -42,20 +45,25 @@ class Names:
         if isinstance(given, bool) or not isinstance(given, str | Integral):
             return None
         text = str(given)
-        if places := self._exact.get(composed(text)) or self._alike.get(_spelling(text)):
+        if places := self.called(text):
             return places[0] if len(places) == 1 else None
         if not text.strip().isdecimal() or int(text) >= (self._count or int(text) + 1):
             return None
         taken = int(text) < len(self._names) and self._names[int(text)].strip().isdecimal()
         return None if taken else int(text)
 
-    @cached_property
-    def _exact(self) -> dict[str, list[int]]:
-        return _places([composed(name) for name in self._names])
+    def called(self, name: str) -> list[int]:
+        """List the positions that have exactly this name, or else another spelling of it."""
+        return self._places[composed(name), True] or self._places[spelling(name), False]
 
     @cached_property
-    def _alike(self) -> dict[str, list[int]]:
-        return _places([_spelling(name) for name in self._names])
+    def _places(self) -> dict[tuple[str, bool], list[int]]:
+        """The positions for each name, and whether it is exact."""
+        places = defaultdict(list)
+        for place, name in enumerate(self._names):
+            places[composed(name), True].append(place)
+            places[spelling(name), False].append(place)
+        return places
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:
@@ -73,13 +81,16 @@ def plain(name: object) -> str:
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", str(name))).casefold()
 
 
-def _spelling(name: str) -> str:
-    """As `plain`, but −1 stays apart from 1, and 1-2 from 12."""
-    return plain(name) if any(map(str.isalpha, name)) else name.strip()
+def normalized(text: str, fixed_point: bool = False) -> str:
+    """Spell a whole number in one way. With `fixed_point`, 1.000 is one and not a thousand."""
+    text = unicodedata.normalize("NFKC", text).strip().replace("−", "-")
+    if text.isdecimal() or not NUMBER.fullmatch(text):
+        return text
+    number = float(text.replace(",", "."))
+    is_clear = fixed_point or not THREE_DECIMALS.search(text)
+    return str(int(number)) if number.is_integer() and is_clear else text
 
 
-def _places(names: Sequence[str]) -> dict[str, list[int]]:
-    places = defaultdict(list)
-    for place, name in enumerate(names):
-        places[name].append(place)
-    return places
+def spelling(name: str) -> str:
+    """As `plain` for words. In numbers, −1 stays apart from 1, and +1 is the same as 1."""
+    return plain(name) if any(map(str.isalpha, name)) else normalized(name)

@@ -114,11 +114,20 @@ def test_bytes_of_zero_and_one_are_not_scaled(load, shape):
     assert everything(load(flags, np.zeros(200))).equal(torch.from_numpy(flags).float())
 
 
-def test_a_table_of_small_bytes_is_not_taken_for_pixels(load):
-    ages = noise(5, 20) % 100
+@pytest.mark.parametrize(("width", "largest"), [(20, 99), (20, 255), (100, 255), (784, 99)])
+def test_a_table_of_bytes_is_not_taken_for_pixels(load, width, largest):
+    table = noise(5, width) % 99
+    table[3, 7] = largest
     with pytest.raises(InputError, match=r"astype\('float32'\)"):
-        load(ages)
-    assert everything(load(ages, bounds=(0, 255))).tolist() == ages.tolist()
+        load(table)
+    assert everything(load(table, bounds=(0, 255))).tolist() == table.tolist()
+
+
+@pytest.mark.parametrize("width", [28 * 28, 3 * 32 * 32])
+def test_flattened_images_are_scaled_with_a_warning(load, width):
+    samples = load(pixels := noise(5, width))
+    assert everything(samples).equal(torch.from_numpy(pixels) / 255)
+    assert [code for code, _ in samples.notices] == ["scaled-rows"]
 
 
 def test_float64_stays_if_any_value_needs_its_digits(load):
@@ -135,12 +144,12 @@ def test_negative_labels_are_names(load, dtype):
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_an_archive_is_not_loaded_whole(tmp_path, save):
-    save(tmp_path / "d.npz", x=np.zeros((4000, 64, 64, 3), np.uint8), y=np.zeros(4000, int))
+    save(tmp_path / "d.npz", x=np.full((2000, 64, 64, 3), 9, np.uint8), y=np.zeros(2000, int))
     tracemalloc.start()
-    load_data(tmp_path / "d.npz").inputs(torch.tensor([3999, 5]))
+    load_data(tmp_path / "d.npz").inputs(torch.tensor([1999, 5]))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 8e6  # of 49 MB
+    assert peak < 8e6  # of 25 MB
 
 
 def test_a_hub_model_resizes_arrays_of_another_size(load):

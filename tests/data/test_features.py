@@ -1,6 +1,6 @@
 """Tables of features, in CSV and Parquet files."""
 
-from unittest.mock import Mock
+import time
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jostle.data import csv_table
 from jostle.data.loading import load_data
 from jostle.errors import InputError
 from tests.data.files import everything
@@ -102,7 +101,7 @@ def test_the_row_numbers_of_r_have_no_cell_in_the_header(load):
 
 def test_partitioned_parquet_says_how_to_join_it(tmp_path):
     pd.DataFrame(COLUMNS).to_parquet(tmp_path / "set", partition_cols=["label"])
-    with pytest.raises(InputError, match=r"partitioned by 'label'.*read_parquet"):
+    with pytest.raises(InputError, match=r"partitioned by a column.*read_parquet"):
         load_data(tmp_path / "set")
 
 
@@ -252,9 +251,27 @@ def test_one_large_value_among_many_rows_keeps_its_digits(load):
     assert everything(samples)[1].item() == 16_777_217
 
 
-def test_a_file_is_read_twice_however_many_columns_could_be_ids(load, monkeypatch):
-    readings = Mock(wraps=csv_table.read_rows)
-    monkeypatch.setattr(csv_table, "read_rows", readings)
-    header = "".join(f"shop{n}_id," for n in range(1000))
-    samples = load(f"{header}label\n" + ("7," * 1000 + "0\n") * 2)
-    assert (samples.shape, readings.call_count) == ((2, 1000), 2)
+def test_time_is_linear_in_the_columns_that_could_be_ids(load):
+    def seconds(width):
+        header, start = "".join(f"shop{n}_id," for n in range(width)), time.process_time()
+        assert load(f"{header}label\n" + ("7," * width + "0\n") * 2).shape == (2, width)
+        return time.process_time() - start
+
+    assert seconds(8000) < 20 * seconds(1000)
+
+
+def test_a_long_table_keeps_its_rows_and_their_lines(load):
+    text = "count,label\n\n" + "".join(f"{n},{n % 2}\n" for n in range(250))
+    assert everything(load(text))[:, 0].tolist() == list(range(250))
+    with pytest.raises(InputError, match=r"Line 233 .*'n/a'"):
+        load(text.replace("230,", "n/a,"))
+
+
+def test_the_shards_of_a_table_are_joined_by_name(tmp_path):
+    frame = pd.DataFrame(COLUMNS)
+    frame[:1].astype({"income": int}).to_parquet(tmp_path / "0.parquet")
+    frame.iloc[1:, ::-1].to_parquet(tmp_path / "1.parquet")
+    assert_clean(load_data(tmp_path))
+    frame[1:].drop(columns="rate").to_parquet(tmp_path / "1.parquet")
+    with pytest.raises(InputError, match=r"Row 0 of .*1\.parquet .* column 'rate'"):
+        load_data(tmp_path)

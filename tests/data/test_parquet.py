@@ -76,7 +76,7 @@ def test_a_damaged_file_and_a_missing_library(tmp_path, monkeypatch):
         load_data(tmp_path / "d.parquet")
 
 
-def test_images_keep_the_sorted_order_and_say_so_beside_a_categorical(tmp_path):
+def test_images_keep_the_sorted_order_beside_a_categorical(tmp_path):
     labels = pa.DictionaryArray.from_arrays([0, 1], ["dog", "cat"], ordered=True)
     samples = load_data(write(tmp_path / "d.parquet", PIXELS[:2], labels))
-    assert (samples.labels.tolist(), samples.notices[0][0]) == ([1, 0], "label-order")
+    assert (samples.labels.tolist(), samples.ranked) == ([1, 0], True)

@@ -69,7 +69,7 @@ def test_named_labels(tmp_path, pixels):
         ("file,label\n", "no rows"),
         ("a,b\n1,2", "--label-column"),
         (CLEAN + "im/a.png,#DIV/0!", "Line 4 .*'#DIV/0!'"),
-        (CLEAN + "im/a.png,1O", "Line 4 .*'1O' among numbers"),
+        (CLEAN + "im/a.png,1O", "Line 4 .*'1O'.*whole numbers"),
         ("im/a.png,2\n" + CLEAN, "Line 1 .* header comes only on line 2"),
         ('file,label,note\nim/a.png,1,"oops\nim/a.png,2,', "Line 2 .* never closed"),
         ("file\nim/a.png\nim/b é.png", "without labels"),

@@ -17,7 +17,7 @@ from PIL import Image
 from torchvision.transforms import Compose
 from torchvision.transforms.functional import to_tensor
 
-from jostle.data.imagenet import SYNSETS
+from jostle.data.classes import SYNSETS
 from jostle.data.loading import load_data
 from jostle.errors import InputError
 from jostle.loading import load_model

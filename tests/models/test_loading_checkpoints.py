@@ -115,10 +115,10 @@ def test_other_content_is_refused(tmp_path, content, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"\n<!DOCTYPE html><title>Quota exceeded", "HTML page"),
+        (b"\n<!DOCTYPE html><title>Quota exceeded", "<!DOCTYPE html>.*Download it again"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
         (b"", "truncated"),
-        (b"Not found", "neither safetensors"),
+        (b"Not found", "no file of tensors.*Not found"),
     ],
 )
 def test_failed_downloads_are_named(tmp_path, content, message):
@@ -144,6 +144,13 @@ def test_code_in_a_checkpoint_does_not_run(tmp_path):
     with pytest.raises(InputError, match="runs no code"):
         Checkpoint.read(tmp_path / "w")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:.*torch.jit")
+def test_torchscript_is_refused(tmp_path):
+    torch.jit.trace(nn.Linear(1, 1), torch.ones(1)).save(tmp_path / "w.pt")
+    with pytest.raises(InputError, match=r"runs no code.*function that --model names"):
+        Checkpoint.read(tmp_path / "w.pt")
 
 
 def test_an_exported_program_is_refused(tmp_path):

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from jostle.data.disk import Rows
 from jostle.data.samples import Samples
-from jostle.data.source import Rows
 from jostle.errors import InputError
 
 Bounds = tuple[float, float]
 LAYOUTS = ("auto", "channels-last", "as-stored")
 _CHANNEL_COUNTS = (1, 3)
+_CURE = "Save features as x.astype('float32'), and flattened images as x / 255."
 
 
 def spread(levels: Tensor, bounds: Bounds) -> Tensor:
@@ -35,9 +36,14 @@ class Arrays(Samples):
                 "and features after it."
             )
         self._rows, self._bounds = rows, bounds
-        self.dtype = _working_type(rows, bounds)
+        self.dtype = _working_type(rows)
         self._layout = _guess_layout(rows) if layout == "auto" else layout
         self.shape = (rows.shape[0], *self._stored(torch.tensor([0])).shape[1:])
+        if self.dtype == np.uint8 and len(self.shape) == 2 and bounds != (0, 255):
+            if not _could_be_images(rows):
+                raise InputError(f"The inputs are a uint8 table, whose scale is unknown. {_CURE}")
+            message = f"The rows of uint8 were taken for flattened images, and scaled. {_CURE}"
+            self.notices = [("scaled-rows", message)]
 
     def inputs(self, index: Tensor) -> Tensor:
         stored = self._stored(index)
@@ -72,18 +78,10 @@ def _guess_layout(rows: Rows) -> str:
     return "channels-last"
 
 
-def _working_type(rows: Rows, bounds: Bounds) -> type[np.generic]:
+def _working_type(rows: Rows) -> type[np.generic]:
     """Choose uint8 for pixels, which are scaled, and otherwise a float that keeps the values."""
     if rows.dtype == np.uint8:
-        if all(block.max() <= 1 for block in _blocks(rows)):
-            return np.float32
-        is_flat = len(rows.shape) == 2 and bounds != (0, 255)
-        if is_flat and all(block.max() < 255 for block in _blocks(rows)):
-            raise InputError(
-                "The inputs are a uint8 table that never reaches 255, so they could be features "
-                "or flattened images. Save features as x.astype('float32'), and images as x / 255."
-            )
-        return np.uint8
+        return np.float32 if all(block.max() <= 1 for block in _blocks(rows)) else np.uint8
     if rows.dtype.kind != "f":
         raise InputError(
             f"The inputs are {rows.dtype}, whose scale is unknown. Save 0–255 images as uint8, and "
@@ -95,6 +93,13 @@ def _working_type(rows: Rows, bounds: Bounds) -> type[np.generic]:
     with np.errstate(over="ignore", invalid="ignore"):
         errors = (np.abs(block.astype(np.float32) - block) for block in _blocks(rows))
         return np.float64 if any((error > 1e-5).any() for error in errors) else np.float32
+
+
+def _could_be_images(rows: Rows) -> bool:
+    """Tell whether flat rows reach 255, and are as long as square images of at least 16 × 16."""
+    sides = (math.sqrt(rows.shape[1] / channels) for channels in _CHANNEL_COUNTS)
+    is_square = any(side >= 16 and side.is_integer() for side in sides)
+    return is_square and any(block.max() == 255 for block in _blocks(rows))
 
 
 def _blocks(rows: Rows) -> Iterator[NDArray[Any]]:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jostle.data.source import ArraySource, Labels
+from jostle.data.labels import Labels
+from jostle.data.source import Source
 from jostle.errors import InputError
 
 BATCH = re.compile(r"(data_batch_\d|test_batch|train|test)(\.bin)?")
@@ -15,13 +16,13 @@ _IMAGE = (3, 32, 32)
 _PIXELS = 3 * 32 * 32
 
 
-def read_cifar(path: Path) -> ArraySource:
+def read_cifar(path: Path) -> Source:
     hundred = "batch" not in path.name
     read = _read_binary if path.suffix == ".bin" else _read_python
     try:
         pixels, labels, names = read(path, hundred)
         images = pixels if pixels.ndim == 4 else pixels.reshape(len(labels), *_IMAGE)
-        return ArraySource(images, Labels(labels, names))
+        return Source(images, Labels(labels, names))
     except Exception as error:  # a damaged pickle can fail in any way
         raise InputError(
             f"{path} is truncated or is no CIFAR batch ({error}). Download it again, or save its "

@@ -1,4 +1,4 @@
-"""Find a CSV file's separator and its header, if it has one.
+"""Split a CSV file into rows, and find its separator and its header, if it has one.
 
 The csv module splits the lines. pandas would not give their numbers, and silently takes the first
 cells of rows that are too long for an index.
@@ -6,48 +6,54 @@ cells of rows that are too long for an index.
 
 import csv
 import math
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 from jostle.data.columns import ANY_LABEL_NAME, FILE_NAMES, matching
-from jostle.data.folders import is_image, on_disk
-from jostle.data.numerals import number
+from jostle.data.folders import is_image, is_image_file
 from jostle.errors import InputError
 
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
 
+NO_CHARACTER = "\ud800"
+"""Half of a surrogate pair, which UTF-8 text cannot hold."""
+TRUTH = {"true": 1.0, "false": 0.0}
 _SEPARATORS = "\t;|, "
-_ROWS_SEARCHED = 50
-_CELLS_SEARCHED = 50
-_END = "\uffff"  # no character. It stays a row of its own unless a quote was left open
+_SEARCHED = 50  # rows, and cells in each
 
 
-@dataclass(frozen=True)
-class Layout:
-    separator: str
-    header: list[str] | None
-    start: int
-    """The line of the header, or else of the first row of data. Titles stand above it."""
-    first_rows: Sequence[list[str]]
-    """The first rows of data."""
+def number(cell: str) -> float:
+    """Read a number with either decimal mark, or True or False. Anything else gives NaN."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    try:
+        # Python would read 2024_01 as 202401.
+        return math.nan if "_" in cell else float(cell.replace(",", "."))
+    except ValueError:
+        return TRUTH.get(cell.lower(), math.nan)
+
+
+def is_number(cell: str) -> bool:
+    return math.isfinite(number(cell))
 
 
 def read_rows(path: Path, separator: str) -> Iterator[Row]:
     """Yield the rows that hold anything, without empty cells at their end."""
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(chain(file, [_END]), delimiter=separator, skipinitialspace=True)
+        # The added line stays a row of its own unless a quote was left open.
+        reader = csv.reader(chain(file, [NO_CHARACTER]), delimiter=separator, skipinitialspace=True)
         line = 1
         try:
             for row in reader:
                 cells = list(map(str.strip, row))
                 while cells and not cells[-1]:
                     cells.pop()
-                if cells and row != [_END]:
-                    if cells[-1].endswith(_END):
+                if cells and row != [NO_CHARACTER]:
+                    if cells[-1].endswith(NO_CHARACTER):
                         raise csv.Error("a quote is never closed")
                     yield line, cells
                 line = reader.line_num + 1
@@ -59,19 +65,22 @@ def read_rows(path: Path, separator: str) -> Iterator[Row]:
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
 
 
-def find_layout(path: Path, label_column: str | None) -> Layout:
-    """Take the separator that shows a column of labels, and the most numbers and image files."""
+def find_layout(
+    path: Path, label_column: str | None
+) -> tuple[str, list[str] | None, int, list[list[str]]]:
+    """Find the separator, the header, the line below any titles, and the first rows of data.
+
+    The separator is the one that shows a column of labels, and the most numbers and image files.
+    """
     tops: dict[str, list[Row]] = {separator: [] for separator in _SEPARATORS}
     for separator, top in tops.items():
-        with suppress(
-            InputError
-        ):  # a wrong separator may meet a fault where the right one does not
-            top.extend(islice(read_rows(path, separator), _ROWS_SEARCHED))
+        with suppress(InputError):  # which may be the fault of a wrong separator
+            top.extend(islice(read_rows(path, separator), _SEARCHED))
     headers = {one: _named_header(top, one, label_column) for one, top in tops.items()}
 
     def fit(separator: str) -> tuple[int, ...]:
         below_titles = tops[separator][len(tops[separator]) // 2 :]
-        rows = [cells[:_CELLS_SEARCHED] for _, cells in below_titles]
+        rows = [cells[:_SEARCHED] for _, cells in below_titles]
         values = sum(is_number(c) or is_image_file(path.parent, c) for c in chain(*rows))
         named, split = headers[separator] is not None, sum(len(cells) > 1 for cells in rows)
         # Spaces also occur inside cells, so another separator that shows any values comes first.
@@ -82,19 +91,11 @@ def find_layout(path: Path, label_column: str | None) -> Layout:
         raise InputError(f"{path} is empty. Save it again.")
     start, header = headers[separator] or _first_row(top, separator)
     below = [cells for line, cells in top if line >= start + bool(header)]
-    return Layout(separator, header and _with_row_numbers(header, below), start, below)
-
-
-def is_number(cell: str) -> bool:
-    return math.isfinite(number(cell))
-
-
-def is_image_file(root: Path, cell: str) -> bool:
-    return is_image(cell) and on_disk(root, cell) is not None
+    return separator, header and _with_row_numbers(header, below), start, below
 
 
 def _count_values(cells: Sequence[str]) -> int:
-    return sum(is_number(cell) or is_image(cell) for cell in cells[:_CELLS_SEARCHED])
+    return sum(is_number(cell) or is_image(cell) for cell in cells[:_SEARCHED])
 
 
 def _named_header(top: Sequence[Row], separator: str, label_column: str | None) -> Row | None:

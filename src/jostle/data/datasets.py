@@ -1,7 +1,7 @@
 """PyTorch's Datasets and DataLoaders, read once so that an index always gives the same input."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -13,38 +13,20 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.utils import data as torch_data
 
+from jostle.data.disk import RowCache
 from jostle.data.items import Item, split
 from jostle.data.samples import Samples, read_extras, read_inputs
-from jostle.data.scratch import RowCache, RowFile
 from jostle.errors import InputError
 
 _EMPTY = "The data holds no samples. jostle needs at least one."
 _INPUT = 0  # the model's first argument, among its further ones
 
-_Columns = dict[str | int, Tensor]
 
+class _Cached(Samples):
+    """Items in temporary files, with one file for each of the model's inputs."""
 
-class Indexed(Samples):
-    """Reads only the items that are asked for. `batch_of` gives item i as a batch of one."""
-
-    def __init__(self, count: int, batch_of: Callable[[int], Item], any_labels: bool) -> None:
-        if count == 0:
-            raise InputError(_EMPTY)
-        self._batch_of, self._any_labels = batch_of, any_labels
-        self._labels: dict[int, Tensor] = {}
-        with _random_state_kept():
-            item, first = self._read(0)
-        item.describe(self)
-        self.shape = (count, *first[_INPUT].shape[1:])
-        self._rows = {n: RowCache(count, tuple(v.shape[1:]), v.dtype) for n, v in first.items()}
-
-    @cached_property
-    def labels(self) -> Tensor:  # type: ignore[override]
-        return self.labels_at(torch.arange(len(self)))
-
-    def labels_at(self, index: Tensor) -> Tensor:
-        self._fill(index)
-        return _joined([self._labels[position] for position in index.tolist()])
+    def __init__(self, any_labels: bool) -> None:
+        self._any_labels, self._rows = any_labels, dict[str | int, RowCache]()
 
     def inputs(self, index: Tensor) -> Tensor:
         self._fill(index)
@@ -55,69 +37,87 @@ class Indexed(Samples):
         return {name: self._rows[name].get(index) for name in self.extra_names}
 
     def _fill(self, index: Tensor) -> None:
-        if missing := self._rows[_INPUT].missing(index):
-            with _random_state_kept():
-                for position in missing:
-                    _, columns = self._read(position)
-                    _require_alike(columns, self._rows, position)
-                    for name, batch in columns.items():
-                        self._rows[name].put(position, batch[0])
+        """Read those of the items that are not yet kept."""
 
-    def _read(self, position: int) -> tuple[Item, _Columns]:
-        _seed(position)
-        item = self._batch_of(position)
-        columns = _columns(item)
-        if len(columns[_INPUT]) != 1:
+    def _keep(self, position: int, batch: Item) -> Tensor:
+        """Store a batch that starts at `position`, and return its labels."""
+        inputs = read_inputs(batch.x)
+        columns = {_INPUT: inputs, **read_extras(batch.extras, len(inputs))}
+        if not self._rows:
+            batch.describe(self)
+            self._rows = {n: RowCache(tuple(v.shape[1:]), v.dtype) for n, v in columns.items()}
+        if odd := columns.keys() ^ self._rows.keys():
             raise InputError(
-                f"The DataLoader made {len(columns[_INPUT])} inputs from one item. Its collate_fn "
-                "must give one input for each item."
+                f"Only one of samples 0 and {position} has the further input {odd.pop()!r}. Give "
+                "every sample the same ones."
             )
-        self._labels[position] = item.labels(1, self._any_labels).clone()
-        return item, columns
+        for name, rows in columns.items():
+            kept, shape = self._rows[name], tuple(rows.shape[1:])
+            if shape != kept.shape or not torch.can_cast(rows.dtype, kept.dtype):
+                which = "" if name == _INPUT else f"'s further input {name!r}"
+                raise InputError(
+                    f"Sample {position}{which} has shape {shape} and type {rows.dtype}, but the "
+                    f"first has {kept.shape} and {kept.dtype}. Give all one type and one shape. A "
+                    "collate_fn must pad to a fixed length, not to the longest in its batch."
+                )
+            kept.put(position, rows)
+        return batch.labels(len(inputs), self._any_labels).clone()
 
 
-class Drained(Samples):
-    """Samples that come in one order only, read to their end."""
+class Indexed(_Cached):
+    """Reads only the items that are asked for. `batch_of` gives item i as a batch of one."""
+
+    def __init__(self, count: int, batch_of: Callable[[int], Item], any_labels: bool) -> None:
+        if count == 0:
+            raise InputError(_EMPTY)
+        super().__init__(any_labels)
+        self._batch_of, self._labels = batch_of, dict[int, Tensor]()
+        self._fill(torch.tensor([0]))
+        self.shape = (count, *self._rows[_INPUT].shape)
+
+    @cached_property
+    def labels(self) -> Tensor:  # type: ignore[override]
+        return self.labels_at(torch.arange(len(self)))
+
+    def labels_at(self, index: Tensor) -> Tensor:
+        self._fill(index)
+        return _joined([self._labels[position] for position in index.tolist()])
+
+    def _fill(self, index: Tensor) -> None:
+        if missing := {position for position in index.tolist() if position not in self._labels}:
+            with _seeded():
+                for position in sorted(missing):
+                    _seed(position)
+                    if len(labels := self._keep(position, self._batch_of(position))) != 1:
+                        raise InputError(
+                            f"The DataLoader made {len(labels)} inputs from one item. Its "
+                            "collate_fn must give one input for each item."
+                        )
+                    self._labels[position] = labels
+
+
+class Streamed(_Cached):
+    """Items that come in one order only, read to their end. Their labels can show `batched`."""
 
     def __init__(
         self, items: Iterable[Any], batched: bool | None, accepted: Sequence[str], any_labels: bool
     ) -> None:
-        self._rows: dict[str | int, RowFile] = {}
+        super().__init__(any_labels)
         labels, count = list[Tensor](), 0
-        with _random_state_kept(items, getattr(items, "sampler", None)):
-            _seed(0)
+        with _seeded(items, getattr(items, "sampler", None)):
             for item in (split(whole, accepted) for whole in items):
-                single = _is_scalar(item.y) if batched is None else not batched
-                columns = _columns(item := _as_batch(item) if single else item)
-                if not self._rows:
-                    item.describe(self)
-                    self._rows = {
-                        n: RowFile(tuple(v.shape[1:]), v.dtype) for n, v in columns.items()
-                    }
-                _require_alike(columns, self._rows, count)
-                labels.append(item.labels(len(columns[_INPUT]), any_labels).clone())
+                is_batch = isinstance(item.y, tuple | list) or getattr(item.y, "ndim", 0) > 0
+                is_batch = is_batch if batched is None else batched
+                labels.append(self._keep(count, item if is_batch else _as_batch(item)))
                 count += len(labels[-1])
-                for name, batch in columns.items():
-                    self._rows[name].append(batch)
         if not labels:
             raise InputError(_EMPTY)
-        self.labels = _joined(labels)
-        self.shape = (count, *self._rows[_INPUT].shape)
-
-    def inputs(self, index: Tensor) -> Tensor:
-        return self._column(_INPUT, index)
-
-    def extras(self, index: Tensor) -> dict[str | int, Tensor]:
-        return {name: self._column(name, index) for name in self.extra_names}
-
-    def _column(self, name: str | int, index: Tensor) -> Tensor:
-        rows, positions = self._rows[name], range(len(self))
-        return rows.read([positions[i] * rows.row_bytes for i in index.tolist()])
+        self.labels, self.shape = _joined(labels), (count, *self._rows[_INPUT].shape)
 
 
 def from_dataset(dataset: Any, accepted: Sequence[str], any_labels: bool) -> Samples:
     if isinstance(dataset, torch_data.IterableDataset):
-        return Drained(dataset, False, accepted, any_labels)
+        return Streamed(dataset, False, accepted, any_labels)
     samples = Indexed(
         len(dataset), lambda position: _as_batch(split(dataset[position], accepted)), any_labels
     )
@@ -128,10 +128,10 @@ def from_loader(
     loader: torch_data.DataLoader[Any], accepted: Sequence[str], any_labels: bool
 ) -> Samples:
     if loader.batch_sampler is None:
-        return Drained(loader, None, accepted, any_labels)
+        return Streamed(loader, None, accepted, any_labels)
     has_own_loop = type(loader).__iter__ is not torch_data.DataLoader.__iter__
     if has_own_loop or isinstance(loader.dataset, torch_data.IterableDataset):
-        return Drained(loader, True, accepted, any_labels)
+        return Streamed(loader, True, accepted, any_labels)
     keys = _keys_of(loader)
 
     def batch_of(position: int) -> Item:
@@ -144,11 +144,10 @@ def from_loader(
 
 
 def _keys_of(loader: Any) -> Sequence[Any]:
-    """The items that the loader draws from, with its shuffling and its sharding undone."""
+    """List the items that the loader draws from, with its shuffling and its sharding undone."""
     batches = loader.batch_sampler
     if type(batches) is not torch_data.BatchSampler:
-        with _random_state_kept(batches):
-            _seed(0)
+        with _seeded(batches):
             return [key for batch in batches for key in batch]
     sampler = batches.sampler
     shuffles = type(sampler) is torch_data.RandomSampler and len(sampler) == len(loader.dataset)
@@ -156,8 +155,7 @@ def _keys_of(loader: Any) -> Sequence[Any]:
         return range(len(loader.dataset))
     if type(sampler) is torch_data.SubsetRandomSampler:
         return sorted(int(key) for key in sampler.indices)
-    with _random_state_kept(sampler):
-        _seed(0)
+    with _seeded(sampler):
         return list(sampler)
 
 
@@ -166,12 +164,6 @@ def _with_class_names(samples: Samples, dataset: Any) -> Samples:
     if isinstance(names, list) and getattr(dataset, "target_transform", None) is None:
         samples.class_names = [name[0] if isinstance(name, tuple) else str(name) for name in names]
     return samples
-
-
-def _columns(batch: Item) -> _Columns:
-    """The input comes last, so that a row of it in a cache vouches for the others."""
-    inputs = read_inputs(batch.x)
-    return {**read_extras(batch.extras, len(inputs)), _INPUT: inputs}
 
 
 def _joined(labels: list[Tensor]) -> Tensor:
@@ -196,30 +188,6 @@ def _with_batch_axis(x: Any) -> Any:
     return x[None] if isinstance(x, Tensor) else [x]
 
 
-def _is_scalar(label: Any) -> bool:
-    return not isinstance(label, tuple | list) and getattr(label, "ndim", 0) == 0
-
-
-def _require_alike(columns: _Columns, first: Mapping[str | int, RowFile], position: int) -> None:
-    if odd := columns.keys() ^ first.keys():
-        raise InputError(
-            f"Only one of samples 0 and {position} has the further input {odd.pop()!r}. Give "
-            "every sample the same ones."
-        )
-    for name, batch in reversed(columns.items()):
-        what = f"Sample {position}" + ("" if name == _INPUT else f"'s further input {name!r}")
-        if tuple(batch.shape[1:]) != first[name].shape:
-            raise InputError(
-                f"{what} has shape {tuple(batch.shape[1:])}, but the first has "
-                f"{first[name].shape}. Resize, crop or pad all samples to one shape. A collate_fn "
-                "must pad to a fixed length, not to the longest in its batch."
-            )
-        if not torch.can_cast(batch.dtype, first[name].dtype):
-            raise InputError(
-                f"{what} is {batch.dtype}, but the first is {first[name].dtype}. Give all one type."
-            )
-
-
 def _seed(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
@@ -227,13 +195,14 @@ def _seed(seed: int) -> None:
 
 
 @contextmanager
-def _random_state_kept(*owners: Any) -> Iterator[None]:
-    """The global generators that transforms draw from, and those of samplers and loaders."""
+def _seeded(*owners: Any) -> Iterator[None]:
+    """Seed the global generators, and restore them and those of samplers and loaders at the end."""
     own = [getattr(owner, "generator", None) for owner in owners]
     generators = [g for g in (torch.default_generator, *own) if isinstance(g, torch.Generator)]
     states = [generator.get_state() for generator in generators]
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
+        _seed(0)
         yield
     finally:
         random.setstate(python_state)

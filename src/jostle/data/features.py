@@ -3,12 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jostle.data.columns import ANY_LABEL_NAME, Choice, matching
-from jostle.data.source import ArraySource, left_out
-from jostle.data.table import Table
+from jostle.data.labels import LabelColumn
+from jostle.data.source import Notices, Source, left_out
 from jostle.errors import InputError
 from jostle.names import listed
 
@@ -21,7 +24,29 @@ _WHY_NO_FEATURE = (
 )
 
 
-def read_features(table: Table, choice: Choice) -> ArraySource:
+class Table(Protocol):
+    """A CSV or Parquet file with at least one row. The methods take positions of columns."""
+
+    path: Path
+    columns: Sequence[str]
+    index_columns: Collection[str] = ()
+    """The columns that the file itself declares to name the rows."""
+    notices: Notices = ()
+
+    def values(self, column: int) -> list[Any]:
+        """Give the cells as they are stored."""
+
+    def numbers(self, columns: Sequence[int]) -> list[NDArray[Any]]:
+        """Give each column as booleans, or else as floats with NaN where a cell is no number."""
+
+    def labels(self, column: int) -> LabelColumn:
+        """Give the cells with what the file says about them."""
+
+    def place(self, row: int) -> str:
+        """Say where a row stands, as in "Line 3 of labels.csv"."""
+
+
+def read_features(table: Table, choice: Choice) -> Source:
     names, kept = table.columns, choice.kept(table.columns)
     counts = Counter(names[n] for n in kept if names[n])
     if twice := [name for name, count in counts.items() if count > 1]:
@@ -31,30 +56,28 @@ def read_features(table: Table, choice: Choice) -> ArraySource:
         index.add("level_0")
     label = _find_label(table, kept, index, choice)
 
-    maybe_ids = [n for n in kept if n != label and (names[n] in index or _ID.fullmatch(names[n]))]
-    labels, *cells = table.values([label, *maybe_ids])
-    ids = {
-        n: values
-        for n, values in zip(maybe_ids, cells, strict=True)
-        if names[n] in index or len(set(map(str, values))) == len(values)
-    }
+    def is_id(column: int) -> bool:
+        cells = table.values(column) if _ID.fullmatch(names[column]) else []
+        return names[column] in index or 0 < len(set(map(str, cells))) == len(cells)
+
+    ids = {n: table.values(n) for n in kept if n != label and is_id(n)}
     features = [n for n in kept if n != label and n not in ids]
     if not features:
         raise InputError(f"{table.path} has no column of features beside its labels. Add them.")
 
-    label_column = table.labels(label, labels)
-    rows, boolean_columns = table.numbers(features)
+    labels, columns = table.labels(label), table.numbers(features)
+    rows = np.stack(columns, axis=1, dtype=np.float64)
     if not (finite := np.isfinite(rows)).all():
         row, column = divmod(int(finite.argmin()), len(features))
         raise _no_number(table, row, features[column])
     filled = [n for n, values in ids.items() if any(value != "" for value in values)]
     unread = [repr(names[n]) if names[n] else f"column {n}" for n in filled]
-    return ArraySource(
+    return Source(
         rows,
-        label_column,
+        labels,
         names=[str(value) for value in ids[filled[-1]]] if filled else None,
         feature_names=[names[n] for n in features],
-        boolean_columns=boolean_columns,
+        boolean_columns=tuple(n for n, column in enumerate(columns) if column.dtype == bool),
         notices=[*table.notices, *left_out("column", unread, _WHY_NO_FEATURE)],
     )
 
@@ -75,7 +98,7 @@ def _find_label(table: Table, kept: Sequence[int], index: Collection[str], choic
 
 
 def _no_number(table: Table, row: int, column: int) -> InputError:
-    cell = table.values([column])[0][row]
+    cell = table.values(column)[row]
     found = "" if cell in ("", None) else f", but {cell!r:.80}"
     return InputError(
         f"{table.place(row)} has no finite number in the column {table.columns[column]!r}{found}. "

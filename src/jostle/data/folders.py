@@ -3,12 +3,13 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from jostle.data.disk import Stamp
+from jostle.data.labels import Labels
 from jostle.data.pictures import SUFFIXES
-from jostle.data.source import ImageSource, Labels, left_out
+from jostle.data.source import Source, left_out
 from jostle.errors import InputError
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -32,9 +33,24 @@ def on_disk(root: Path, path: str) -> str | None:
     return next((one for one in spellings if os.path.isfile(root / one)), None)  # noqa: PTH113
 
 
-def read_folders(root: Path) -> ImageSource:
-    classes = sorted(entry.name for entry in root.iterdir() if entry.is_dir())
-    classes = [name for name in classes if not _is_hidden(name)]
+def is_image_file(root: Path, path: str) -> bool:
+    return is_image(path) and on_disk(root, path) is not None
+
+
+def file_reader(root: Path, files: Sequence[str]) -> Callable[[int], bytes]:
+    """Make a function that reads the file at a position, unless it has changed since now."""
+    stamps = [Stamp(root / file) for file in files]
+
+    def read(position: int) -> bytes:
+        with stamps[position]:
+            return (root / files[position]).read_bytes()
+
+    return read
+
+
+def read_folders(root: Path) -> Source:
+    entries = sorted(entry.name for entry in root.iterdir() if not _is_hidden(entry.name))
+    classes = [name for name in entries if (root / name).is_dir()]
     splits = [name for name in classes if name.lower() in _SPLITS]
     lists = sorted(root.glob("[!.]*.[ct]sv"))
     hint = f" If {lists[0]} lists the images and their labels, name it in --data." if lists else ""
@@ -45,25 +61,18 @@ def read_folders(root: Path) -> ImageSource:
         )
     found = [file for name in classes for file in _files_under(root, name)]
     files = [file for file in found if is_image(file)]
-    unread = [file for file in found if not is_image(file)] + _loose_files(root)
-    if not files:
-        example = f", only files such as {unread[0]!r}" if unread else ""
+    loose = [
+        name for name in entries if not (root / name).is_dir() and not _DOCUMENT.fullmatch(name)
+    ]
+    unread = [repr(file) for file in found if not is_image(file)] + [*map(repr, loose)]
+    if not files or (lists and {"images", "imgs"} & {name.lower() for name in classes}):
+        example = f", only files such as {unread[0]}" if unread and not files else ""
         raise InputError(
-            f"{root} has no folders of images{example}. {_RULE} Or give --data a CSV file with the "
-            f"columns file and label.{hint}"
+            f"{root} has no folder of images for each class{example}. {_RULE} Or give --data a CSV "
+            f"file with the columns file and label.{hint}"
         )
     labels = Labels.from_text([file.partition("/")[0] for file in files])
-    names = labels.names or ()
-    unsorted = [name for name in names if len(names) == 1 or name.lower() in ("images", "imgs")]
-    if hint and unsorted and not re.fullmatch(r"n?\d+", unsorted[0]):
-        labels = replace(labels, doubt=f"The folder {unsorted[0]!r} looks like no class.{hint}")
-    return ImageSource.of_files(root, files, labels, left_out("file", [*map(repr, unread)], _RULE))
-
-
-def _loose_files(root: Path) -> list[str]:
-    """List the files beside the class folders that may be samples."""
-    names = sorted(entry.name for entry in root.iterdir() if not entry.is_dir())
-    return [name for name in names if not _is_hidden(name) and not _DOCUMENT.fullmatch(name)]
+    return Source(file_reader(root, files), labels, files, left_out("file", unread, _RULE))
 
 
 def _files_under(root: Path, name: str) -> Iterator[str]:
@@ -78,9 +87,7 @@ def _files_under(root: Path, name: str) -> Iterator[str]:
         inner[:] = sorted(child for child in inner if not _is_hidden(child))
         found.append((Path(folder).relative_to(root).as_posix(), files))
     for folder, files in sorted(found):
-        for file in sorted(files):
-            if not _is_hidden(file):
-                yield f"{folder}/{file}"
+        yield from (f"{folder}/{file}" for file in sorted(files) if not _is_hidden(file))
 
 
 def _is_hidden(name: str) -> bool:

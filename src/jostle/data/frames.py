@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jostle.data.classes import label
-from jostle.data.label_text import read_categories, read_labels
+from jostle.data.labels import LabelColumn, Labels
 from jostle.data.samples import Tensors
-from jostle.data.source import Labels
 from jostle.errors import InputError
 from jostle.names import listed
 
@@ -21,12 +20,12 @@ def is_frame(value: Any) -> bool:
 def from_frame(frame: Any, y: Any, extras: Mapping[str | int, Any], any_labels: bool) -> Tensors:
     if is_frame(y) and y.shape[1] == 1:
         y = y.iloc[:, 0]
-    for name, part in [("labels", y), *(("further_input", part) for part in extras.values())]:
-        if hasattr(part, "iloc") and _same_rows_in_another_order(frame.index, part.index):
+    for name, part in [("labels", y), *(("further input", part) for part in extras.values())]:
+        differs = hasattr(part, "iloc") and not frame.index.equals(part.index)
+        if differs and len(part) == len(frame) and frame.index.isin(part.index).all():
             raise InputError(
-                f"The features and the {name.replace('_', ' ')} have the same rows in different "
-                f"orders. Pass {name}.loc[features.index], or {name}.to_numpy() to pair them by "
-                "position."
+                f"The features and the {name} have the same rows in different orders. Pair them "
+                "with .loc[features.index], or by position with .to_numpy()."
             )
     labels = _labels(y)
     any_labels &= labels.names is None
@@ -38,10 +37,6 @@ def from_frame(frame: Any, y: Any, extras: Mapping[str | int, Any], any_labels: 
     if not any_labels:
         label(samples, labels)
     return samples
-
-
-def _same_rows_in_another_order(ours: Any, theirs: Any) -> bool:
-    return len(ours) == len(theirs) and not ours.equals(theirs) and bool(ours.isin(theirs).all())
 
 
 def _features(frame: Any) -> NDArray[Any]:
@@ -65,11 +60,9 @@ def _labels(y: Any) -> Labels:
         return Labels(y)
     if hasattr(y, "isna") and (gaps := int(np.sum(np.asarray(y.isna())))):
         raise InputError(f"{gaps} of the labels are missing. Fill them in, or drop those rows.")
-    values, categorical = np.asarray(y).tolist(), getattr(y, "cat", y)
+    values, kind = np.asarray(y).tolist(), getattr(y, "dtype", None)
     if not values or not all(isinstance(value, str) for value in values):
         return Labels(np.array(values))
+    categories, ordered = getattr(kind, "categories", ()), getattr(kind, "ordered", False)
     place = "Position {} of the labels".format
-    if hasattr(categorical, "categories"):
-        categories = [str(name) for name in categorical.categories]
-        return read_categories(values, categories, categorical.ordered, place)
-    return read_labels(values, place)
+    return LabelColumn(values, place, categories=categories, ordered=ordered).as_classes()

@@ -5,8 +5,9 @@ from pathlib import PurePosixPath
 
 from jostle.data.columns import FILE_NAMES, Choice, matching
 from jostle.data.csv_table import CsvTable
-from jostle.data.folders import is_image, on_disk
-from jostle.data.source import ImageSource, Labels
+from jostle.data.folders import file_reader, is_image, on_disk
+from jostle.data.labels import Labels
+from jostle.data.source import Source
 from jostle.errors import InputError
 from jostle.names import listed
 
@@ -17,7 +18,7 @@ def find_file_column(table: CsvTable, choice: Choice) -> int | None:
     usual = matching(kept, [" ".join(FILE_NAMES)])
     present, missing = [], []
     for name, n in kept.items():
-        cells = [row[n] for row in table.layout.first_rows if n < len(row)]
+        cells = [row[n] for row in table.first_rows if n < len(row)]
         images = list(filter(is_image, cells))
         if any(on_disk(table.path.parent, cell) for cell in (cells if name in usual else images)):
             present.append(name)
@@ -33,37 +34,25 @@ def find_file_column(table: CsvTable, choice: Choice) -> int | None:
     return kept[found[0]] if found else None
 
 
-def read_image_list(table: CsvTable, file_column: int, choice: Choice) -> ImageSource:
-    names, root = table.columns, table.path.parent
-    if len(names) == 1:
-        return _labelled_by_folders(table)
-    others = [n for n in choice.kept(names) if n != file_column]
-    is_pair = len(others) == 1 and not table.layout.header and not choice.label_column
-    label = others[0] if is_pair else choice.label(names, others, table.path)
-    paths, labels = table.values([file_column, label])
-    notices = [*table.notices, *choice.doubts(names[label], [names[n] for n in others])]
-    return ImageSource.of_files(root, _files(table, paths), table.labels(label, labels), notices)
-
-
-def _labelled_by_folders(table: CsvTable) -> ImageSource:
-    """Label each image by the folder that it lies in, as RobustBench's list of ImageNet needs."""
-    files = _files(table, table.values([0])[0])
-    folders = [PurePosixPath(file).parent.name for file in files]
-    if "" in folders or (len(set(folders)) == 1 and not re.fullmatch(r"n?\d+", folders[0])):
-        raise InputError(
-            f"{table.path} lists images without labels, and they do not lie in a folder for each "
-            "class. Add a column of labels, under the header file,label."
-        )
-    return ImageSource.of_files(table.path.parent, files, Labels.from_text(folders), table.notices)
-
-
-def _files(table: CsvTable, paths: list[str]) -> list[str]:
-    root, files = table.path.parent, []
-    for row, path in enumerate(paths):
+def read_image_list(table: CsvTable, file_column: int, choice: Choice) -> Source:
+    names, root, notices, files = table.columns, table.path.parent, table.notices, []
+    for row, path in enumerate(table.values(file_column)):
         if (file := on_disk(root, path)) is None:
             raise InputError(
                 f"{table.place(row)} names {path!r}, but {str(root / path)!r} is no file. Give "
                 "paths from the folder that the list is in, or absolute ones."
             )
         files.append(file)
-    return files
+    if len(names) == 1:  # as RobustBench's list of ImageNet
+        folders = [PurePosixPath(file).parent.name for file in files]
+        if "" in folders or (len(set(folders)) == 1 and not re.fullmatch(r"n?\d+", folders[0])):
+            raise InputError(
+                f"{table.path} lists images without labels, and they do not lie in a folder for "
+                "each class. Add a column of labels, under the header file,label."
+            )
+        return Source(file_reader(root, files), Labels.from_text(folders), files, notices)
+    others = [n for n in choice.kept(names) if n != file_column]
+    is_pair = len(others) == 1 and not table.header and not choice.label_column
+    label = others[0] if is_pair else choice.label(names, others, table.path)
+    notices = [*notices, *choice.doubts(names[label], [names[n] for n in others])]
+    return Source(file_reader(root, files), table.labels(label), files, notices)

@@ -1,23 +1,20 @@
 """Samples from images, each decoded and resized once."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
-from jostle.data.arrays import Bounds, spread
-from jostle.data.pictures import Prepare, decode
+from jostle.data.arrays import Arrays, Bounds, spread
+from jostle.data.disk import RowCache
+from jostle.data.pictures import Prepare
 from jostle.data.samples import Samples
-from jostle.data.scratch import RowCache
-from jostle.data.source import ImageSource
 from jostle.errors import InputError, require_within
 from jostle.limits import MOST
 
 _PROBES = 16
-_MOST_OF_14_BITS = 2**14 - 1
 
 
 class Images(Samples):
@@ -38,7 +35,7 @@ class Images(Samples):
         self._seems_grey = channels is None and all(image_at(i).mode == "L" for i in self._probes)
         self._mode = "L" if channels == 1 or self._seems_grey else "RGB"
         self.shape = (count, *self._pixels(0).shape)
-        self._rows = RowCache(count, self.shape[1:], torch.uint8)
+        self._rows = RowCache(self.shape[1:], torch.uint8)
 
     def inputs(self, index: Tensor) -> Tensor:
         for position in self._rows.missing(index):
@@ -49,17 +46,23 @@ class Images(Samples):
                     f"{self._name(0)} is {self.shape[3]}×{self.shape[2]}. Pass --size to bring "
                     "all images to one size."
                 )
-            self._rows.put(position, pixels)
+            self._rows.put(position, pixels[None])
         return spread(self._rows.get(index), self._bounds)
 
-    def prepared_twice(self) -> bool:
-        """Tell whether the images have their final size already, and are changed all the same."""
-        size = self.shape[3], self.shape[2]
-        if self._prepare is None or any(self._image_at(i).size != size for i in self._probes):
-            return False
-        image = self._image_at(0).convert(self._mode)
-        prepared = self._prepare(image)
-        return prepared.tobytes() != image.convert(prepared.mode).tobytes()
+    def warn_if_prepared(self) -> None:
+        """Warn if the images have their final size already, and are changed all the same."""
+        height, width = self.shape[2:]
+        sizes = (self._image_at(i).size for i in self._probes)
+        if self._prepare is None or any(size != (width, height) for size in sizes):
+            return
+        prepared = self._prepare(image := self._image_at(0).convert(self._mode))
+        if prepared.tobytes() != image.convert(prepared.mode).tobytes():
+            cure = f"pass --size {height}" if height == width else "save them in an .npz file"
+            message = (
+                f"The images already have the model's size, {width}×{height}, and were still "
+                f"resized and cropped as its hub prescribes. To take them as they are, {cure}."
+            )
+            self.notices = [("resized-again", message)]
 
     def _pixels(self, position: int) -> Tensor:
         image = self._image_at(position)
@@ -86,46 +89,26 @@ class Images(Samples):
         return f"image {position}" if self.names is None else self.names[position]
 
 
-class Decoder:
-    """Gives the images of a source with 8 bits for each value."""
-
-    def __init__(self, source: ImageSource) -> None:
-        self._source = source
-
-    def __call__(self, position: int) -> Image.Image:
-        image = _decoded(self._source, position)
-        if image.mode != "I":
-            return image
-        levels = np.asarray(image)
-        if 0 < levels.max() <= _MOST_OF_14_BITS and not self._uses_16_bits:
-            raise InputError(
-                f"{self._source.names[position]} is a 16-bit image, but no image of the set has a "
-                f"value above {_MOST_OF_14_BITS:,}. They seem to use 14 bits or fewer, and would "
-                "come out nearly black. Scale them as the model expects, and save them as 8-bit "
-                "images or as floats in an .npz file."
-            )
-        return Image.fromarray(np.rint(levels / 257).astype(np.uint8))
-
-    @cached_property
-    def _uses_16_bits(self) -> bool:
-        """Whether any image is bright, so that the dark ones are merely dark."""
-        images = (_decoded(self._source, n) for n in range(len(self._source.names)))
-        return any(np.asarray(image).max() > _MOST_OF_14_BITS for image in images)
-
-
-def _decoded(source: ImageSource, position: int) -> Image.Image:
-    try:
-        return decode(source.read(position))
-    except InputError:
-        raise
-    except Image.DecompressionBombError:
+def resized(
+    arrays: Arrays, prepare: Prepare | None, channels: int | None, bounds: Bounds
+) -> Samples:
+    """Resize arrays of images, unless they have the right size: a second crop would zoom in."""
+    if not arrays.holds_images:
         raise InputError(
-            f"The image {source.names[position]} has more than {MOST['pixels']:,} pixels, which is "
-            "the limit. Scale it down or remove it."
-        ) from None
-    except (OSError, ValueError, SyntaxError) as error:
-        unknown = isinstance(error, UnidentifiedImageError)
+            f"Inputs of shape {arrays.shape} are not grey or RGB images, which a hub model, "
+            "--size and --channels need. Check --layout."
+        )
+    count, stored_channels, height, width = arrays.shape
+    blank = Image.new("L" if channels == 1 else "RGB", (width, height))
+    wanted = prepare(blank) if prepare else blank
+    right_size = wanted.size == blank.size
+    channels = len(wanted.getbands()) if channels else stored_channels
+    if right_size and channels == stored_channels:
+        return arrays
+    if arrays.dtype != np.uint8:
         raise InputError(
-            f"Cannot read the image {source.names[position]}: "
-            f"{'it is in no known format' if unknown else error}. Replace it or remove it."
-        ) from error
+            f"The inputs are floats of shape {arrays.shape[1:]}, but must become "
+            f"{(channels, wanted.height, wanted.width)}, and jostle converts 8-bit images only. "
+            f"Save them as uint8 or in that shape. If the model takes their size, pass --size."
+        )
+    return Images(count, arrays.image, None, None if right_size else prepare, channels, bounds)

@@ -8,22 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from jostle.data.mapped import map_array
-from jostle.data.source import ArraySource, Labels, Rows
+from jostle.data.disk import Rows, map_array
+from jostle.data.labels import Labels
+from jostle.data.source import Source
 from jostle.errors import InputError
 
 IMAGES = re.compile(r"images([-.])idx3-ubyte(\.gz)?$")
 _UNSIGNED_BYTES = 8
 
 
-def read_mnist(path: Path) -> ArraySource:
+def read_mnist(path: Path) -> Source:
     name = IMAGES.sub(r"labels\1idx1-ubyte", path.name)
     candidates = [path.with_name(name), path.with_name(f"{name}.gz")]
     label_file = next((file for file in candidates if file.is_file()), None)
     if label_file is None:
         raise InputError(f"{path} needs its labels beside it, in {name} or {name}.gz.")
     labels = _read_idx(label_file, 1)
-    return ArraySource(_read_idx(path, 3), Labels(labels[np.arange(labels.shape[0])]))
+    return Source(_read_idx(path, 3), Labels(labels[np.arange(labels.shape[0])]))
 
 
 def _read_idx(path: Path, axes: int) -> Rows:

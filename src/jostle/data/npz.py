@@ -10,12 +10,13 @@ import numpy as np
 from numpy.lib import format as npy
 
 from jostle.data.columns import INPUT_NAMES, Choice, find_column
-from jostle.data.mapped import map_array
-from jostle.data.source import ArraySource, LabelColumn, Rows
+from jostle.data.disk import Rows, map_array
+from jostle.data.labels import LabelColumn
+from jostle.data.source import Source
 from jostle.errors import InputError, require_within
 
 
-def read_npz(path: Path, choice: Choice) -> ArraySource:
+def read_npz(path: Path, choice: Choice) -> Source:
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             keys = [name.removesuffix(".npy") for name in archive.namelist()]
@@ -25,7 +26,7 @@ def read_npz(path: Path, choice: Choice) -> ArraySource:
             if ("test" in x_key.lower()) != ("test" in y_key.lower()) and not choice.label_column:
                 raise InputError(f"In {path}, {x_key} and {y_key} are no pair. Call them x and y.")
             labels = _labels(archive, y_key)
-            return ArraySource(_inputs(archive, x_key, file), labels)
+            return Source(_inputs(archive, x_key, file), labels)
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:

@@ -5,7 +5,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, islice
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,48 +16,39 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from jostle.data.columns import INPUT_NAMES, Choice, find_column
-from jostle.data.features import read_features
-from jostle.data.source import ArraySource, ImageSource, LabelColumn
-from jostle.data.stamps import Stamp
-from jostle.data.table import Table
+from jostle.data.disk import Stamp
+from jostle.data.features import Table, read_features
+from jostle.data.labels import LabelColumn
+from jostle.data.source import Source
 from jostle.errors import InputError
 
 _SPLIT = re.compile(r"(?:^|[-_])(train|test|validation|valid|val)(?=[-_.])")
-_NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
 
 
-def read_parquet(paths: Sequence[Path], choice: Choice) -> ArraySource | ImageSource:
-    _require_one_split(paths)
-    table = _Shards(paths)
-    kept = choice.kept(table.columns)
-    images = [table.columns[n] for n in kept if _holds_bytes(table.schema.field(n).type)]
-    if not images:
-        return read_features(table, choice)
+def read_parquet(paths: Sequence[Path], choice: Choice) -> Source:
+    splits = sorted({found[1] for path in paths if (found := _SPLIT.search(path.name))})
+    if len(splits) > 1 or len({path.parent for path in paths}) > 1:
+        example = paths[0].parent / f"{''.join(splits[:1])}*.parquet"
+        raise InputError(
+            f"These Parquet files hold several splits. Name one, as in --data '{example}'. If they "
+            "are one table, partitioned by a column, join them with "
+            "pandas.read_parquet(folder).to_parquet('all.parquet')."
+        )
+    stamps = [Stamp(path) for path in paths]
+    with _opened(stamps[0]) as file:
+        schema = file.schema_arrow
+    columns, kept = schema.names, choice.kept(schema.names)
+    if not (images := [columns[n] for n in kept if _holds_bytes(schema.field(n).type)]):
+        return read_features(_Shards(stamps), choice)
     image = images[0] if len(images) == 1 else find_column(images, INPUT_NAMES, "inputs", paths[0])
-    label = choice.label(table.columns, kept, table.path)
-    sizes = zip(paths, table.group_sizes, strict=True)
-    names = [f"{path.name}#{row}" for path, groups in sizes for row in range(sum(groups))]
-    labels = table.labels(label, table.values([label])[0])
-    doubts = choice.doubts(table.columns[label], [table.columns[n] for n in kept])
-    return ImageSource(_ImageReader(table, image), names, labels, doubts)
-
-
-def _require_one_split(paths: Sequence[Path]) -> None:
-    splits = sorted({m[1] for path in paths if (m := _SPLIT.search(path.name))})
-    folders = {path.parent for path in paths}
-    key, partitioned, _ = paths[0].parent.name.partition("=")
-    if len(folders) > 1 and partitioned and key.lower() != "split":
-        raise InputError(
-            f"These Parquet files are partitioned by {key!r}, which only their folders' names "
-            f"hold. Join them with pandas.read_parquet({str(paths[0].parents[1])!r})"
-            ".to_parquet('all.parquet')."
-        )
-    if len(splits) > 1 or len(folders) > 1:
-        example = paths[0].parent / (f"{splits[0]}*.parquet" if len(splits) > 1 else "*.parquet")
-        raise InputError(
-            f"These Parquet files hold several splits or versions. Name one, as in "
-            f"--data '{example}'."
-        )
+    label = columns[choice.label(columns, kept, paths[0])]
+    table = _Shards(stamps, [label])
+    sizes = zip(paths, np.diff(table.starts), strict=True)
+    names = [f"{path.name}#{row}" for path, size in sizes for row in range(size)]
+    # Classes of images are always sorted, as in ImageFolder and in the models trained on them.
+    labels = replace(table.labels(0), categories=(), ordered=False)
+    doubts = choice.doubts(label, [columns[n] for n in kept])
+    return Source(_ImageReader(stamps, image), labels, names, doubts)
 
 
 def _holds_bytes(kind: Any) -> bool:
@@ -78,69 +70,67 @@ def _opened(stamp: Stamp) -> Iterator[Any]:
 
 
 class _Shards(Table):
-    """One table in one or more Parquet files."""
+    """All or some `columns` of one table, from one or more files."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.path, self.stamps = paths[0], [Stamp(path) for path in paths]
-        with _opened(self.stamps[0]) as file:
-            self.schema = file.schema_arrow
-        self.columns, self._pandas = self.schema.names, self.schema.pandas_metadata or {}
-        self.index_columns = [n for n in self._pandas.get("index_columns", ()) if n in self.columns]
-        self.group_sizes = []
-        for stamp in self.stamps:
+    def __init__(self, stamps: Sequence[Stamp], columns: list[str] | None = None) -> None:
+        self.path, self._stamps, shards = Path(stamps[0].path), stamps, []
+        for stamp in stamps:
             with _opened(stamp) as file:
-                groups = map(file.metadata.row_group, range(file.num_row_groups))
-                self.group_sizes.append([group.num_rows for group in groups])
-        self._starts = [0, *accumulate(map(sum, self.group_sizes))]
-        if self._starts[-1] == 0:
+                shards.append(file.read(columns))
+        self.starts = np.cumsum([0, *map(len, shards)])
+        if self.starts[-1] == 0:
             raise InputError(f"{self.path} has no rows. It needs one for each sample.")
+        try:
+            self._table = pa.concat_tables(shards, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(f"Cannot join the columns in {self.path.parent}: {error}.") from None
+        schema = shards[0].schema
+        self.columns, self._pandas = schema.names, schema.pandas_metadata or {}
+        self._hugging_face = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        self.index_columns = [n for n in self._pandas.get("index_columns", ()) if n in self.columns]
 
-    def values(self, columns: Sequence[int]) -> list[list[Any]]:
-        return [[v for chunk in one for v in chunk.to_pylist()] for one in self._chunks(columns)]
+    def values(self, column: int) -> list[Any]:
+        return self._table[column].to_pylist()
 
-    def numbers(self, columns: Sequence[int]) -> tuple[NDArray[np.float64], tuple[int, ...]]:
-        kinds = [self.schema.field(column).type for column in columns]
-        matrix = np.full((self._starts[-1], len(columns)), np.nan)
-        for n, chunks in enumerate(self._chunks(columns)):
-            if any(is_numeric(kinds[n]) for is_numeric in _NUMERIC):
-                floats = [chunk.cast(pa.float64(), safe=False) for chunk in chunks]
-                matrix[:, n] = pa.chunked_array(floats).to_numpy()
-        return matrix, tuple(n for n, kind in enumerate(kinds) if pa.types.is_boolean(kind))
+    def numbers(self, columns: Sequence[int]) -> list[NDArray[Any]]:
+        return [_as_numbers(self._table[column]) for column in columns]
 
-    def labels(self, column: int, values: Sequence[Any]) -> LabelColumn:
-        name, kind = self.columns[column], self.schema.field(column).type
+    def labels(self, column: int) -> LabelColumn:
+        name, cells = self.columns[column], self._table[column]
+        about = self._hugging_face.get("info", {}).get("features", {}).get(name, {})
+        labels = LabelColumn(self.values(column), self.place, name, about.get("names"))
         # Only pandas's dictionaries state an order. Others are in the order of first appearance.
         by_pandas = any(one["name"] == name for one in self._pandas.get("columns", ()))
-        if pa.types.is_dictionary(kind) and (kind.ordered or by_pandas):
-            orders = {tuple(chunk.dictionary.to_pylist()) for chunk in self._chunks([column])[0]}
+        if pa.types.is_dictionary(cells.type) and (cells.type.ordered or by_pandas):
+            orders = {tuple(chunk.dictionary.to_pylist()) for chunk in cells.chunks}
             if len(orders) == 1:
-                return LabelColumn(values, self.place, name, None, orders.pop(), kind.ordered)
-        about = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}"))
-        class_names = about.get("info", {}).get("features", {}).get(name, {}).get("names")
-        return LabelColumn(values, self.place, name, class_names)
+                return replace(labels, categories=orders.pop(), ordered=cells.type.ordered)
+        return labels
 
     def place(self, row: int) -> str:
-        shard = bisect_right(self._starts, row) - 1
-        return f"Row {row - self._starts[shard]} of {self.stamps[shard].path}"
+        shard = bisect_right(self.starts, row) - 1
+        return f"Row {row - self.starts[shard]} of {self._stamps[shard].path}"
 
-    def _chunks(self, columns: Sequence[int]) -> list[list[Any]]:
-        """Read each column as a list of Arrow arrays."""
-        names, shards = [self.columns[column] for column in columns], []
-        for stamp in self.stamps:
-            with _opened(stamp) as file:
-                shards.append(file.read(names))
-            if lacking := set(names).difference(shards[-1].column_names):
-                raise InputError(f"{stamp.path} lacks the column {min(lacking)!r} of the others.")
-        return [[chunk for shard in shards for chunk in shard[name].chunks] for name in names]
+
+def _as_numbers(cells: Any) -> NDArray[Any]:
+    if pa.types.is_boolean(cells.type) and not cells.null_count:
+        return cells.to_numpy()
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    if any(is_kind(cells.type) for is_kind in kinds):
+        return cells.cast(pa.float64(), safe=False).to_numpy()
+    return np.full(len(cells), np.nan)
 
 
 class _ImageReader:
     """Streams a row group forwards, since it can be read from its start only and may be huge."""
 
-    def __init__(self, table: _Shards, column: str) -> None:
-        shards = zip(table.stamps, table.group_sizes, strict=True)
-        self._groups = [(stamp, n) for stamp, sizes in shards for n in range(len(sizes))]
-        self._starts = [0, *accumulate(size for sizes in table.group_sizes for size in sizes)]
+    def __init__(self, stamps: Sequence[Stamp], column: str) -> None:
+        self._groups, self._starts = [], [0]
+        for stamp in stamps:
+            with _opened(stamp) as file:
+                for number in range(file.num_row_groups):
+                    self._groups.append((stamp, number))
+                    self._starts.append(self._starts[-1] + file.metadata.row_group(number).num_rows)
         self._column, self._group, self._next = column, -1, 0
         self._cells: Iterator[Any] = iter(())
 

@@ -2,9 +2,11 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
-from PIL import ExifTags, Image
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from jostle.errors import InputError, require_count, require_within
 from jostle.limits import MOST
@@ -27,9 +29,48 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_MOST_OF_14_BITS = 2**14 - 1
 
 
-def decode(content: bytes) -> Image.Image:
+class Decoder:
+    """Gives the image at a position in mode L or RGB. `read` gives its encoded bytes."""
+
+    def __init__(self, read: Callable[[int], bytes], names: Sequence[str]) -> None:
+        self._read, self._names = read, names
+
+    def __call__(self, position: int) -> Image.Image:
+        if (image := self._decoded(position)).mode != "I":
+            return image
+        levels = np.asarray(image)
+        if 0 < levels.max() <= _MOST_OF_14_BITS and not self._uses_16_bits:
+            raise InputError(
+                f"{self._names[position]} has 16 bits, but the set uses 14 bits or fewer. It "
+                "would come out nearly black. Scale the images as the model expects, and save them "
+                "with 8 bits or as floats in an .npz file."
+            )
+        return Image.fromarray(np.rint(levels / 257).astype(np.uint8))
+
+    @cached_property
+    def _uses_16_bits(self) -> bool:
+        """Whether any image is bright, so that the dark ones are merely dark."""
+        images = map(self._decoded, range(len(self._names)))
+        return any(np.asarray(image).max() > _MOST_OF_14_BITS for image in images)
+
+    def _decoded(self, position: int) -> Image.Image:
+        try:
+            return _decode(self._read(position))
+        except InputError:
+            raise
+        except Image.DecompressionBombError:
+            fault = f"has more than {MOST['pixels']:,} pixels, which is the limit"
+        except UnidentifiedImageError:
+            fault = "is in no known format"
+        except (OSError, ValueError, SyntaxError) as error:
+            fault = f"cannot be read: {error}"
+        raise InputError(f"The image {self._names[position]} {fault}. Replace it or remove it.")
+
+
+def _decode(content: bytes) -> Image.Image:
     """Decode an image to be upright and opaque, in mode L, RGB or, for 16-bit grey, I."""
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         opened = Image.open(io.BytesIO(content), formats=_FORMATS)

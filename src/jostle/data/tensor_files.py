@@ -1,12 +1,13 @@
-"""Masks, and examples that another tool saved. Reading a file runs no code from it."""
+"""Tensors that other programs saved. Reading a file runs no code from it."""
 
+import argparse
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -15,13 +16,50 @@ from jostle.data.arrays import Arrays, Bounds
 from jostle.data.columns import INPUT_NAMES, matching
 from jostle.data.samples import Samples
 from jostle.errors import InputError
+from jostle.files import read_tensors
 from jostle.names import listed
 
+_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
+PLAIN_VALUES: list[Any] = [
+    argparse.Namespace,
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
+    (_NUMPY_SCALAR, "numpy._core.multiarray.scalar"),
+    np.dtype,
+    *{type(np.dtype(code)) for code in "?efd" + np.typecodes["AllInteger"]},
+]
+"""What `torch.load` may build besides tensors: scripts save their arguments and scores too."""
 _NAMES = (
     "x_adv adv_x x_test_adv adv advs adv_complete adv_images adv_inputs adv_examples adversarial "
     "adversarials adversarial_examples examples",
 )
 _CURE = "Save the examples alone, with numpy.save(path, x_adv) or torch.save(x_adv, path)."
+
+
+def read_saved(path: Path, flag: str, cure: str) -> tuple[Any, dict[str, str]]:
+    """Read what NumPy, safetensors or torch.save wrote, and its metadata."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(40)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path in {flag}.") from None
+    if start[8:9] == b"{":  # safetensors: eight bytes of length, then JSON
+        return read_tensors(
+            path,
+            "If it was truncated, download or copy it again. If jostle train wrote it, repeat that "
+            "command, which writes it anew.",
+        )
+    try:
+        return _load(path), {}
+    except Exception as error:  # a damaged pickle can fail in any way
+        signs = ("GLOBAL", "safe_globals", "Python objects", "TorchScript")
+        if any(sign in str(error) for sign in signs):
+            raise InputError(
+                f"{path} holds Python objects, and jostle runs no code from a file. {cure}"
+            ) from error
+        raise InputError(
+            f"{path} is truncated or damaged, or is no file of tensors. It begins with {start!r}. "
+            f"Download it again; in a Git clone, run `git lfs pull`. {cure}"
+        ) from error
 
 
 def read_array(path: Path, meaning: str) -> Tensor:
@@ -33,10 +71,8 @@ def read_array(path: Path, meaning: str) -> Tensor:
 
 def read_candidates(path: Path, data: Samples, total: int, layout: str, bounds: Bounds) -> Tensor:
     """Read an example for each input. The file has their rows, or those of all `total` samples."""
-    path = path.expanduser()
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path in --examples.")
-    rows = _the_examples(dict(_arrays_in(_read(path))), path)
+    content, _ = read_saved(path.expanduser(), "--examples", _CURE)
+    rows = _the_examples(dict(_arrays_in(content)), path)
     if len(rows) not in (len(data), total):
         whole = "" if data.origin is None else f" after --limit and {total} before"
         raise InputError(
@@ -57,31 +93,19 @@ def read_candidates(path: Path, data: Samples, total: int, layout: str, bounds: 
     return arrays.inputs(index)
 
 
-def _read(path: Path) -> Any:
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return safetensors.torch.load_file(path)
-        if path.suffix.lower() == ".npy":
-            return np.load(path, mmap_mode="r", allow_pickle=False)
-        with path.open("rb") as file:
-            if path.suffix.lower() != ".npz":
+def _load(path: Path) -> Any:
+    if path.suffix.lower() == ".npy":
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    with path.open("rb") as file:  # given a path, torch.load would choose a format by its suffix
+        if path.suffix.lower() != ".npz":
+            with warnings.catch_warnings(), torch.serialization.safe_globals(PLAIN_VALUES):
+                warnings.filterwarnings("ignore", ".*TorchScript")  # which is then refused
                 return torch.load(file, map_location="cpu", weights_only=True)
-            archive, arrays = np.load(file, allow_pickle=False), {}
-            for key in archive.files:
-                with suppress(ValueError):  # pickled objects, such as the attack's settings
-                    arrays[key] = archive[key]
-            return arrays
-    except PermissionError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except Exception as error:  # a damaged pickle can fail in any way
-        if any(sign in str(error) for sign in ("GLOBAL", "Python objects", "TorchScript")):
-            raise InputError(
-                f"{path} holds Python objects, and jostle runs no code from a file. {_CURE}"
-            ) from error
-        raise InputError(
-            f"{path} is damaged, or is not the .npy, .npz, .safetensors or torch.save file that "
-            f"its name suggests. {_CURE}"
-        ) from error
+        archive, arrays = np.load(file, allow_pickle=False), {}
+        for key in archive.files:
+            with suppress(ValueError):  # pickled objects, such as an attack's settings
+                arrays[key] = archive[key]
+        return arrays
 
 
 def _arrays_in(content: Any, name: str = "") -> list[tuple[str, NDArray[Any]]]:

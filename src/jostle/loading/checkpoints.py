@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from jostle.data.tensor_files import read_saved
 from jostle.errors import InputError
-from jostle.loading.weight_files import read_weights
 from jostle.results.notice import Notice
 
 State = Mapping[str, Any]
@@ -20,6 +20,10 @@ State = Mapping[str, Any]
 NAMES_KEY = "jostle.names"
 """In a safetensors file's metadata: JSON with the lists "columns" and "classes", where known."""
 _WRAPPERS = {"module", "_orig_mod"}  # added by DataParallel and by torch.compile
+_CURE = (
+    "Save the weights with torch.save(model.state_dict(), path), or load the file in the function "
+    "that --model names."
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,17 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, prefer: Sequence[str] = ()) -> Self:
-        state, metadata = read_weights(path, prefer)
+        """Read a file, where the key of a nested state dict becomes a prefix of its keys.
+
+        If the file has a state dict under one of the keys in `prefer`, only the first such is read.
+        """
+        state, metadata = read_saved(path, "--checkpoint", _CURE)
+        if not _is_state(state):
+            entries = state.items() if isinstance(state, Mapping) else ()
+            if not (nested := {name: inner for name, inner in entries if _is_state(inner)}):
+                raise InputError(f"{path} holds no state dict. {_CURE}")
+            chosen = [name for name in prefer if name in nested][:1] or nested
+            state = {f"{name}.{k}": v for name in chosen for k, v in nested[name].items()}
         try:
             stored = json.loads(metadata.get(NAMES_KEY, "{}"))
             names = {kind: list(map(str, given)) for kind, given in stored.items()}
@@ -42,7 +56,7 @@ class Checkpoint:
         return cls(path, state, names)
 
     def matched_to(self, model: nn.Module) -> Self:
-        """Only the weights under the prefix that fits `model` best, with the model's own keys."""
+        """Keep the weights under the prefix that fits `model` best, with the model's own keys."""
         wanted = model.state_dict()
         known = {_unwrapped(key): key for key in wanted} | {key: key for key in wanted}
 
@@ -124,12 +138,20 @@ def name_columns(model: nn.Module, columns: Sequence[str] | None) -> None:
 
 
 def classes_of(model: nn.Module) -> int:
-    """The outputs of a hub's classifier, whose last weights are those of its head."""
+    """Count the outputs of a hub's classifier, whose last weights are those of its head."""
     return len(torch.atleast_1d(next(reversed(model.state_dict().values()))))
 
 
+def _is_state(content: object) -> bool:
+    entries = content.items() if isinstance(content, Mapping) else ()
+    return len(entries) > 0 and all(
+        isinstance(key, str) and (isinstance(value, Tensor) or key.endswith("_extra_state"))
+        for key, value in entries
+    )
+
+
 def _best_prefixes(state: State, wanted: State, own_key: Callable[[str], str]) -> list[str]:
-    """The prefixes under which the most names and shapes are the model's, longest first."""
+    """List the prefixes under which the most names and shapes are the model's, longest first."""
     points = Counter({"": 0})
     for key, value in state.items():
         parts = key.split(".")

@@ -30,18 +30,13 @@ def load_from_code(source: str, name: str, weights: Checkpoint | None) -> Callab
     found = _find(source, name, "--model")
     is_built = isinstance(found, nn.Module) or is_estimator(found)
     model = found if is_built else _build(found, spec, "model")
-    if not (callable(model) or is_estimator(model)):
+    if weights is not None and isinstance(model, nn.Module):
+        weights.load_into(model)
+    elif weights is not None or not (callable(model) or is_estimator(model)):
         raise InputError(
             f"{spec} returned a {type(model).__name__}. It must return the model alone: an "
-            "nn.Module, a function from inputs to logits, or a scikit-learn estimator."
+            "nn.Module or, without --checkpoint, a plain function or a scikit-learn estimator."
         )
-    if weights is not None:
-        if not isinstance(model, nn.Module):
-            raise InputError(
-                f"{spec} returned a {type(model).__name__}, which cannot take a checkpoint. "
-                "Return an nn.Module, or load the weights in your own code."
-            )
-        weights.load_into(model)
     return model
 
 
@@ -109,8 +104,7 @@ def _import_file(path: Path, flag: str) -> ModuleType:
     _make_importable(path.parent)
     # A name of its own, so that a file called model.py or test.py replaces no other module.
     spec = importlib.util.spec_from_file_location(f"_jostle_{path.stem.replace('.', '_')}", path)
-    assert spec
-    assert spec.loader
+    assert spec and spec.loader  # noqa: PT018
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from jostle.data.label_text import normalized
 from jostle.errors import InputError, require_count
-from jostle.names import listed
+from jostle.names import listed, normalized
 from jostle.types import Array
 
 

@@ -5,10 +5,12 @@ import importlib.util
 import os
 from unittest.mock import patch
 
+from torch.serialization import safe_globals
+
+from jostle.data.tensor_files import PLAIN_VALUES
 from jostle.errors import InputError
 from jostle.loading.checkpoints import Checkpoint
 from jostle.loading.loaded import LoadedModel
-from jostle.loading.weight_files import plain_values_allowed
 
 HUBS = {
     "timm": "timm",
@@ -19,12 +21,6 @@ HUBS = {
 """The library behind each prefix."""
 
 
-def _cure(error: ImportError) -> str:
-    if error.name == "pkg_resources":
-        return 'Newer releases of setuptools lack it. Run `pip install "setuptools<80"`.'
-    return "Run `pip check`, and install the packages and versions that it asks for."
-
-
 def load_from_hub(prefix: str, name: str, weights: Checkpoint | None) -> LoadedModel:
     library = HUBS[prefix]
     if importlib.util.find_spec(library) is None:
@@ -32,12 +28,13 @@ def load_from_hub(prefix: str, name: str, weights: Checkpoint | None) -> LoadedM
     try:
         hub = importlib.import_module(f"{__name__}.from_{library}")
     except ImportError as error:
+        cure = 'install "setuptools<80"' if error.name == "pkg_resources" else "check"
         raise InputError(
-            f"{library} is installed but cannot be imported: {error}. {_cure(error)}"
+            f"{library} is installed but cannot be imported: {error}. Run `pip {cure}`."
         ) from error
     try:
         # torch.hub unpickles downloads in full unless it is told otherwise.
-        with patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"), plain_values_allowed():
+        with patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"), safe_globals(PLAIN_VALUES):
             os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
             return hub.load(name, weights)
     except InputError:

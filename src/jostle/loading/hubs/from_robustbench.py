@@ -82,12 +82,8 @@ def _fill(model: nn.Module, weights: Checkpoint) -> None:
     wrapped = [name for name, _ in model.named_children()] == ["normalize", "model"]
     if wrapped and not any(key.endswith("normalize.mean") for key in weights.state):
         model = model.get_submodule("model")
-    own, buffers, weights = (
-        model.state_dict(),
-        dict(model.named_buffers()),
-        weights.matched_to(model),
-    )
-    given = weights.state
+    own, buffers = model.state_dict(), dict(model.named_buffers())
+    given = (weights := weights.matched_to(model)).state
     # Files for timm's models, such as Swin, may have the layout of an older timm.
     update = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
     if update and given.keys() != own.keys():
