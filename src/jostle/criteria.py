@@ -49,10 +49,8 @@ class _OfClasses(ReadyMade):
     probabilities: bool
 
     def _logits(self, outputs: Tensor) -> Tensor:
-        scores = _rows(outputs)
-        return (
-            scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if self.probabilities else scores
-        )
+        scores, tiny = _rows(outputs), torch.finfo(outputs.dtype).tiny
+        return scores.clamp_min(tiny).log() if self.probabilities else scores
 
     def _check(self, outputs: Tensor, labels: Tensor) -> None:
         scores = _rows(outputs)

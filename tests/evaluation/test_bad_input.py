@@ -3,7 +3,7 @@ import torch
 
 import jostle
 from tests.checks import Counting
-from tests.linear import linear_case
+from tests.linear import exact_margins, linear_case
 
 MODEL, X, Y = linear_case(count=600)
 
@@ -61,7 +61,7 @@ def test_bad_input_is_named_before_any_long_work(change, message):
         (lambda x: torch._assert(x.shape[1] == 224, "Wrong size"), "failed on .*Wrong size"),
         (lambda x, mask: x, "failed on .*mask"),
         (lambda x: None, "returned a NoneType"),
-        (MODEL.state_dict(), "load it into its architecture"),
+        (MODEL.state_dict(), "Load a state dict into its architecture"),
     ],
 )
 def test_bad_models_are_named(model, message):
@@ -71,5 +71,5 @@ def test_bad_models_are_named(model, message):
 
 def test_rounding_crumbs_outside_the_box_are_tolerated():
     x, y = X[:50].where(X[:50] > 0, -3e-8), Y[:50]
-    result = jostle.evaluate(MODEL, (x, y), eps=0.05)
-    assert result.verdicts == jostle.evaluate(MODEL, (X[:50], y), eps=0.05).verdicts
+    result = jostle.evaluate(MODEL, (x, y), eps=0.05, effort="quick")
+    assert result.survivors.equal(exact_margins(MODEL, X[:50], y, 0.05) > 0)

@@ -26,6 +26,11 @@ def quick(model=MODEL, data=(X, Y), **options):
     return jostle.evaluate(model, data, eps=0.05, effort="quick", **options)
 
 
+@pytest.fixture(scope="module")
+def usual():
+    return quick()
+
+
 @pytest.mark.parametrize("as_function", [False, True])
 def test_the_model_and_the_random_state_are_left_as_found(as_function):
     model = nn.Sequential(
@@ -58,11 +63,11 @@ def test_modes_are_restored_after_an_error():
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_the_callers_grad_mode_does_not_matter(mode):
+def test_the_callers_grad_mode_does_not_matter(usual, mode):
     with mode():
         data = X.clone(), Y.clone()
         inside, attacked = quick(data=data), jostle.Attack()(MODEL, *data, eps=0.05)
-    assert inside.adversarial.equal(quick().adversarial)
+    assert inside.adversarial.equal(usual.adversarial)
     assert attacked.equal(jostle.Attack()(MODEL, X, Y, eps=0.05))
 
 
@@ -145,21 +150,22 @@ def test_mean_and_std_keep_eps_in_raw_units():
     [(X.numpy(), Y.tolist()), TensorDataset(X, Y), DataLoader(TensorDataset(X, Y), batch_size=7)],
     ids=["arrays", "Dataset", "DataLoader"],
 )
-def test_kinds_of_data_give_the_same_examples(data):
-    assert quick(data=data).adversarial.equal(quick().adversarial)
+def test_kinds_of_data_give_the_same_examples(usual, data):
+    assert quick(data=data).adversarial.equal(usual.adversarial)
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("Linf", 32 / 255), ("L2", 0.6), ("L1", 2.0)])
 def test_eight_bit_examples_survive_saving_as_png(digits, norm, eps):
     model, x, y = digits
-    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm, eight_bit=True, radii=[eps / 2])
+    asked = {"eps": eps, "norm": norm, "effort": "quick"}
+    result = jostle.evaluate(model, (x, y), eight_bit=True, radii=[eps / 2], **asked)
     file = io.BytesIO()
     Image.fromarray((result.adversarial * 255).round().byte().view(-1, 8).numpy()).save(file, "PNG")
     levels = torch.tensor(np.array(Image.open(file))).view_as(x)
     assert (levels / 255).equal(result.adversarial)
     assert (distances((x * 255).round(), levels, norm) <= eps * 255).all()
     assert (model(levels / 255).argmax(1) == y).equal(result.survivors)
-    unrounded = jostle.evaluate(model, (x, y), eps=eps, norm=norm)
+    unrounded = jostle.evaluate(model, (x, y), **asked)
     assert result.robust_accuracy <= unrounded.robust_accuracy + 0.015
 
 

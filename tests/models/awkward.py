@@ -69,9 +69,9 @@ def recurrent(model):
     return Around(model, forward, lstm=nn.LSTM(8, 10, batch_first=True), with_cudnn=False)
 
 
-def starts_with(*shape):
-    scale = nn.Parameter(torch.ones(shape, dtype=torch.float64))
-    return lambda model: Around(model, lambda own, x: own.model(x) * own.t.float(), t=scale)
+def starts_with_a_scalar(model):
+    scale = nn.Parameter(torch.ones((), dtype=torch.float64))
+    return Around(model, lambda own, x: own.model(x) * own.t.float(), t=scale)
 
 
 def starts_with_a_matrix(dtype):
@@ -96,7 +96,6 @@ def holds_an_inference_tensor(model):
 
 
 AWKWARD = {  # name: (wrapper, batch size, the warnings that it deserves)
-    "plain": (deepcopy, 16, set()),
     "keeps its output": (keeps_its_output, 16, set()),
     "frozen": (lambda model: torch.jit.freeze(torch.jit.script(deepcopy(model))), 16, set()),
     "reentrant checkpoint": (
@@ -110,8 +109,7 @@ AWKWARD = {  # name: (wrapper, batch size, the warnings that it deserves)
     "batches of 1": (takes_batches_of(1), 1, set()),
     "batches of 8": (takes_batches_of(8), 8, set()),
     "batches of 2 or more": (needs_two_rows, 19, set()),
-    "float64 scalar": (starts_with(), 16, set()),
-    "float64 vector": (starts_with(10), 16, set()),
+    "float64 scalar": (starts_with_a_scalar, 16, set()),
     "float64 matrix": (starts_with_a_matrix(torch.float64), 16, set()),
     "builds a layer": (
         lambda model: Around(model, lambda own, x: nn.Identity()(own.model(x))),

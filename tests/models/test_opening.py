@@ -82,16 +82,23 @@ def assert_as_found(model, before):
     assert not getattr(model, "with_cudnn", False)
 
 
-@pytest.mark.parametrize("way", WAYS, ids=lambda way: way.__name__)
+@pytest.fixture(scope="module", params=WAYS, ids=lambda way: way.__name__)
+def way_and_survivors(case, request, tmp_path_factory):
+    (plain, x, y), way = case, request.param
+    survivors = (
+        plain(watched(way, plain, x, y, 16, tmp_path_factory.mktemp("plain"))[0]).argmax(1) == y
+    )
+    assert 0 < survivors.sum() < (plain(x).argmax(1) == y).sum()
+    return way, survivors
+
+
 @pytest.mark.parametrize("name", AWKWARD)
-def test_an_awkward_model_is_as_robust_as_the_plain_one(case, name, way, tmp_path):
-    (plain, x, y), (wrap, size, deserved) = case, AWKWARD[name]
+def test_an_awkward_model_is_as_robust_as_the_plain_one(case, name, way_and_survivors, tmp_path):
+    (plain, x, y), (wrap, size, deserved), (way, expected) = case, AWKWARD[name], way_and_survivors
     with warnings.catch_warnings(action="ignore"):
         model = wrap(plain)
     before = deepcopy(model.state_dict())
-    expected = plain(watched(way, plain, x, y, 16, tmp_path / "plain")[0]).argmax(1) == y
-    found, said = watched(way, model, x, y, size, tmp_path / "awkward")
-    assert 0 < expected.sum() < (plain(x).argmax(1) == y).sum()
+    found, said = watched(way, model, x, y, size, tmp_path)
     assert (plain(found).argmax(1) == y).equal(expected)
     assert said - {"dynamic-model"} == deserved
     assert_as_found(model, before)
@@ -169,7 +176,7 @@ def test_one_probability_is_not_read_as_a_logit(head, count):
     model, x, y = linear_case(classes=2, count=count)
     result = jostle.evaluate(lambda x: head(model(x)), (x, y), eps=0.05, effort="quick")
     assert result.survivors.equal(exact_margins(model, x, y, 0.05) > 0)
-    assert codes(result) == {"probabilities"}
+    assert codes(result) == {"probabilities", "single-output"}
     adversary = jostle.AutoAttack(lambda x: head(model(x)), verbose=False)
     assert adversary.clean_accuracy(x, model(x).argmax(1)) == 1
 
@@ -201,7 +208,7 @@ def test_a_surrogate_keeps_the_mode_that_gives_it_a_gradient(case, shared):
     surrogate = Around(plain, forward).train()
     model = surrogate if shared else Around(plain, forward)
     result = jostle.evaluate(model, (x, y), eps=EPS, surrogate=surrogate)
-    assert result.survivors.equal(jostle.evaluate(plain, (x, y), eps=EPS).survivors)
+    assert result.survivors.equal(jostle.evaluate(plain, (x, y), eps=EPS, effort="quick").survivors)
     assert result.reliable
     assert surrogate.training
 

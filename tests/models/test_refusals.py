@@ -74,13 +74,16 @@ def test_an_attack_finds_the_plain_models_points(case, name, attack):
     torch.testing.assert_close(found, expected)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_an_evaluation_gives_the_plain_models_result(case, name):
+@pytest.fixture(scope="module")
+def expected(case):
     plain, x, y = case
-    found, expected = (
-        jostle.evaluate(model, (x, y), eps=EPS, effort="quick")
-        for model in (MODELS[name](plain), plain)
-    )
+    return jostle.evaluate(plain, (x, y), eps=EPS, effort="quick")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_evaluation_gives_the_plain_models_result(case, expected, name):
+    plain, x, y = case
+    found = jostle.evaluate(MODELS[name](plain), (x, y), eps=EPS, effort="quick")
     assert (found.verdicts, codes(found)) == (expected.verdicts, codes(expected))
     torch.testing.assert_close(found.adversarial, expected.adversarial)
 

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from jostle.models.classifier import Classifier
 from jostle.models.gradients import Backprop, Smoothed, Softness
 from jostle.models.gradients.compiled import Compiled, new_compilation
-from jostle.models.smoothing import measure_shifts, smoothed
+from jostle.models.smoothing import measure_shifts, traced
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -29,10 +29,9 @@ def shifts_of(forward, x=Z):
 def gradient(forward, x=Z, width=WIDTH, through_detach=True, shifts=None):
     """Of the sum of the logits, which must be the model's own."""
     shifts = shifts or shifts_of(forward, x)
-    logits, output, leaf = smoothed(
-        forward, x, shifts.widths(width, False, through_detach), through_detach
-    )
-    assert torch.equal(logits, forward(x.clone().requires_grad_().clone()))
+    widths = shifts.widths(width, False, through_detach)
+    output, leaf, _ = traced(forward, x, widths, through_detach)
+    assert torch.equal(output, forward(x.clone().requires_grad_().clone()))
     return torch.autograd.grad(output, leaf, torch.ones_like(output))[0]
 
 
@@ -174,7 +173,7 @@ def test_roots_and_logarithms_keep_their_slope_where_it_is_finite():
 def test_the_callers_grad_mode_does_not_matter(mode):
     with mode():
         shifts = shifts_of(torch.tanh)
-        _, output, leaf = smoothed(torch.tanh, Z.clone(), shifts.widths(WIDTH.clone(), True), False)
+        output, leaf, _ = traced(torch.tanh, Z.clone(), shifts.widths(WIDTH.clone(), True), False)
     close(torch.autograd.grad(output.sum(), leaf)[0], secants(torch.tanh))
 
 
@@ -372,8 +371,8 @@ def test_a_numpy_detour_gives_logits_and_no_gradient(net):
     def f(z):
         return net(torch.from_numpy(2 * z.detach().numpy()))
 
-    logits, output, _ = smoothed(f, Z, shifts_of(net).widths(WIDTH, True), True)
-    assert torch.equal(logits, f(Z))
+    output, *_ = traced(f, Z, shifts_of(net).widths(WIDTH, True), True)
+    assert torch.equal(output, f(Z))
     assert not output.requires_grad
 
 
@@ -408,7 +407,7 @@ def test_a_random_model_runs_once_and_draws_what_it_would_have(net):
     with torch.random.fork_rng():
         expected = f(Z.clone())
     calls.clear()
-    assert torch.equal(smoothed(f, Z, shifts.widths(WIDTH, True), True)[0], expected)
+    assert torch.equal(traced(f, Z, shifts.widths(WIDTH, True), True)[0], expected)
     assert len(calls) == 1
 
 
@@ -420,7 +419,7 @@ def test_nothing_is_read_from_the_device(net):
 
     shifts = shifts_of(f)
     net.to("meta")
-    _, output, leaf = smoothed(f, Z.to("meta"), shifts.widths(WIDTH.to("meta"), False), True)
+    output, leaf, _ = traced(f, Z.to("meta"), shifts.widths(WIDTH.to("meta"), False), True)
     assert torch.autograd.grad(output, leaf, torch.ones_like(output))[0].shape == Z.shape
 
 
@@ -432,7 +431,7 @@ def test_activations_are_freed_without_the_garbage_collector(net):
         )
     gc.disable()
     try:
-        smoothed(net, Z, shifts.widths(WIDTH, True), True)
+        traced(net, Z, shifts.widths(WIDTH, True), True)
         assert not any(storage() for storage in storages)
     finally:
         gc.enable()
@@ -444,10 +443,10 @@ def test_tokens_that_are_folded_into_the_batch_are_smoothed_by_row():
 
 def reader(forward, x=Z):
     """Reads as a search does. Each gradient comes with whether the tracer was spared."""
-    traced = []
+    intercepted = []
 
     def watched(z):
-        traced.append(is_in_torch_dispatch_mode())
+        intercepted.append(is_in_torch_dispatch_mode())
         return forward(z)
 
     classifier = Classifier(watched, x.device)
@@ -456,7 +455,7 @@ def reader(forward, x=Z):
     def read(x=x, width=WIDTH):
         (reading,) = way.read(x, [lambda z: z.sum(1)], Softness(width, torch.full((3,), SHIFT)))
         assert torch.equal(reading.logits, forward(x.clone().requires_grad_().clone()))
-        return reading.gradient, not traced[-1]
+        return reading.gradient, not intercepted[-1]
 
     return read
 

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from jostle import InputError
 from jostle.threat import Threat
-from jostle.threat.grids import Floats
+from jostle.threat.grids import Grid
 from tests.checks import distances
 
 ROWS = torch.arange(6)
@@ -36,7 +36,7 @@ def test_no_grey_level_leaves_the_ball():
 )
 @settings(max_examples=500)
 def test_limits_round_to_the_nearest_number_inside(limit, dtype, direction):
-    rounded = Floats(dtype).round_toward(torch.tensor([limit], dtype=torch.float64), direction)
+    rounded = Grid(dtype).round_toward(torch.tensor([limit], dtype=torch.float64), direction)
     further = rounded.nextafter(torch.tensor(-direction * torch.inf, dtype=dtype))
     assert direction * float(rounded) >= direction * limit
     assert direction * float(further) < direction * limit or further == rounded

@@ -5,8 +5,7 @@ from torch import Tensor
 
 from jostle.streams import Streams
 from jostle.threat import Region
-from jostle.threat.norms.l0 import L0Norm
-from jostle.threat.norms.patch import PatchNorm
+from jostle.threat.norms import L0Norm, PatchNorm
 
 _INNER_VALUES = 0.2  # how often a new value lies inside its bounds, and not at one
 _SHIFTS = 0.3  # how often a patch moves

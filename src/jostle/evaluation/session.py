@@ -27,8 +27,7 @@ from jostle.models.classifier import Classifier, Model, Passes
 from jostle.models.fitting import fitted
 from jostle.models.gradients import Backprop
 from jostle.models.gradients.speed import in_fastest_layout
-from jostle.models.opening import open_model
-from jostle.models.surrogate import open_surrogate
+from jostle.models.opening import open_model, open_surrogate
 from jostle.models.tf32 import without_tf32
 from jostle.runs.dispatcher import Dispatcher, Limits
 from jostle.runs.folder import RunFolder

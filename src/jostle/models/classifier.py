@@ -122,13 +122,13 @@ class Classifier:
         self.passes.before_each()
         try:
             with self.as_given():
-                output = self._output(x)
+                output = self._output(x, self.layout)
         except RuntimeError as error:
             if not self.refusals.learn(error):
                 raise
         else:
-            self.passes.forward += len(x)
-            return scores_in(output, len(x), self.traits.any_outputs)
+            self.passes.forward += (rows := len(x))
+            return scores_in(output, rows, self.traits.any_outputs)
         return self.scores(x)
 
     def as_given(self) -> ExitStack:
@@ -145,10 +145,12 @@ class Classifier:
         return stack
 
     def in_fitting_batches(self, call: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        # Copied at once, since a model may write its next output into the same tensor.
-        batches = x.split(self.traits.most_rows) if self.traits.most_rows else [x]
-        parts = [call(self.padded(part))[: len(part)].to(x.device, copy=True) for part in batches]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        rows, most = len(x), self.traits.most_rows
+        if most and rows > most:
+            return torch.cat([self.in_fitting_batches(call, part) for part in x.split(most)])
+        found = call(x) if rows >= self.traits.least_rows else call(self.padded(x))[:rows]
+        # A copy, since a model may write its next output into the same tensor.
+        return found.to(x.device, copy=True)
 
     def padded(self, x: Tensor) -> Tensor:
         missing = self.traits.least_rows - len(x)
@@ -189,23 +191,19 @@ class Classifier:
         found = watch.behind(scores)
         return found.before if found else scores
 
-    def _output(self, x: Tensor) -> Any:
+    def _output(self, x: Tensor, layout: torch.memory_format) -> Any:
+        # The type first, since the model's device may lack float64. The copy protects the attack
+        # from models that change their input in place.
+        given = x.to(self.dtype or x.dtype).to(self.device, copy=True, memory_format=layout)
         clean_type = (x if self.padding is None else self.padding).dtype
-        x = x.to(self.dtype or x.dtype)  # first, since the model's device may lack float64
-
-        def call(layout: torch.memory_format) -> Any:
-            # The copy protects the attack from models that change their input in place.
-            given = x.to(self.device, copy=True, memory_format=layout)
-            positional, named = arguments_for(given, self.extras, clean_type)
-            return self.model(given, *positional, **named)
-
+        positional, named = arguments_for(given, self.extras, clean_type)
         try:
-            return call(self.layout)
+            return self.model(given, *positional, **named)
         except RuntimeError as error:
-            if self.layout == torch.preserve_format or too_large(error):
+            if layout == torch.preserve_format or too_large(error):
                 raise
         # A branch that the layout's trial did not take may need the usual one.
-        return call(torch.preserve_format)
+        return self._output(x, torch.preserve_format)
 
 
 def two_sided(scores: Tensor) -> Tensor:

@@ -25,10 +25,9 @@ def usable_device(name: str | torch.device) -> torch.device:
 
 
 def callers_autocast(device: torch.device) -> torch.dtype | None:
-    enabled = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
-        device.type
-    )
-    return torch.get_autocast_dtype(device.type) if enabled else None
+    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+        return torch.get_autocast_dtype(device.type)
+    return None
 
 
 @contextmanager
@@ -53,12 +52,10 @@ def isolated(device: torch.device) -> Iterator[None]:
 @contextmanager
 def differentiable(modules: list[nn.Module]) -> Iterator[None]:
     """Lift the settings under which a GPU runs a model forward, but refuses to go backward."""
-    cudnn = torch.backends.cudnn
     with ExitStack() as stack:
         # cuDNN has no backward pass for an RNN in evaluation mode.
         if any(_is_recurrent(part) for module in modules for part in module.modules()):
-            stack.callback(setattr, cudnn, "enabled", cudnn.enabled)
-            cudnn.enabled = False
+            switch_off_cudnn("enabled", stack)
         # Pooling and resizing have no deterministic one. All that have one still use it.
         if torch.get_deterministic_debug_mode() == _STRICT:
             stack.callback(torch.set_deterministic_debug_mode, "error")
@@ -66,15 +63,10 @@ def differentiable(modules: list[nn.Module]) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def untuned() -> Iterator[None]:
-    """Set `cudnn.benchmark` aside. It would tune each convolution anew for each size of batch."""
-    cudnn = torch.backends.cudnn
-    with ExitStack() as stack:
-        if cudnn.benchmark:
-            stack.callback(setattr, cudnn, "benchmark", True)
-            cudnn.benchmark = False
-        yield
+def switch_off_cudnn(flag: str, until: ExitStack) -> None:
+    if getattr(torch.backends.cudnn, flag):
+        until.callback(setattr, torch.backends.cudnn, flag, True)
+        setattr(torch.backends.cudnn, flag, False)
 
 
 def seed_model_noise(device: torch.device, seed: int) -> None:

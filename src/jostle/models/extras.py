@@ -23,13 +23,12 @@ def accepted_by(model: Any) -> list[str]:
         return accepted_by(model.module)
     if (compiled := getattr(model, "_orig_mod", None)) is not None:
         return accepted_by(compiled)
+    forward = getattr(model, "forward", model)
     try:
-        parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
+        parameters = inspect.signature(forward).parameters.values()
     except (TypeError, ValueError):  # built in, or TorchScript
-        arguments = getattr(
-            getattr(getattr(model, "forward", None), "schema", None), "arguments", ()
-        )
-        return [argument.name for argument in arguments[2:]]
+        arguments = forward.schema.arguments if hasattr(forward, "schema") else ()
+        return [argument.name for argument in arguments if argument.name != "self"][1:]
     return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)][1:]
 
 

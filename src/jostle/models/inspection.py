@@ -146,14 +146,8 @@ def _flat(classifier: Classifier, x: Tensor) -> Tensor:
 def _change(reference: Tensor, others: Tensor) -> float:
     """The largest difference, relative to the top logit's size. Masked classes do not count."""
     # On the host, since a GPU has no deterministic median along an axis.
-    size = (
-        reference.topk(min(2, reference.shape[1]))
-        .values.cpu()
-        .abs()
-        .median(0)
-        .values.max()
-        .clamp_min(1e-30)
-    )
+    top = reference.topk(min(2, reference.shape[1])).values.cpu()
+    size = top.abs().median(0).values.max().clamp_min(1e-30)
     return float(((others - reference).abs().nan_to_num(0) / size).max())
 
 

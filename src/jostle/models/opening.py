@@ -18,7 +18,7 @@ from jostle.models.context import (
     differentiable,
     isolated,
     seed_model_noise,
-    untuned,
+    switch_off_cudnn,
     usable_device,
 )
 from jostle.models.extras import passing
@@ -71,7 +71,8 @@ def open_model(
         place = usable_device(device or (weights[0] if weights else x).device)
         x, autocast = x.detach().to(with_float64(place)), callers_autocast(place)
         stack.enter_context(isolated(place))
-        stack.enter_context(nullcontext() if one_size else untuned())
+        if not one_size:  # it would tune each convolution anew for each size of batch
+            switch_off_cudnn("benchmark", stack)
         seed_model_noise(place, seed)
         found = FoundState(to_eval=not keep_mode, copies=known is None or known.stateful)
         stack.callback(found.restore)
@@ -106,6 +107,20 @@ def open_model(
                 scores = goal.check(classifier(x), data.labels, inspected)
             classifier = replace(classifier, traits=replace(traits, classes=scores))
         yield classifier
+
+
+def open_surrogate(model: Model, data: Samples, stack: ExitStack, **options: Any) -> Classifier:
+    """Open a stand-in for a model. It keeps its mode, since some have a gradient only in training.
+
+    Where that mode only brings noise, as dropout does, evaluation mode is used.
+    """
+    with open_model(model, data, **options) as trial:
+        in_eval = trial.traits
+    keep_mode = in_eval.was_training
+    if keep_mode and in_eval.gradient not in ("missing", "zero"):
+        with open_model(model, data, keep_mode=True, **options) as trial:
+            keep_mode = not (trial.traits.random or trial.traits.batch_dependent)
+    return stack.enter_context(open_model(model, data, keep_mode=keep_mode, **options))
 
 
 def _weights(model: Model) -> list[Tensor]:

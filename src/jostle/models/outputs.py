@@ -17,10 +17,10 @@ def scores_in(output: Any, rows: int, any_shape: bool = False) -> Tensor:
 
     With `any_shape`, all that has a row for each input will do, and keeps its shape.
     """
-    scores = _unwrap(output, rows, any_shape)
+    scores = output if isinstance(output, Tensor) else _unwrap(output, rows, any_shape)
     if _fits(scores, rows, any_shape):
         if not any_shape:
-            return scores.reshape(rows, -1)
+            return scores if scores.ndim == 2 else scores.reshape(rows, -1)
         return scores if scores.shape[:1] == (rows,) else scores[None]
     cure = f"jostle needs floating-point logits of shape ({rows}, classes), or else a criterion."
     if any_shape:
@@ -32,7 +32,7 @@ def scores_in(output: Any, rows: int, any_shape: bool = False) -> Tensor:
 
 
 def _unwrap(output: Any, rows: int, any_shape: bool) -> Tensor:
-    if isinstance(output, Tensor | np.ndarray):
+    if isinstance(output, np.ndarray):
         return torch.as_tensor(output)
     named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
     if isinstance(named, Tensor):
@@ -51,8 +51,7 @@ def _unwrap(output: Any, rows: int, any_shape: bool) -> Tensor:
 
 
 def _fits(tensor: Tensor, rows: int, any_shape: bool) -> bool:
-    if not tensor.is_floating_point():
-        return False
-    if rows == 1 and (any_shape or tensor.ndim < 2):  # a model that ends in squeeze()
-        return True
-    return tensor.shape[:1] == (rows,) and (any_shape or tensor.shape[2:].numel() == 1)
+    shape = tensor.shape
+    squeezed = rows == 1 and (any_shape or len(shape) < 2)  # a model that ends in squeeze()
+    by_row = shape[:1] == (rows,) and (any_shape or shape[2:].numel() == 1)
+    return (squeezed or by_row) and tensor.is_floating_point()

@@ -1,6 +1,5 @@
 """Find the logits behind a softmax, or another saturating function that a model ends in."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,14 +29,9 @@ class FinalSquash(TorchFunctionMode):
         super().__init__()
         self._last: Squash | None = None
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result, name, last = (
-            func(*args, **(kwargs or {})),
-            getattr(func, "__name__", ""),
-            self._last,
-        )
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name, last = getattr(func, "__name__", ""), self._last
         if not args or not isinstance(args[0], Tensor):
             return result
         follows = last is not None and args[0] is last.after

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from jostle.models.context import switch_off_cudnn
+
 TF32_ERROR = 0.015
 """Of the logits' size. Margins of ResNets move by up to 0.0065, and two runs may err both ways."""
 
@@ -52,9 +54,7 @@ def _switch_off(undo: ExitStack) -> None:
     for switch in _NEWER.values():
         undo.callback(_set, switch, switch.fp32_precision)
     with suppress(RuntimeError):
-        if _BACKENDS.cudnn.allow_tf32:
-            undo.callback(setattr, _BACKENDS.cudnn, "allow_tf32", True)
-            _BACKENDS.cudnn.allow_tf32 = False
+        switch_off_cudnn("allow_tf32", undo)
     with suppress(RuntimeError):
         if (precision := torch.get_float32_matmul_precision()) != "highest":
             undo.callback(torch.set_float32_matmul_precision, precision)

@@ -40,8 +40,8 @@ class RivalMargin:
     def __call__(self, logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Tensor:
         if targets is None:
             return -lead(widen(logits), labels)
-        pair = widen(logits.gather(1, torch.stack([targets, labels], 1)))
-        return pair[:, 0] - pair[:, 1]
+        rival, own = widen(logits.gather(1, torch.stack([targets, labels], 1))).unbind(1)
+        return rival - own
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ def best_t(ratios: Tensor) -> Tensor:
     ratios, counts = (part[:, None, :] for part in _binned(ratios.clamp_max(_FAR)))
     starts = torch.linspace(math.log(0.5), math.log(most), _STARTS, device=ratios.device).exp()
     t = starts.to(ratios.dtype).expand(len(ratios), -1)
+    squares = ratios.square()
 
     def weights_at(t: Tensor) -> Tensor:
         return (-t[..., None] * ratios).clamp_min_(-60).exp_().mul_(counts)  # subnormals are slow
@@ -46,12 +47,13 @@ def best_t(ratios: Tensor) -> Tensor:
     for _ in range(_NEWTON_STEPS):
         weights = weights_at(t)
         s = weights.sum(2)
+        total, curvature = 1 + s, t**-2
         mean = (weights * ratios).sum(2) / s
-        variance = (weights * ratios.square()).sum(2) / s - mean.square()
-        slope = 1 / t - mean / (1 + s)
-        bend = t**-2 - variance / (1 + s) + s * (mean / (1 + s)).square()
-        step = slope / torch.maximum(bend, 0.1 * t**-2)
-        t = (t + step.clamp(-t / 3, t / 2)).clamp(_T_LEAST, most)
+        variance = (weights * squares).sum(2) / s - mean.square()
+        pull = mean / total
+        bend = curvature - variance / total + s * pull.square()
+        step = (t.reciprocal() - pull) / torch.maximum(bend, 0.1 * curvature)
+        t = (t + step.clamp(t / -3, t / 2)).clamp(_T_LEAST, most)
     s = weights_at(t).sum(2)
     return pick(t, (t * s / (1 + s)).argmax(1))
 

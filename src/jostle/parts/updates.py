@@ -13,8 +13,7 @@ from torch import Tensor
 
 from jostle.errors import InputError, require_positive
 from jostle.parts.step import Step
-from jostle.threat import L2
-from jostle.threat.norms.l0 import L0Norm
+from jostle.threat.norms import L2, L0Norm
 
 _SPARSE_MEMORY, _SPARSE_STEP = 0.8, 0.5  # the second in widths of the box
 

@@ -1,6 +1,7 @@
 """Read the arguments that describe what the attacker may change."""
 
 import math
+import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -26,23 +27,23 @@ def read_bounds(bounds: Any) -> tuple[float, float]:
 
 def read_limits(bounds: Any, shape: tuple[int, ...], columns: Columns) -> tuple[Tensor, Tensor]:
     """The lower and the upper bounds, each as a table like that of `per_sample`."""
-    by_channel = (1, -1, *[1] * (len(shape) - 2))
     if isinstance(bounds, Mapping):
         (pairs,) = replace(columns, shape=shape[1:2]).spread("bounds", bounds, (None, None))
-        table = torch.tensor([_range_of_column(pair) for pair in pairs], dtype=torch.float64).T
-        ends = [end.reshape(by_channel) for end in table]
-    else:
-        ends = _ends(bounds)
-        if len(ends) > 2 and all(end.shape == (2,) for end in ends):
-            raise InputError("bounds must be the pair (all lower bounds, all upper bounds).")
-        if len(ends) != 2 or all(end.numel() == 1 for end in ends):
-            ends = _ends(read_bounds([float(end) for end in ends] if len(ends) == 2 else bounds))
-        if 1 < shape[0] == shape[1] and any(end.shape == shape[:1] for end in ends):
-            raise InputError(
-                f"bounds has {shape[0]} values, which fits both the samples and the channels or "
-                "features. Give each end as many axes as the inputs, with 1 for the others."
-            )
-        ends = [end.view(by_channel) if end.shape == shape[1:2] else end for end in ends]
+        ends = list(_as_tensor([_range_of_column(pair) for pair in pairs]).T)
+    elif len(ends := _ends(bounds)) != 2:
+        raise InputError(
+            "bounds must be two numbers, or the pair (all lower bounds, all upper bounds); got "
+            f"{reprlib.repr(bounds)}."
+        )
+    elif all(end.numel() == 1 for end in ends):
+        read_bounds([float(end) for end in ends])
+    elif 1 < shape[0] == shape[1] and any(end.shape == shape[:1] for end in ends):
+        raise InputError(
+            f"bounds has {shape[0]} values, which fits both the samples and the channels or "
+            "features. Give each end as many axes as the inputs, with 1 for the others."
+        )
+    by_channel = (1, -1, *[1] * (len(shape) - 2))
+    ends = [end.reshape(by_channel) if end.shape == shape[1:2] else end for end in ends]
     low, high = (per_sample("bounds", end, shape) for end in ends)
     if not (low <= high).all():
         raise InputError("bounds must be the pair (lower, upper), but some lie the other way.")
@@ -50,15 +51,10 @@ def read_limits(bounds: Any, shape: tuple[int, ...], columns: Columns) -> tuple[
 
 
 def _ends(pair: Any) -> list[Tensor]:
-    """None leaves an end open. There are none if `pair` holds other things than numbers."""
+    """None leaves an end open. There are no ends if `pair` holds other things than numbers."""
     try:
         ends = [(2 * side - 1) * math.inf if end is None else end for side, end in enumerate(pair)]
-        return [
-            torch.as_tensor(
-                np.array(end, np.float64) if _is_foreign(end) else end, dtype=torch.float64
-            )
-            for end in ends
-        ]
+        return [_as_tensor(end) for end in ends]
     except (TypeError, ValueError, RuntimeError):
         return []
 
@@ -70,9 +66,10 @@ def _range_of_column(pair: Any) -> list[float]:
     return [float(end) for end in ends]
 
 
-def _is_foreign(values: Any) -> bool:
-    """Such as a row of a data frame."""
-    return hasattr(values, "__array__") and not isinstance(values, Tensor)
+def _as_tensor(values: Any, dtype: torch.dtype | None = torch.float64) -> Tensor:
+    if hasattr(values, "__array__") and not isinstance(values, Tensor):  # as a data frame's row
+        values = np.array(values, np.float64 if dtype else None)
+    return torch.as_tensor(values, dtype=dtype, device="cpu").detach()
 
 
 def read_features(name: str, given: Any, shape: tuple[int, ...], columns: Columns) -> Tensor:
@@ -138,8 +135,7 @@ def per_sample(
 ) -> Tensor:
     """`value` as a table of (1 or samples) × (1 or features), for a data set of `shape`."""
     try:
-        value = np.array(value) if _is_foreign(value) else value
-        table = torch.as_tensor(value, dtype=dtype, device="cpu").detach()
+        table = _as_tensor(value, dtype)
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"{name} must be a number or an array; got {value!r}.") from None
     given, count, one = tuple(table.shape), shape[0], tuple(shape[1:])

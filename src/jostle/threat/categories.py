@@ -11,7 +11,7 @@ from jostle.devices import send
 from jostle.errors import InputError
 from jostle.threat.columns import Columns
 from jostle.threat.grids import WholeNumbers
-from jostle.threat.norms.l0 import L0Norm
+from jostle.threat.norms import L0Norm
 
 
 def read_groups(one_hot: Any, columns: Columns) -> Tensor:

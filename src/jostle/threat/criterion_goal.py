@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,11 +41,9 @@ class CriterionGoal(Misclassification):
             margins = self.criterion(outputs, self.labels.clone())
         is_tensor = isinstance(margins, Tensor) and margins.is_floating_point()
         if not is_tensor or margins.shape[:1] != outputs.shape[:1] or not margins.numel():
-            got = (
-                f"{margins.dtype} of shape {tuple(margins.shape)}"
-                if isinstance(margins, Tensor)
-                else f"a {type(margins).__name__}"
-            )
+            got = f"a {type(margins).__name__}"
+            if isinstance(margins, Tensor):
+                got = f"{margins.dtype} of shape {tuple(margins.shape)}"
             raise InputError(
                 f"For {len(outputs)} samples the criterion returned {got}. It must return a "
                 "floating-point tensor with one margin or a row of margins for each sample, which "
@@ -85,9 +84,7 @@ class CriterionGoal(Misclassification):
             words = "the given criterion" if name == "<lambda>" else f"the criterion {name}"
             return {"criterion": {"name": name, "success": f"fail {words}"}}
         ready: Any = criterion
-        plain = {
-            key: getattr(value, "item", lambda v=value: v)() for key, value in asdict(ready).items()
-        }
+        plain = {key: np.asarray(value).item() for key, value in asdict(ready).items()}
         return {"criterion": {"name": name, "success": ready._success(), "arguments": plain}}
 
 

@@ -1,58 +1,40 @@
 """The values that an example can be stored as."""
 
-from abc import ABC, abstractmethod
-
 import torch
 from torch import Tensor
 
 LEVEL_TOLERANCE = 1e-5
 
 
-class Grid(ABC):
+class Grid:
+    """Every number of a floating-point type. Its subclasses allow fewer values."""
+
     lossy: bool
     """Whether rounding is large enough that the search has to see it."""
     whole: Tensor | None = None
     """Marks the features that are whole numbers, if any are."""
 
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype, self.lossy = dtype, dtype.itemsize < 4
+
     def contains(self, values: Tensor) -> Tensor:
-        """For each of some float64 values."""
+        """Which of some float64 values lie on the grid."""
         return (self.exact(values) - values).abs() <= LEVEL_TOLERANCE * values.abs().add(1)
 
     def relaxed(self, points: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """`points`, moved to where a mixture of the grid's points between two limits can lie."""
         return points
 
-    @abstractmethod
     def exact(self, values: Tensor) -> Tensor:
         """What stored values stand for, in float64."""
-
-    @abstractmethod
-    def nearest(self, values: Tensor) -> Tensor:
-        """The nearest values of the grid, in the type that `values` came in."""
-
-    @abstractmethod
-    def round_toward(self, limits: Tensor, direction: int) -> Tensor:
-        """Float64 `limits` rounded up (direction 1) or down (−1) to the grid."""
-
-    @abstractmethod
-    def excess(self, radius: Tensor) -> Tensor | float:
-        """By how much float64 arithmetic on exact values may overstate a distance."""
-
-
-class Floats(Grid):
-    """Every number of a floating-point type."""
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        self._dtype = dtype
-        self.lossy = dtype.itemsize < 4
-
-    def exact(self, values: Tensor) -> Tensor:
         return values.double()
 
     def nearest(self, values: Tensor) -> Tensor:
+        """The nearest values of the grid, in the type that `values` came in."""
         return values.to(self._dtype).to(values.dtype)
 
     def round_toward(self, limits: Tensor, direction: int) -> Tensor:
+        """Float64 `limits` rounded up (direction 1) or down (−1) to the grid."""
         rounded = limits.to(self._dtype)
         if self._dtype == torch.float64:  # the limits were rounded too, in an unknown direction
             inward = rounded.nextafter(torch.full_like(rounded, direction * torch.inf))
@@ -63,11 +45,12 @@ class Floats(Grid):
         signs = (bits >> (8 * self._dtype.itemsize - 1)).bitwise_or_(1)
         return bits.addcmul(outside, signs, value=direction).view(self._dtype)
 
-    def excess(self, radius: Tensor) -> float:
+    def excess(self, radius: Tensor) -> Tensor | float:
+        """By how much float64 arithmetic on exact values may overstate a distance."""
         return 0.0
 
 
-class WholeNumbers(Floats):
+class WholeNumbers(Grid):
     """Floats, of which some features have no fraction."""
 
     whole: Tensor
@@ -84,12 +67,9 @@ class WholeNumbers(Floats):
 
     def round_toward(self, limits: Tensor, direction: int) -> Tensor:
         counted = direction * (direction * limits).ceil()
-        inward = super().round_toward(limits, direction)
-        # In float64 the floats step inward, which would take the fraction back.
-        exact = self._dtype == torch.float64
-        return (counted if exact else super().round_toward(counted, direction)).where(
-            self.whole, inward
-        )
+        if self._dtype != torch.float64:  # there a step inward would bring a fraction back
+            counted = super().round_toward(counted, direction)
+        return counted.where(self.whole, super().round_toward(limits, direction))
 
 
 class EightBit(Grid):

@@ -1,6 +1,7 @@
 """The points that a batch of jobs may visit."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -40,7 +41,7 @@ class Region:
     def width(self) -> int:
         return self.center.shape[1]
 
-    @property
+    @cached_property
     def stride(self) -> Tensor:
         """How far one feature can move, which is the unit of an attack's steps."""
         if self.norm.is_count:

@@ -17,9 +17,8 @@ from jostle.threat.categories import Categories, CategoryCount, OneHot, read_gro
 from jostle.threat.columns import Columns
 from jostle.threat.criterion_goal import CriterionGoal
 from jostle.threat.goals import MISCLASSIFICATION, Goal, goal_for
-from jostle.threat.grids import LEVEL_TOLERANCE, EightBit, Floats, Grid, WholeNumbers
-from jostle.threat.norms import LINF, Norm, parse_norm
-from jostle.threat.norms.patch import PatchNorm
+from jostle.threat.grids import LEVEL_TOLERANCE, EightBit, Grid, WholeNumbers
+from jostle.threat.norms import LINF, Norm, PatchNorm, parse_norm
 from jostle.threat.region import SLACK, Region
 
 _BOX_TOLERANCE = 1e-6  # of the box's size: resizing and colour conversion leave such crumbs
@@ -319,7 +318,7 @@ class Threat:
         if self.integer is not None:
             whole, groups = send(self.integer, x.device), self._categories
             return OneHot(x.dtype, whole, groups) if groups else WholeNumbers(x.dtype, whole)
-        return EightBit(self.bounds) if self.eight_bit else Floats(x.dtype)
+        return EightBit(self.bounds) if self.eight_bit else Grid(x.dtype)
 
     def _refuse_combinations(self) -> None:
         endless = (self.high - self.low).isinf()
@@ -328,9 +327,8 @@ class Threat:
                 "8-bit examples cannot be combined with integer features or with bounds for each "
                 "feature. Leave out the 8-bit option."
             )
-        if self._categories and not (
-            self.norm.is_count or (self.norm.is_box and not self.unlimited)
-        ):
+        needs_lengths = self.unlimited or not self.norm.is_box
+        if self._categories and needs_lengths and not self.norm.is_count:
             raise InputError(
                 "A change of category has no length, so one_hot needs norm='Linf' with eps, or "
                 "norm='L0', under which a group counts as one feature."
@@ -347,9 +345,7 @@ class Threat:
         if faulty.any():
             row, feature = faulty.nonzero()[0].tolist()
             names = self.feature_names
-            name = (
-                f"The column {names[feature]!r}" if names else f"Feature {feature} (counted from 0)"
-            )
+            name = f"The column {names[feature]!r}" if names else f"Feature {feature} (from 0)"
             raise InputError(
                 f"{name} has the value {float(values[row, feature]):g} in a clean input, which is "
                 f"{fault}. Correct the data or the description of the feature."

@@ -31,9 +31,8 @@ class Softness:
 
 @dataclass(frozen=True)
 class Trace:
-    """A forward pass. The gradient of `output` by `source` stands for the model's own."""
+    """A forward pass. `output` holds the model's logits, and is differentiated by `source`."""
 
-    logits: Tensor
     output: Tensor
     source: Tensor
     refusals: Refusals | None = None
@@ -81,33 +80,31 @@ class Gradients(ABC):
         soft = take(softness, torch.arange(len(padded)) % rows) if len(padded) > rows else softness
         with torch.enable_grad():
             trace = self.trace(padded, soft)
-        # The loss sees the model's own logits, also where another output is differentiated.
-        scores = trace.logits.detach().clone().requires_grad_()
-        for remaining, objective in zip(range(len(objectives), 0, -1), objectives, strict=True):
+            # Autograd refuses to let a loss change the result of a split in place.
+            logits = trace.output.split(rows)[0]
+        for done, objective in enumerate(objectives):
             with torch.enable_grad():
-                value = objective(scores[:rows])
+                value = objective(logits)
                 # Summing, not averaging, keeps each row independent of the batch's size.
-                (weights,) = torch.autograd.grad(value.sum(), scores)
+                total = value.sum()
             try:
-                found = self._pull_back(weights, trace, keep_graph=remaining > 1)
+                found = self._differentiate(total, trace, keep_graph=done + 1 < len(objectives))
             except RuntimeError as error:
                 if not (trace.refusals and trace.refusals.learn(error)):
                     raise
                 break
-            gradient = torch.zeros_like(x) if found is None else found[:rows].to(x).reshape(x.shape)
-            yield Reading(scores.detach()[:rows], value.detach(), gradient, found is not None)
+            gradient = torch.zeros_like(x) if found is None else found[:rows].to(x)
+            yield Reading(logits.detach(), value.detach(), gradient, found is not None)
         else:
             return
-        del trace  # the refused pass has freed a part of its graph, and still holds the rest
-        yield from self.read(x, objectives[-remaining:], softness)
+        del trace, logits, value, total  # the refused pass still holds a part of its graph
+        yield from self.read(x, objectives[done:], softness)
 
-    def _pull_back(self, weights: Tensor, trace: Trace, keep_graph: bool) -> Tensor | None:
-        output, source = trace.output, trace.source
-        if not (output.requires_grad and source.requires_grad):
+    def _differentiate(self, total: Tensor, trace: Trace, keep_graph: bool) -> Tensor | None:
+        source = trace.source
+        if not (trace.output.requires_grad and source.requires_grad):
             return None
-        self.classifier.passes.backward += len(output)
-        with torch.enable_grad():  # weights handed to autograd make it import SymPy, for seconds
-            total = output.flatten().dot(weights.to(output).flatten())
+        self.classifier.passes.backward += len(source)
         if trace.refusals and trace.refusals.reentrant:
             source.grad = None
             total.backward(retain_graph=keep_graph)
@@ -131,9 +128,9 @@ class Backprop(Gradients):
             return self.forward(x)
 
     def trace(self, x: Tensor, softness: Softness | None) -> Trace:
-        missing = self.classifier.traits.gradient == "missing"
-        logits = self.forward(x if missing else x.requires_grad_())
-        return Trace(logits, logits, x, self.classifier.refusals)
+        if self.classifier.traits.gradient != "missing":
+            x.requires_grad_()
+        return Trace(self.forward(x), x, self.classifier.refusals)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Gradients under `torch.compile`, at a few fixed batch sizes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from itertools import chain
 from types import FunctionType
 from typing import Any
 
@@ -58,19 +59,13 @@ class Compiled(Wrapper):
         return Backprop(compiled, compiled).trace(x, None)
 
 
-@contextmanager
-def _frozen(modules: Sequence[nn.Module]) -> Iterator[None]:
+def _frozen(modules: Sequence[nn.Module]) -> ExitStack:
     """A compiled backward pass computes every gradient that could be asked for."""
-    weights = [
-        weight for module in modules for weight in module.parameters() if weight.requires_grad
-    ]
-    for weight in weights:
-        weight.requires_grad_(False)
-    try:
-        yield
-    finally:
-        for weight in weights:
-            weight.requires_grad_(True)
+    stack = ExitStack()
+    for weight in chain.from_iterable(module.parameters() for module in modules):
+        if weight.requires_grad:
+            stack.callback(weight.requires_grad_(False).requires_grad_)
+    return stack
 
 
 def _call(model: Model, positional: Any, named: Any, width: Tensor, shifts: Shifts | None) -> Any:

@@ -12,7 +12,7 @@ from jostle.models.gradients.base import Softness, Trace, Wrapper
 from jostle.models.gradients.compiled import Compiled
 from jostle.models.gradients.speed import fault_of
 from jostle.models.memory import Attempt
-from jostle.models.smoothing import Shifts, SmoothedUnits, smoothed
+from jostle.models.smoothing import Shifts, SmoothedUnits, traced
 from jostle.models.smoothing.secants import Widths
 
 _WIDEST = 2.0  # times the measured radius: activations stop growing with it
@@ -59,7 +59,7 @@ class Smoothed(Wrapper):
         with Attempt(self.failures):
             if self._own_graph_will_do(x) and (trace := self._in_own_graph(x, widths())):
                 return trace
-            return Trace(*smoothed(self.inner.output, x, widths(), self.through_detach))
+            return Trace(*traced(self.inner.output, x, widths(), self.through_detach)[:2])
         return self.inner.trace(x, None)
 
     def _own_graph_will_do(self, x: Tensor) -> bool:
@@ -83,7 +83,7 @@ class Smoothed(Wrapper):
         traits = self.classifier.traits
         if not self.shifts.only_common_units or traits.gradient != "own" or traits.random:
             return False, None
-        traced, direct = (replace(self, compiled=None, _own=_OwnGraph(w)) for w in (False, True))
+        tracing, direct = (replace(self, compiled=None, _own=_OwnGraph(w)) for w in (False, True))
         softness = Softness.even(x, _TRIAL_SOFTNESS, self.shifts.radius)
-        fault = fault_of(traced, direct, x, softness, _TOLERANCE)
+        fault = fault_of(tracing, direct, x, softness, _TOLERANCE)
         return bool(direct._own.will_do) and not fault, direct._own.functions

@@ -32,7 +32,7 @@ class Half(Wrapper):
             trace = self.inner.trace(x, softness)
         # An overflow anywhere in a row makes all of it NaN, and its gradient too.
         output = trace.output * (1 + (trace.output - trace.output).detach().sum(1, keepdim=True))
-        return replace(trace, logits=output, output=output)
+        return replace(trace, output=output)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ That is the definition; `SmoothedUnits` is a faster way to it for the most commo
 """
 
 from jostle.models.smoothing.own_graph import SmoothedUnits
-from jostle.models.smoothing.shifts import Shifts, measure_shifts, smoothed
+from jostle.models.smoothing.shifts import Shifts, measure_shifts
+from jostle.models.smoothing.tracer import traced
 
-__all__ = ["Shifts", "SmoothedUnits", "measure_shifts", "smoothed"]
+__all__ = ["Shifts", "SmoothedUnits", "measure_shifts", "traced"]

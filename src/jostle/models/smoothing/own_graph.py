@@ -32,29 +32,31 @@ class SmoothedUnits(TorchFunctionMode):
 
     def __init__(self, widths: Widths) -> None:
         super().__init__()
-        self._widths = widths
+        self._widths, self._compiling = widths, torch.compiler.is_compiling()
         self.functions: set[object] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        compiling, kwargs = torch.compiler.is_compiling(), kwargs or {}
-        if not compiling:
+        if not self._compiling:
             self.functions.add(func)
-        if (name := _NAMES.get(func)) is None or not (args and args[0].requires_grad):
-            return func(*args, **kwargs)
+        if func in _NAMES and args and args[0].requires_grad:
+            return self._smoothed(_NAMES[func], func, args, kwargs or {})
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+    def _smoothed(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
         z, rest = args[0], args[1:]
         if name == "softmax":
             soft = soft_softmax(z, rest[0] if rest else kwargs["dim"], self._widths)
             own: Tensor = func(z.detach(), *rest, **kwargs)
             return (soft - soft.detach()).to(own.dtype).add_(own)
         options = {key: value for key, value in kwargs.items() if key != "inplace"}
-        if name in STRETCHES and not compiling:
+        if name in STRETCHES and not self._compiling:
             result = func(saved := z.clone(), **options)
             saved.data.div_(stretch(name, z, self._widths))  # where autograd will read the slope
             return z.copy_(result) if kwargs.get("inplace") else result
         slope = unit_slope(
             name, lambda z: func(z.clone(), *rest, **kwargs), z.detach(), options, self._widths
         )
-        if not compiling:
+        if not self._compiling:
             return _Unit.apply(z, slope, lambda: func(*args, **kwargs))
         # The compiler cannot follow that function, and fuses these operations anyway.
         own = func(given := z.detach().clone(), *rest, **kwargs)

@@ -136,7 +136,7 @@ class Shadows:
             if (kept := reference()) is not None:
                 kept.data = kept.clone()
 
-    def clear(self) -> None:
+    def close(self) -> None:
         """The graph refers to `keep`, and Python cannot collect a cycle through it."""
         self._owners.clear()
         self._filled.clear()

@@ -1,7 +1,7 @@
 """Measure how far an attack moves each unit's input, and smooth the model by that much."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -11,12 +11,11 @@ from jostle.devices import send
 from jostle.models.smoothing.curves import Kind, wide
 from jostle.models.smoothing.secants import TINY, Widths
 from jostle.models.smoothing.shadows import Past
-from jostle.models.smoothing.tracer import Tracer
+from jostle.models.smoothing.tracer import Forward, traced
 
 _LAYER_SHARE = 0.2  # of a unit's squared shift, since a few samples say little about one unit
 _LEAST_STEP_WIDTH = 0.1  # a step's true slope is of no use
 
-Forward = Callable[[Tensor], Tensor]
 Layer = tuple[tuple[int, ...], int]
 """The shape of one row's units, and how many layers of that shape came before."""
 
@@ -52,16 +51,6 @@ class Shifts:
             return known[key], send(units[layer], z.device), all_soft or is_step
 
         return widths
-
-
-def smoothed(
-    forward: Forward, x: Tensor, widths: Widths, through_detach: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """One forward pass: (the model's own logits, the output to differentiate, the leaf).
-
-    Where no gradient can be had, the output does not require one.
-    """
-    return Tracer(widths, through_detach).trace(forward, x)[:3]
 
 
 def measure_shifts(
@@ -112,7 +101,7 @@ def _inputs(
             seen[layer] = z.to(wide(z.dtype), copy=True), axis
         return z.new_ones(()), z.new_ones(()), True
 
-    _, output, _, past = Tracer(widths, through_detach).trace(forward, x)
+    output, _, past = traced(forward, x, widths, through_detach)
     if through_detach and not output.requires_grad:
         raise LookupError("The output was computed out of sight, as in NumPy or another thread.")
     return seen, past

@@ -1,6 +1,7 @@
 """Follow a forward pass, and give each tensor that depends on the input a shadow."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -16,35 +17,39 @@ from jostle.models.smoothing.shadows import Choice, Past, Shadow, Shadows
 
 _BY_RANK = {"topk", "kthvalue", "sort", "median", "max", "min", "amax", "amin"}
 
+Forward = Callable[[Tensor], Tensor]
 
-class Tracer:
-    def __init__(self, widths: Widths, through_detach: bool) -> None:
-        self._shadows, self._through_detach = Shadows(widths), through_detach
 
-    def trace(
-        self, forward: Callable[[Tensor], Tensor], x: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Past]:
-        """The logits, the output to differentiate, the leaf, and what lies between them."""
-        with aten.recording(), aten.unfused():
-            leaf = x.detach().clone().requires_grad_()
-            # The model's own graph shows where it cuts gradients, and keeps it off kernels that
-            # have no backward pass.
-            x = leaf.detach().requires_grad_().clone()
-            self._shadows.write(x, Shadow(leaf.clone(), Past.NOTHING, differentiable=True))
-            try:
-                with aten.intercepting(self._handle):
-                    logits = forward(x)
-                followed, past, _ = self._follow([logits], grad_enabled=True)
-                output = self._shadows.node(logits) if followed else logits.detach()
-                return logits.detach(), output, leaf, past
-            finally:
-                self._shadows.clear()
+def traced(
+    forward: Forward, x: Tensor, widths: Widths, through_detach: bool
+) -> tuple[Tensor, Tensor, Past]:
+    """One forward pass: the logits, the leaf to differentiate them by, and what lies between.
 
-    def _handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    The values are the model's own, and the gradient is smoothed. The logits may require none.
+    """
+    shadows = Shadows(widths)
+    tracer = _Tracer(shadows, through_detach)
+    with aten.recording(), aten.unfused(), closing(shadows):
+        leaf = x.detach().clone().requires_grad_()
+        # The model's own graph shows where it cuts gradients, and keeps it off kernels that have
+        # no backward pass.
+        x = leaf.detach().requires_grad_().clone()
+        shadows.write(x, Shadow(leaf.clone(), Past.NOTHING, differentiable=True))
+        with aten.intercepting(tracer.handle):
+            logits = forward(x)
+        followed, past, _ = tracer.follow([logits], grad_enabled=True)
+        return shadows.node(logits) if followed else logits.detach(), leaf, past
+
+
+class _Tracer:
+    def __init__(self, shadows: Shadows, through_detach: bool) -> None:
+        self._shadows, self._through_detach = shadows, through_detach
+
+    def handle(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op.view:
             return op.run(*args, **kwargs)
         shadows, grad_enabled = self._shadows, torch.is_grad_enabled()
-        operands, past, differentiable = self._follow(aten.tensors_in(args), grad_enabled)
+        operands, past, differentiable = self.follow(aten.tensors_in(args), grad_enabled)
         if not operands:
             return self._run(op, args, kwargs)
         with aten.recording(), saved_tensors_hooks(shadows.keep, lambda kept: kept):
@@ -70,7 +75,7 @@ class Tracer:
             self._shadows.before_write(target)
         return op.run(*args, **kwargs)
 
-    def _follow(self, tensors: list[Tensor], grad_enabled: bool) -> tuple[list[Tensor], Past, bool]:
+    def follow(self, tensors: list[Tensor], grad_enabled: bool) -> tuple[list[Tensor], Past, bool]:
         """The tensors to follow, their past, and whether any is differentiable."""
         followed, past, differentiable = [], Past.NOTHING, False
         for tensor in tensors:
