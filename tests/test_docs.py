@@ -175,7 +175,7 @@ def codes_in(tree):
 
 def test_the_tables_of_warnings_list_the_codes_of_the_source():
     from jostle.evaluation.notices import TEXTS
-    from jostle.training.overfitting import COLLAPSE
+    from jostle.training.history import COLLAPSE
 
     raised = {COLLAPSE, *TEXTS}
     for path in Path(jostle.__file__).parent.rglob("*.py"):

@@ -5,7 +5,6 @@ from torch import nn
 
 from jostle import demo
 from jostle.attacks import APGD, FAB, Square
-from jostle.cli.contest import _metered
 from tests.cli.running import run
 
 
@@ -34,7 +33,7 @@ def test_passes_are_counted_forward_and_backward():
         model(x[:2])
         return torch.autograd.grad(model(x).sum(), x)[0]
 
-    assert _metered(model, attack)[1] == 2 + 3 + 3
+    assert demo._metered(model, attack)[1] == 2 + 3 + 3
 
 
 def test_a_report_that_cannot_be_written_is_refused_first(tmp_path):

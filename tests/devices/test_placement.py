@@ -1,7 +1,6 @@
 """Whatever the device, and whatever the caller has set up for it, the verdicts are the CPU's."""
 
 import copy
-import logging
 
 import numpy as np
 import pytest
@@ -187,7 +186,7 @@ def test_a_command_makes_its_gpu_current_before_it_builds_the_model(
     "reason",
     ["The NVIDIA driver on your system is too old", "CUDA error: no kernel image is available"],
 )
-def test_a_device_that_cannot_be_used_is_named(sources, monkeypatch, caplog, reason):
+def test_a_device_that_cannot_be_used_is_named(sources, monkeypatch, capsys, reason):
     class Refusing(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
             if str((kwargs or {}).get("device")).startswith("cuda"):
@@ -195,9 +194,10 @@ def test_a_device_that_cannot_be_used_is_named(sources, monkeypatch, caplog, rea
             return func(*args, **(kwargs or {}))
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    with Refusing(), caplog.at_level(logging.WARNING):
+    with Refusing():
         assert load_sources(sources, (0, 1), None).device.type == "cpu"
         with pytest.raises(jostle.InputError, match=reason):
             load_sources(sources, (0, 1), "cuda")
-    assert "Running on the CPU" in caplog.text
-    assert reason in caplog.text
+    said = capsys.readouterr().err
+    assert "Running on the CPU" in said
+    assert reason in said

@@ -24,7 +24,7 @@ def calls():
 
 
 def test_every_flag_serves_a_study():
-    flags = set(signature(study).parameters) - {"name", "out", "quiet"}
+    flags = set(signature(study).parameters) - {"console", "name", "out", "quiet"}
     assert flags == {flag for definition in STUDIES.values() for flag in definition.flags}
 
 

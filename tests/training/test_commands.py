@@ -162,7 +162,7 @@ def test_a_model_that_gives_one_answer_fails_the_command(arguments, tmp_path):
         done = run(*arguments, "--data", tmp_path / "blank.npz", "--out", tmp_path / "run", *flags)
         assert done.exit_code == 1
         assert "Warning (one-answer): " in done.stderr
-        assert "a third of eps" in done.stderr
+        assert "a tenth of eps" in done.stderr
     assert json.loads(done.stdout)["gives_one_answer"]
 
 

@@ -62,3 +62,23 @@ def test_a_later_call_neither_drops_nor_changes_the_names(trained):
         train(model, (TABLE.set_axis(["sleep", "fever"], axis=1), SICK), out=out, **SETTINGS)
     train(model, (TABLE.to_numpy(), SICK), out=out, **SETTINGS)
     assert list(model.feature_names_in_) == ["fever", "sleep"]
+
+
+@pytest.mark.parametrize("options", [{}, {"trades": 6}, {"norm": "L2"}])
+def test_a_boolean_column_stays_true_or_false(tmp_path, options):
+    table, model, seen = TABLE.assign(smokes=SICK.numpy() == 1), nn.Linear(3, 2), []
+    model.register_forward_pre_hook(lambda m, inputs: seen.extend(inputs if m.training else ()))
+    train(model, (table, SICK), out=tmp_path, **SETTINGS | options | {"epochs": 1})
+    trained_on = torch.cat(seen).detach()
+    assert trained_on[:, 2].unique().tolist() == [0, 1]
+    assert len(trained_on[:, 0].unique()) > 2
+
+
+def test_held_out_scores_leave_a_boolean_column_whole(tmp_path):
+    """The model reads only that column, and errs as soon as it moves by 0.01."""
+    table, model = pd.DataFrame({"age": 0.5, "smokes": SICK.numpy() == 1}), nn.Linear(2, 2)
+    weights = {"weight": torch.tensor([[0.0, 0], [0, 100]]), "bias": torch.tensor([1.0, 0])}
+    model.load_state_dict(weights)
+    assert Adversary(fast_fgsm(), eps=0.05).validate(model, table, SICK) == 1
+    history = train(model, (table, SICK), out=tmp_path, **SETTINGS | {"epochs": 1, "lr": 1e-6})
+    assert history.best.robust_accuracy == 1

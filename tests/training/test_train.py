@@ -16,7 +16,7 @@ from jostle.loading.checkpoints import Checkpoint
 from jostle.runs.ranks import Ranks
 from jostle.streams import Streams
 from jostle.training import session, train
-from jostle.training.batches import Batches, augmented, split
+from jostle.training.batches import augmented, rest_of_epoch, split
 from jostle.training.recipe import Recipe
 from tests.linear import exact_margins
 
@@ -246,10 +246,9 @@ def test_bad_models_and_folders_are_named(data, tmp_path):
 
 def test_each_epoch_takes_the_other_samples_once_in_a_new_order():
     trained_on, held = split(Tensors(torch.rand(50, 2), torch.arange(50)), 10)
-    batches = Batches(
-        trained_on, Recipe(attack=pgd(), eps=0, batch_size=8, augment="none"), Ranks()
-    )
-    first, second = ([y for _, b in batches.rest_of_epoch(s) for y in b.tolist()] for s in (0, 5))
+    recipe = Recipe(attack=pgd(), eps=0, batch_size=8, augment="none")
+    epochs = (rest_of_epoch(trained_on, recipe, Ranks(), step) for step in (0, 5))
+    first, second = (torch.cat([y for _, y in batches]).tolist() for batches in epochs)
     assert sorted(first + held.labels.tolist()) == list(range(50))
     assert sorted(first) == sorted(second)
     assert first != second

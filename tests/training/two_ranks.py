@@ -95,8 +95,8 @@ child = os.fork()
 os.environ["RANK"] = "0" if child else "1"
 out = Path(sys.argv[1])
 x, y = torch.rand(40, 6, generator=torch.Generator().manual_seed(1)), torch.arange(40) % 3
-with torchrun_group() as rank:
-    group = weakref.ref(dist.group.WORLD)
+with torchrun_group() as ranks:
+    rank, group = ranks.index, weakref.ref(dist.group.WORLD)
     two_ranks_learn_what_one_process_does()
     one_rank_may_attack_more_often()
     trades_works_with_batch_norm()

@@ -11,7 +11,7 @@ from jostle import InputError
 from jostle.attacks import rgd
 from jostle.data.pictures import resize_and_crop
 from jostle.loading import LoadedModel
-from jostle.transfer import loading
+from jostle.transfer import adapted
 from tests.cli import running
 from tests.linear import exact_margins, linear_case
 
@@ -49,7 +49,7 @@ def test_json_and_tables_give_the_exact_rates(case):
     assert [p["success"]["successes"] for p in summary["pairs"] if p["white_box"]] == exact
     assert summary["clean_accuracy"][A]["value"] == 0.9
     assert f"{100 * exact[0] / 80:.1f} [" in run("transfer", "--source", A, "--target", B).stdout
-    assert "crafted on 1 + 2" in run("transfer", "--source", A, "--source", B, "--ensemble").stdout
+    assert f"on {A} + {B}" in run("transfer", "--source", A, "--source", B, "--ensemble").stdout
 
 
 def test_one_model_is_refused(case):
@@ -60,14 +60,14 @@ def test_one_model_is_refused(case):
 
 def test_a_hub_model_scales_to_its_own_size(monkeypatch):
     hub = LoadedModel(lambda x: x.shape[2:], resize_and_crop((12, 10), 16))
-    monkeypatch.setattr(loading, "load_model", lambda *_: hub)
-    assert loading.load_adapted("timm:any").model(torch.rand(1, 3, 30, 30)) == (12, 10)
+    monkeypatch.setattr(adapted, "load_model", lambda *_: hub)
+    assert adapted.load_adapted("timm:any").model(torch.rand(1, 3, 30, 30)) == (12, 10)
 
 
 def test_classes_in_another_order_are_refused():
     orders = {"a": ["cat", "dog"], "b": ["dog", "cat"]}
     with pytest.raises(InputError, match="another order"):
-        loading.check_class_order(orders)
+        adapted.check_class_order(orders)
 
 
 def test_the_study_reports_each_rule_at_its_best_step(case):

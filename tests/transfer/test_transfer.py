@@ -100,9 +100,9 @@ def test_a_target_that_is_never_right_has_no_second_rate(case):
     [
         ({"attack": FAB()}, "stops at its first success"),
         ({"attack": Attack(stop_early=True)}, "stops at its first success"),
-        ({"sources": ["d"]}, "'d' is not a model's name"),
-        ({"sources": [nn.Linear(20, 2)]}, "A Linear is not"),
-        ({"sources": []}, "no model to craft on"),
+        ({"sources": ["d"]}, "from a, b, c"),
+        ({"sources": [nn.Linear(20, 2)]}, "tuple of names"),
+        ({"sources": []}, "at least one name"),
         ({"models": [nn.Linear(20, 2)]}, "must be a dict"),
         ({"models": {"a": nn.Linear(20, 2), "b": nn.Linear(20, 3)}}, "a has 2, b has 3"),
         ({"bounds": (0, 0.5)}, "outside the bounds"),
@@ -112,3 +112,10 @@ def test_bad_input_is_named(case, changes, complaint):
     models, x, y = case
     with pytest.raises(InputError, match=complaint):
         measure(**{"models": models, "data": (x, y), "eps": EPS} | changes)
+
+
+def test_a_target_whose_outputs_are_nan_is_refused():
+    model, x, y = linear_case()
+    models = {"source": model, "target": lambda x: model(x) * torch.nan}
+    with pytest.raises(InputError, match="NaN for clean input 0"):
+        measure(models, (x, y), eps=0.05, sources=["source"])

@@ -1,7 +1,5 @@
 """The command line. Commands import PyTorch only when they run, so that --help is quick."""
 
-import io
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -20,10 +18,10 @@ from jostle.cli.verify import verify
 
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        """Drop the <bool> that Typer shows after a switch, as if it took a value."""
+        """Show a switch alone, without Typer's <bool> after it and an opposite like --no-json."""
         for parameter in (parameters := super().get_params(ctx)):
             if getattr(parameter, "is_flag", False):
-                parameter.metavar = ""
+                parameter.metavar, parameter.secondary_opts = "", []
         return parameters
 
 
@@ -32,32 +30,18 @@ class _Group(TyperGroup, _Command):
 
 
 app = typer.Typer(
-    cls=_Group,
-    help="Measure how robust a PyTorch classifier is against adversarial examples.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="rich",
+    cls=_Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"jostle {jostle.__version__}")
-        raise typer.Exit
-
-
-_VERSION = typer.Option("--version", callback=_print_version, help="Print the version.")
-
-
-@app.callback()
-def _options(version: Annotated[bool, _VERSION] = False) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # such as cp1252, in a pipe on Windows
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
 for _function in (evaluate, verify, compare, train, transfer, study, demo):
     app.command(_function.__name__, cls=_Command, help=_function.__doc__)(as_command(_function))
+
+
+@app.callback(invoke_without_command=True)
+def _jostle(version: Annotated[bool, typer.Option(help="Print the version.")] = False) -> None:
+    """Measure how robust a PyTorch classifier is against adversarial examples."""
+    if version:
+        print(f"jostle {jostle.__version__}")
+        raise typer.Exit
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated
 
+from rich.console import Console
 from typer import Argument
 
 import jostle
@@ -17,6 +18,7 @@ Files = list[Path] | None
 
 
 def compare(
+    console: Console,
     runs: Annotated[list[Path], Argument(help="Two or more run folders.")],
     name: Annotated[list[str] | None, model(help="Each run's model, in the runs' order.")] = None,
     table: Annotated[Files, output(help="Write the table: .md, .csv or .tex. Repeatable.")] = None,
@@ -29,8 +31,6 @@ def compare(
             f"There are {len(runs)} runs but {len(name)} names. Give --name once for each run, "
             "and repeat it for runs of the same model."
         )
-    from rich.console import Console
-
     from jostle.report import comparison, terminal
     from jostle.report.runs import Run
 
@@ -43,9 +43,9 @@ def compare(
     named = zip_longest(runs, name or ())
     compared = jostle.Comparison(tuple(Run(jostle.load_result(run), n) for run, n in named))
     if json:
-        print_json(compared.to_dict())
+        print_json(console, compared.to_dict())
     else:
         show = terminal.print_table if files else terminal.print_comparison
-        show(compared, Console(highlight=False))
+        show(compared, console)
     for path in files:
         compared.save(path)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from jostle.cli import groups, values
-from jostle.cli.exits import tell
 from jostle.errors import InputError
 from jostle.results.notice import Notice
 
@@ -37,7 +36,7 @@ class CraftingFlags:
         ),
         values.number,
     ] = None
-    steps: Annotated[int, groups.attack(help="The attack's number of steps.")] = 10
+    steps: Annotated[int | None, groups.attack(help="The attack's steps. By default 10.")] = None
 
     @property
     def step_size(self) -> float:
@@ -52,25 +51,20 @@ class CraftingFlags:
         """Build the attack, with a warning if its step seems to be in the inputs' units."""
         from jostle.attacks import Attack, pgd, raw_pgd, rgd
         from jostle.parts import CrossEntropy, ScaleFreeRGD
-        from jostle.training import fast_fgsm
 
-        step, steps = self.step_size, 1 if self.attack == "fast" else self.steps
+        if self.attack == "fast" and self.steps not in (None, 1):
+            raise InputError("--attack fast takes one step. Leave out --steps, or use pgd.")
+        step = self.step_size
+        steps = 1 if self.attack == "fast" else 10 if self.steps is None else self.steps
         # Papers give the step in the inputs' units. As a multiple of eps, that is next to nothing.
-        if (
-            self.step
-            and self.attack in _USUAL_STEPS
-            and 0 < step <= 2 * self.eps
-            and step * steps < 1
-        ):
-            advice = Notice(
+        looks_absolute = self.step and 0 < step <= 2 * self.eps and step * steps < 1
+        if looks_absolute and self.attack in _USUAL_STEPS:
+            Notice(
                 f"--step is a multiple of eps, so these steps together cover only "
                 f"{step * steps:.0%} of the radius. For steps of {step:g} in the inputs' units, "
                 f"give --step {step / self.eps:.3g}.",
                 "absolute-step",
-            )
-            tell(f"Warning ({advice.code}): {advice}")
-        if self.attack == "fast":
-            return fast_fgsm(step=step)
+            ).warn()
         if self.attack == "scale-free-rgd":
             return Attack(loss=CrossEntropy(), update=ScaleFreeRGD(step), steps=steps, keep="last")
-        return {"pgd": pgd, "raw-pgd": raw_pgd, "rgd": rgd}[self.attack](step=step, steps=steps)
+        return {"raw-pgd": raw_pgd, "rgd": rgd}.get(self.attack, pgd)(step=step, steps=steps)

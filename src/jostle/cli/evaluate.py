@@ -1,24 +1,81 @@
 """`jostle evaluate`."""
 
 import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from rich.console import Console
 
 import jostle
 from jostle.cli import groups, options, values
 from jostle.cli.exits import Exit, print_json, stop, tell
-from jostle.cli.groups import output, run
+from jostle.cli.groups import goal, output, run, threat
 from jostle.cli.options import DataFlags, ModelFlags
 from jostle.cli.outputs import data_files, model_files, refuse_overwriting, require_place
-from jostle.cli.question import QuestionFlags
 from jostle.errors import InputError
 
 if TYPE_CHECKING:
     from jostle.cli.sources import Loaded
 
 File = Path | None
+Names = list[str] | None
+
+# What each flag's .npy file holds, and along which axis it may have a row for each sample.
+_ARRAYS = {
+    "mask": ("a mask of 0 and 1", 0),
+    "targets": ("the targets", 0),
+    "bounds": ("(lower, upper)", 1),
+}
+
+
+@dataclass(frozen=True)
+class QuestionFlags:
+    """The threat and the goal. Columns and classes stay text, for `jostle.evaluate` to find."""
+
+    eps: Annotated[
+        float | dict[str, float] | None,
+        threat(help="The radius, in the inputs' units: 8/255, or age=2,debt=9. Under L0, a count."),
+        values.radius,
+    ] = None
+    norm: Annotated[str, threat(help="The norm: Linf, L2, L1 or L0.")] = "Linf"
+    patch: Annotated[
+        tuple[int, int] | None, threat(help="In place of --eps: 5 or 3x8 pixels."), values.sides
+    ] = None
+    bounds: Annotated[
+        values.Range | dict[str, values.OpenRange] | Path,
+        threat(help="Valid values: 0,1, or age=18:90,debt=0:inf, or a .npy of (lower, upper)."),
+        values.bounds,
+    ] = (0, 1)
+    fixed: Annotated[Names, threat(help="Columns that may not change: a,b."), values.names] = None
+    integer: Annotated[
+        Names | bool, threat(help="Columns that stay whole, or all."), values.names_or_all
+    ] = None
+    one_hot: Annotated[
+        Names, threat(help="One category's columns: a,b,c, or a for all named a_... Repeatable.")
+    ] = None
+    mask: Annotated[Path | None, threat(help="An .npy array: 1 where inputs may change.")] = None
+    eight_bit: options.EightBit = False
+    targets: Annotated[
+        str | Path | None,
+        goal(help="The class to reach, or an .npy file with one for each sample."),
+        values.text_or_file,
+    ] = None
+    reject: Annotated[Names, goal(help="Classes by which the model abstains."), values.names] = None
+    criterion: Annotated[
+        str | None,
+        goal(help="What counts as success: 'TopK(5)', 'Tolerance(0.5)', ... or file.py:function."),
+    ] = None
+    source_classes: Annotated[Names, goal(help="Attack only these classes."), values.names] = None
+    smallest: Annotated[bool, goal(help="Find each smallest perturbation. Needs no --eps.")] = False
+    radii: Annotated[
+        list[float] | None, goal(help="Smaller radii to report too: 2/255,4/255."), values.numbers
+    ] = None
+
+    @property
+    def value_range(self) -> values.Range:
+        """The range over which the grey levels of images are spread."""
+        return self.bounds if isinstance(self.bounds, tuple) else (0, 1)
 
 
 @dataclass(frozen=True)
@@ -30,7 +87,7 @@ class SearchFlags:
         groups.attack(metavar="LEVEL", help="quick, default, thorough, or none but your own."),
     ] = "default"
     attack: Annotated[
-        list[str] | None,
+        Names,
         groups.attack(
             help="A further attack, as file.py:name or module:name: one of jostle's, such as "
             "jostle.attacks:APGD, a function (model, x, y) -> x_adv, or what builds either without "
@@ -57,6 +114,7 @@ class SearchFlags:
 
 
 def evaluate(
+    console: Console,
     model: ModelFlags,
     data: DataFlags,
     question: QuestionFlags,
@@ -75,35 +133,43 @@ def evaluate(
     """Find a model's robust accuracy: an upper bound, with a checked example for each break."""
     if fail_under is not None and question.smallest and question.eps is None:
         raise InputError("--fail-under tests the figure at one radius. Give that as --eps.")
+    if question.fixed and question.mask:
+        raise InputError("--fixed and --mask both say what may change. Give one of them.")
     html = require_place(html, out, "report.html")
     csv = require_place(csv, out, "samples.csv")
+    flags = vars(model) | vars(data) | vars(question) | vars(search)
+    files = [value for value in flags.values() if isinstance(value, Path)]
     code = model_files(model.model, search.surrogate, question.criterion, *search.attack or ())
-    files = [model.checkpoint, data.classes, search.examples, *question.files]
     refuse_overwriting([html, csv], [*code, *files, *data_files(data.data)], run=out)
 
-    from rich.console import Console
-
-    from jostle.cli import sources
+    from jostle.cli.sources import check_hub_flags, load_sources
     from jostle.cli.torchrun import torchrun_group
     from jostle.report.files import write_reports
     from jostle.report.terminal import print_summary
 
-    sources.check_hub_flags(model.model, model.mean, model.std, question.value_range)
-    # Whatever the user's code prints must not end up in the JSON.
-    with torchrun_group() as rank, redirect_stdout(sys.stderr):
-        found = sources.to_store(
-            model, data, question.source_classes, search.attack, search.examples, question.criterion
-        )
-        loaded = sources.load_sources(found, question.value_range, search.device, search.batch_size)
-        loaded.data.sources = found
+    check_hub_flags(model.model, model.mean, model.std, question.value_range)
+    sources = _sources(model, data, question, search)
+    with torchrun_group() as ranks:
+        loaded = load_sources(sources, question.value_range, search.device, search.batch_size)
+        loaded.data.sources = sources
+        arguments = _arguments(loaded, question, search, data.layout or "auto")
         refuse_overwriting([html, csv], loaded.files())
-        result = _evaluate(loaded, model, data, question, search, out, quiet)
-    if rank:
+        result = jostle.evaluate(
+            loaded.model,
+            loaded.data,
+            mean=model.mean,
+            std=model.std,
+            out=out,
+            distributed=ranks.count > 1,
+            progress=not quiet,
+            **arguments,
+        )
+    if not ranks.leads:
         return
     if json:
-        print_json(result.to_dict())
+        print_json(console, result.to_dict())
     else:
-        print_summary(result, Console(highlight=False))
+        print_summary(result, console)
     write_reports(result, loaded.data, html=html, csv=csv)
     if out and not quiet:
         tell(f"Report: {out / 'report.html'}")
@@ -111,63 +177,61 @@ def evaluate(
         _gate(result, fail_under)
 
 
-def _evaluate(
-    loaded: "Loaded",
-    model: ModelFlags,
-    data: DataFlags,
-    question: QuestionFlags,
-    search: SearchFlags,
-    out: File,
-    quiet: bool,
-) -> "jostle.Result":
-    """Read the files that the flags name, and call `jostle.evaluate`."""
+def _sources(
+    model: ModelFlags, data: DataFlags, question: QuestionFlags, search: SearchFlags
+) -> dict[str, Any]:
+    """Describe a run's inputs as its folder stores them, so that `verify` finds them anywhere."""
+    reading = vars(data) | {"data": None, "classes": _absolute(data.classes)}
+    reading |= {"source_classes": question.source_classes}
+    further = {
+        "attack_specs": list(dict.fromkeys(map(_located, search.attack or ()))),
+        "examples_file": _absolute(search.examples),
+        "criterion": question.criterion and _located(question.criterion),
+    }
+    return {
+        "model": _located(model.model),
+        "checkpoint": _absolute(model.checkpoint),
+        "data": _absolute(data.data),
+        "data_options": {name: value for name, value in reading.items() if value is not None},
+        **{name: value for name, value in further.items() if value},
+        "command": ["jostle", *sys.argv[1:]],
+    }
+
+
+def _absolute(path: File) -> str | None:
+    return None if path is None else str(path.expanduser().resolve())
+
+
+def _located(spec: str) -> str:
+    file, _, name = spec.rpartition(":")
+    return f"{_absolute(Path(file))}:{name}" if file.endswith(".py") else spec
+
+
+def _arguments(
+    loaded: "Loaded", question: QuestionFlags, search: SearchFlags, layout: str
+) -> dict[str, Any]:
+    """Turn flags into arguments of `jostle.evaluate`, by reading the files that they name."""
     from jostle.cli.sources import load_attacks, moved
-    from jostle.cli.torchrun import is_distributed
     from jostle.data.tensor_files import read_candidates
     from jostle.loading import load_model
 
-    targets, bounds, examples, surrogate = question.targets, question.bounds, None, None
-    mask = loaded.array(question.mask, "a mask of 0 and 1") if question.mask else None
+    given = vars(question) | vars(search)
+    given["criterion"], given["device"] = loaded.criterion, loaded.device
+    del given["source_classes"], given["attack"]
+    given["time_limit"] = given.pop("time")
+    given["attacks"] = load_attacks(loaded.data.sources.get("attack_specs", ()))
+    given["one_hot"] = [values.names(g) if "," in g else g.strip() for g in question.one_hot or ()]
+    if fixed := given.pop("fixed"):
+        given["mask"] = dict.fromkeys(fixed, False)
+    for name, (meaning, axis) in _ARRAYS.items():
+        if isinstance(given[name], Path):
+            given[name] = loaded.array(given[name], meaning, axis)
     if search.examples:
-        reading = data.layout or "auto", question.value_range
-        examples = read_candidates(search.examples, loaded.data, len(loaded.whole), *reading)
+        reading = len(loaded.whole), layout, question.value_range
+        given["examples"] = read_candidates(search.examples, loaded.data, *reading)
     if search.surrogate:
-        surrogate = moved(load_model(search.surrogate).model, loaded.device)
-    return jostle.evaluate(
-        loaded.model,
-        loaded.data,
-        eps=question.eps,
-        norm=question.norm,
-        patch=question.patch,
-        targets=loaded.array(targets, "the targets") if isinstance(targets, Path) else targets,
-        reject=question.reject,
-        criterion=loaded.criterion,
-        smallest=question.smallest,
-        bounds=loaded.array(bounds, "(lower, upper)", 1) if isinstance(bounds, Path) else bounds,
-        mask=dict.fromkeys(question.fixed, False) if question.fixed else mask,
-        integer=True if question.integer == ["all"] else question.integer or None,
-        one_hot=[values.group(text) for text in question.one_hot or ()],
-        eight_bit=question.eight_bit,
-        radii=question.radii or (),
-        mean=model.mean,
-        std=model.std,
-        effort=search.effort,
-        attacks=load_attacks(search.attack),
-        examples=examples,
-        audit=search.audit,
-        surrogate=surrogate,
-        draws=search.draws,
-        seed=search.seed,
-        batch_size=search.batch_size,
-        device=loaded.device,
-        compile=search.compile,
-        half=search.half,
-        out=out,
-        time_limit=search.time,
-        max_passes=search.max_passes,
-        distributed=is_distributed(),
-        progress=not quiet,
-    )
+        given["surrogate"] = moved(load_model(search.surrogate).model, loaded.device)
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _gate(result: "jostle.Result", least: float) -> None:

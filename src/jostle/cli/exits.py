@@ -13,6 +13,7 @@ from enum import IntEnum
 from typing import NoReturn
 
 import typer
+from rich.console import Console
 
 from jostle.errors import InputError
 
@@ -40,8 +41,8 @@ def stop(code: Exit, message: str) -> NoReturn:
     raise typer.Exit(int(code))
 
 
-def print_json(content: Mapping[str, object]) -> None:
-    print(json.dumps(content, indent=2, allow_nan=False))
+def print_json(console: Console, content: Mapping[str, object]) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False), file=console.file)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
@@ -55,7 +56,7 @@ def _escape_record(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def explaining_errors(advice: str = "") -> Iterator[None]:
+def explaining_errors(advice: str) -> Iterator[None]:
     """Turn failures into a line and an exit code. `advice` says how to go on."""
     # Job schedulers and torchrun end a process with SIGTERM: treat it as Ctrl-C, which saves.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -14,7 +14,7 @@ Std = Annotated[
     list[float] | None, groups.model(help="Then divides each channel: a,b,c."), values.numbers
 ]
 
-Layout = Annotated[str | None, groups.data(help="Of arrays: auto, channels-last or as-stored.")]
+Layout = Annotated[str | None, groups.data(help="Of arrays: channels-last or as-stored.")]
 Size = Annotated[int | None, groups.data(help="Scale and crop images to this side.")]
 Resize = Annotated[int | None, groups.data(help="Scale the shorter side to this first.")]
 Channels = Annotated[int | None, groups.data(help="Load images as grey (1) or RGB (3).")]
@@ -51,7 +51,7 @@ class DataFlags:
 
     data: Annotated[Path, groups.data(help="Class folders, .npz, CSV, Parquet, CIFAR or MNIST.")]
     limit: Annotated[int | None, groups.data(help="Use a reproducible subset of this size.")] = None
-    layout: Layout = "auto"
+    layout: Layout = None
     size: Size = None
     resize: Resize = None
     channels: Channels = None

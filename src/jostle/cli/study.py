@@ -1,12 +1,11 @@
 """`jostle study`."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
+from rich.console import Console
 from typer import Argument
 
 from jostle.cli import groups, options, values
@@ -24,6 +23,7 @@ _LOG_WIDTH = 200
 
 
 def study(
+    console: Console,
     name: Annotated[str, Argument(help="One of the studies above.")],
     out: Annotated[
         Path, groups.output(help="A folder for tables and figures. A rerun goes on from it.")
@@ -72,9 +72,9 @@ def study(
     quiet: options.Quiet = False,
 ) -> None:
     given = {flag: value for flag, value in locals().items() if value is not None}
-    del given["name"], given["out"], given["quiet"]
+    del given["console"], given["name"], given["out"], given["quiet"]
     require_choice("The study", name, STUDIES)
-    _run(name, given, out, quiet)
+    _run(console, name, given, out, quiet)
 
 
 # \b keeps the list from being wrapped as one paragraph.
@@ -87,16 +87,14 @@ def _inputs(given: dict[str, Any]) -> Iterator[Path | None]:
     yield from (given.get("checkpoint"), given.get("classes"))
     for flag in ("data", "tune_data", "train_data"):
         yield from data_files(given.get(flag))
-    architectures = [name.strip() for name in given.get("architecture", "").split(",")]
-    for spec in (given.get("model"), *given.get("target", ()), *filter(None, architectures)):
-        yield from model_files(spec)
+    architectures = values.names(given.get("architecture", ""))
+    yield from model_files(given.get("model"), *given.get("target", ()), *architectures)
 
 
-def _run(name: str, given: dict[str, Any], out: Path, quiet: bool) -> None:
+def _run(console: Console, name: str, given: dict[str, Any], out: Path, quiet: bool) -> None:
     chosen = read_options(name, given)  # before the imports, which take seconds
 
     import torch
-    from rich.console import Console
 
     from jostle.cli.sources import check_hub_flags, load_sources
     from jostle.data.loading import load_data
@@ -128,11 +126,11 @@ def _run(name: str, given: dict[str, Any], out: Path, quiet: bool) -> None:
         return load_data(given[flag], bounds=bounds, **reading)
 
     run, cache = resolve_name(f"jostle.studies.{STUDIES[name].function}"), Cache(out)
-    with cache.claimed(), redirect_stdout(sys.stderr):
-        with Progress(not quiet) as progress:
-            outcome = run(Study(chosen, cache, progress, load, load_alone))
+    with cache.claimed(), Progress(not quiet) as progress:
+        outcome = run(Study(chosen, cache, progress, load, load_alone))
         write_outcome(name, outcome, out)
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else _LOG_WIDTH)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
     for note in outcome.notes:
         console.print(terminal_text(note, console))
     for table in outcome.tables.values():

@@ -1,21 +1,20 @@
 """`jostle verify`."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
+from rich.console import Console
 from typer import Argument
 
 import jostle
 from jostle.cli import groups, options
 from jostle.cli.exits import Exit, print_json, stop, tell
 from jostle.errors import InputError
-
-_MOST_LISTED = 20
+from jostle.names import listed
 
 
 def verify(
+    console: Console,
     run: Annotated[Path, Argument(help="A folder that jostle evaluate --out wrote.")],
     model: Annotated[str | None, groups.model(help="By default the run's own model.")] = None,
     checkpoint: options.Checkpoint = None,
@@ -41,21 +40,18 @@ def verify(
     tell(f"Loading the model {sources['model']!r}")
     threat = stored_threat(RunFolder(run))
     bounds = threat.bounds if threat.has_one_range else (0, 1)  # as evaluate read the data
-    with redirect_stdout(sys.stderr):
-        loaded = load_sources(sources, bounds, device, batch_size)
-        outcome = jostle.verify(
-            run,
-            loaded.model,
-            loaded.data,
-            criterion=loaded.criterion,
-            batch_size=batch_size,
-            device=loaded.device,
-        )
+    loaded = load_sources(sources, bounds, device, batch_size)
+    outcome = jostle.verify(
+        run,
+        loaded.model,
+        loaded.data,
+        criterion=loaded.criterion,
+        batch_size=batch_size,
+        device=loaded.device,
+    )
     if json:
-        print_json({"checked": outcome.checked, "failed": list(outcome.failed)})
+        print_json(console, {"checked": outcome.checked, "failed": list(outcome.failed)})
     else:
-        print(f"{outcome.checked} examples checked, {len(outcome.failed)} failed.")
+        console.out(f"{outcome.checked} examples checked, {len(outcome.failed)} failed.")
     if outcome.failed:
-        listed = ", ".join(map(str, outcome.failed[:_MOST_LISTED]))
-        more = ", ..." if len(outcome.failed) > _MOST_LISTED else ""
-        stop(Exit.CHECK_FAILED, f"No valid example for samples {listed}{more}")
+        stop(Exit.CHECK_FAILED, f"No valid example for samples {listed(outcome.failed, 20)}")

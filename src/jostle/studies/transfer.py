@@ -19,7 +19,7 @@ from jostle.studies.rows import PAIRED_NOTE, Row, accuracy, plot_gaps, table_of
 from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject, seeds_for
 from jostle.studies.tuning import PGD, RGD, RULES, Rule, search_step, tuning_note
-from jostle.transfer.loading import check_class_order, load_adapted
+from jostle.transfer.adapted import check_class_order, load_adapted
 
 _TIE_BREAK = 1e-4  # points: less than one sample in a million
 _ON_CORRECT = "Success over the samples that a model gets right (%)"

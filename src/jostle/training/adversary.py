@@ -1,9 +1,10 @@
 """An attack, made safe to call inside a training loop."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -16,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from jostle.attacks.base import CallableAttack, perturb, require_attack
 from jostle.data.by_name import in_model_order
 from jostle.data.loading import as_samples
+from jostle.data.question import read_threat
 from jostle.data.samples import Tensors
 from jostle.devices import host_by_default
 from jostle.errors import InputError, require_count
@@ -23,9 +25,8 @@ from jostle.models.classifier import Classifier, Traits
 from jostle.models.opening import open_model
 from jostle.parts.logits import widen
 from jostle.runs.ranks import Ranks
-from jostle.threat import Threat
+from jostle.training.history import diagnose
 from jostle.training.methods import require_beta, trades_attack, trades_loss
-from jostle.training.overfitting import diagnose
 from jostle.training.selection import accuracies
 from jostle.types import Array
 
@@ -69,8 +70,12 @@ class Adversary:
             attack = trades_attack(attack)
         self.eps = eps
         """May be changed between calls, to warm the radius up."""
-        self._attack, self._threat = attack, (norm, bounds, mask, eight_bit)
-        self._seed, self._calls, self._beta = seed, 0, trades
+        self._threat = partial(
+            read_threat, norm=norm, bounds=bounds, mask=mask, eight_bit=eight_bit
+        )
+        self._attack, self._seed, self._calls, self._beta = attack, seed, 0, trades
+        self._boolean_columns: Sequence[int] = ()
+        """Set by `train`, since a batch of a table no longer tells which they are."""
         self._peak = 0.0
         """The highest robust accuracy that `validate` has seen."""
         self._inspected: tuple[object, Traits | None] = None, None
@@ -107,7 +112,7 @@ class Adversary:
         the same few hundred samples after each epoch. They are attacked as one batch.
         """
         data = in_model_order(as_samples((x, y)), model)
-        threat = Threat.build(data.shape, self.eps, *self._threat)
+        threat = self._threat(data, eps=self.eps)
         with _without_collectives(model):
             _, robust, own = accuracies(model, data, threat, len(data), Ranks(), self._attack)
         self._peak = max(self._peak, robust)
@@ -117,7 +122,7 @@ class Adversary:
 
     def state_dict(self) -> dict[str, Any]:
         """What a resumed run needs to go on with the same random starts and warnings."""
-        return {"calls": self._calls} | ({"peak": self._peak} if self._peak else {})
+        return {"calls": self._calls, "peak": self._peak}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from what `state_dict` gave."""
@@ -126,7 +131,8 @@ class Adversary:
 
     def _perturb(self, model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, Classifier]:
         data, seed = Tensors(x, y), derived_seed(self._seed, "attack", self._calls)
-        threat = Threat.build(data.shape, self.eps, *self._threat)
+        data.boolean_columns = self._boolean_columns
+        threat = self._threat(data, eps=self.eps)
         inspected, traits = self._inspected
         known = traits if inspected == (id(model), data.shape) else None
         with (

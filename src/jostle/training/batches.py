@@ -21,22 +21,17 @@ def split(data: Samples, held_out: int) -> tuple[Samples, Samples]:
     return Subset(data, kept, "trained on"), Subset(data, held, "held out")
 
 
-class Batches:
-    """Full batches only: the few samples left over differ from epoch to epoch."""
-
-    def __init__(self, data: Samples, recipe: Recipe, ranks: Ranks) -> None:
-        self._data, self._recipe, self._ranks = data, recipe, ranks
-        self.per_epoch = len(data) // recipe.batch_size
-
-    def rest_of_epoch(self, step: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """This rank's share of each batch, from `step` on."""
-        recipe, (epoch, done) = self._recipe, divmod(step, self.per_epoch)
-        order = _shuffled(len(self._data), recipe.seed, f"order/{epoch}")
-        for batch in order.split(recipe.batch_size)[done : self.per_epoch]:
-            rows = batch.tensor_split(self._ranks.count)[self._ranks.index]
-            x = self._data.inputs(rows)
-            streams = Streams.of(recipe.seed, rows.to(x.device), f"augment/{epoch}")
-            yield augmented(x, recipe.augment, streams), self._data.labels[rows]
+def rest_of_epoch(
+    data: Samples, recipe: Recipe, ranks: Ranks, step: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """This rank's share of each batch, from `step` on. Samples that fill no batch are left out."""
+    epoch, done = divmod(step, per_epoch := len(data) // recipe.batch_size)
+    order = _shuffled(len(data), recipe.seed, f"order/{epoch}")
+    for batch in order.split(recipe.batch_size)[done:per_epoch]:
+        rows = batch.tensor_split(ranks.count)[ranks.index]
+        x = data.inputs(rows)
+        streams = Streams.of(recipe.seed, rows.to(x.device), f"augment/{epoch}")
+        yield augmented(x, recipe.augment, streams), data.labels[rows]
 
 
 def augmented(x: Tensor, augment: str | None, streams: Streams) -> Tensor:

@@ -54,7 +54,7 @@ class Snapshot:
 class TrainingFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.best, self._last = self.path / "best.safetensors", self.path / "last.safetensors"
+        self._best, self._last = self.path / "best.safetensors", self.path / "last.safetensors"
         self._manifest = self.path / "training.json"
         self._snapshot = self.path / "state.safetensors"
 
@@ -72,14 +72,14 @@ class TrainingFolder:
     def open(self, settings: dict[str, str], fingerprints: dict[str, str]) -> Snapshot:
         """What the folder holds of this run. Any other run in it is refused."""
         if not self._snapshot.exists():
-            if self.best.exists() or self._last.exists():
+            if self._best.exists() or self._last.exists():
                 raise InputError(
                     f"{self.path} holds trained weights but no {self._snapshot.name} to go on "
                     "from. Restore that file, or choose another folder."
                 )
             return Snapshot({"settings": settings, "fingerprints": fingerprints})
-        manifest, snapshot = self._read_manifest()[1], self._read_snapshot()
-        old = snapshot.run = snapshot.run or manifest
+        snapshot = self._read_snapshot()
+        old = snapshot.run
         changed = [
             f"{name} was {old['settings'][name]} and is now {value}"
             for name, value in settings.items()
@@ -94,7 +94,8 @@ class TrainingFolder:
         return snapshot
 
     def resumes_version_1(self) -> bool:
-        return self._snapshot.exists() and self._manifest.exists() and self._read_manifest()[0] == 1
+        stored = read_checked_json(self._manifest, _CURE) if self._snapshot.exists() else {}
+        return stored.get("format_version") == 1
 
     def mismatch(self, how: str) -> InputError:
         return InputError(
@@ -121,36 +122,25 @@ class TrainingFolder:
     def publish(self, snapshot: Snapshot, history: History) -> None:
         """Write the files for the user, which all derive from the saved snapshot."""
         metadata = {NAMES_KEY: json.dumps(snapshot.names)} if snapshot.names else {}
-        write_tensors(self.best, snapshot.best, metadata)
+        write_tensors(self._best, snapshot.best, metadata)
         write_tensors(self._last, snapshot.average or snapshot.weights, metadata)
         write_json(self.path / "history.json", history.to_dict())
 
     def _read_snapshot(self) -> Snapshot:
+        manifest = read_checked_json(self._manifest, _CURE)
         tensors, metadata = read_tensors(self._snapshot, _CURE)
         try:
             header = json.loads(metadata["jostle"])
-            self._require_readable(header.pop("format_version"))
+            if max(manifest["format_version"], header.pop("format_version")) > FORMAT_VERSION:
+                raise InputError(f"A later release wrote {self.path}. Upgrade jostle.")
+            settings = _NOT_IN_VERSION_1 | manifest["settings"]
+            header.setdefault(
+                "run", {"settings": settings, "fingerprints": manifest["fingerprints"]}
+            )
             snapshot = Snapshot(**header | {"epochs": [Epoch(**one) for one in header["epochs"]]})
             for key, tensor in tensors.items():
                 table, _, name = key.partition("/")
                 getattr(snapshot, table)[name] = tensor
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
-            raise self.damage(repr(error)) from None
+            raise DamagedFileError(self.path, repr(error), _CURE) from None
         return snapshot
-
-    def _read_manifest(self) -> tuple[int, dict[str, dict[str, str]]]:
-        cure = "Restore it, or choose another folder."
-        manifest = read_checked_json(self._manifest, cure)
-        try:
-            self._require_readable(version := manifest["format_version"])
-            settings = _NOT_IN_VERSION_1 | manifest["settings"]
-            return version, {"settings": settings, "fingerprints": {**manifest["fingerprints"]}}
-        except (KeyError, TypeError) as error:
-            raise DamagedFileError(self._manifest, repr(error), cure) from None
-
-    def _require_readable(self, version: int) -> None:
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {version}, and this jostle reads up to "
-                f"{FORMAT_VERSION}. Upgrade jostle."
-            )

@@ -1,19 +1,24 @@
-"""What a training run reports."""
+"""What a training run reports: its epochs, and warnings that are drawn from them."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from jostle.results.notice import Notice
-from jostle.training.overfitting import COLLAPSE, diagnose
 
 FORMAT_VERSION = 1
+COLLAPSE = "catastrophic-overfitting"
+
+# A one-step attack always leaves more than a stronger one, so only a wide gap is a sign.
+_KEPT_SHARE = 1 / 3
+_LEAST_GAP = 0.2
+_LEAST_SAMPLES = 10
 
 _ONE_ANSWER = Notice(
     "The training failed: the model gives the same class for nearly all inputs. The usual cause is "
-    "a radius too large to start with, so raise it in stages. Train at a tenth, then at a third of "
-    "eps, at two thirds and at all of it, each time in a new folder and from the weights before "
-    "(--checkpoint). After the first stage, use a fifth of the lr. If that stage fails too, try a "
-    "lower lr or more epochs.",
+    "a radius too large to start with, so raise it in stages. Train at a tenth of eps, a third, "
+    "two thirds and all of it, each time in a new folder and from the last stage's weights "
+    "(--checkpoint). After the first stage, use a fifth of the lr. If the first stage fails too, "
+    "try a lower lr or more epochs.",
     "one-answer",
 )
 
@@ -83,3 +88,26 @@ class History:
             "epochs": [asdict(epoch) for epoch in self.epochs],
             "warnings": [notice.to_dict() for notice in self.warnings],
         }
+
+
+def diagnose(own: float, robust: float, peak: float, count: int) -> Notice | None:
+    """Warn of a model that withstands the attack that it is trained with, and little else.
+
+    The accuracies are on `count` samples: `own` under the training attack, `robust` under a
+    stronger one, and `peak` is the highest `robust` so far.
+    """
+    if robust > _KEPT_SHARE * own or own - robust < max(_LEAST_GAP, _LEAST_SAMPLES / count):
+        return None
+    if robust < peak / 2 and (peak - robust) * count >= _LEAST_SAMPLES:
+        return Notice(
+            f"This is catastrophic overfitting: robust accuracy has fallen from {peak:.1%} to "
+            f"{robust:.1%}, while {own:.1%} withstand the training attack. Keep the weights from "
+            "before the fall, and train with a smaller step, more steps or fewer epochs.",
+            COLLAPSE,
+        )
+    return Notice(
+        f"{own:.1%} of the samples withstand the training attack, but only {robust:.1%} a stronger "
+        "one. Either the training attack is too weak, or catastrophic overfitting came early. "
+        "Train with more steps, or with another step size.",
+        "weak-training-attack",
+    )

@@ -1,6 +1,7 @@
 """The model, its optimiser and its adversary: one step of training, and their state."""
 
 import math
+from collections.abc import Sequence
 from copy import deepcopy
 
 import torch
@@ -28,6 +29,7 @@ class Learner:
         device: torch.device,
         recipe: Recipe,
         ranks: Ranks,
+        boolean_columns: Sequence[int],
     ) -> None:
         self._model, self._recipe, self._ranks, self._device = model, recipe, ranks, device
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -42,6 +44,7 @@ class Learner:
             seed=recipe.seed,
             trades=recipe.trades,
         )
+        self._adversary._boolean_columns = boolean_columns
         self.kept = model if recipe.ema is None else _copy_to_average(model)
         """What is scored and published: the model, or the moving average of its weights."""
         if ranks.count > 1:

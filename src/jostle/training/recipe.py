@@ -9,13 +9,11 @@ from typing import Any, Self
 
 import torch
 
-from jostle.attacks.base import CallableAttack, require_attack
+from jostle.attacks.base import CallableAttack
 from jostle.errors import InputError, require_choice, require_count, require_positive
 from jostle.threat import parse_norm
 from jostle.threat.arguments import read_bounds
 from jostle.training.methods import require_beta
-
-AUGMENTATIONS = ("crop-flip", "crop", "none")
 
 _WARM_UP = 0.1
 _MOST_HELD_OUT = 1000
@@ -23,7 +21,7 @@ _MOST_HELD_OUT = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """See `jostle.training.train`."""
+    """The arguments of `train`. Studies name their folders after its `repr`."""
 
     attack: CallableAttack[Any]
     eps: float
@@ -43,15 +41,11 @@ class Recipe:
     ema: float | None = None
 
     def __post_init__(self) -> None:
-        require_attack(self.attack)
         require_positive("lr", self.lr)
         require_count("epochs", self.epochs)
         require_count("batch_size", self.batch_size)
-        require_count("seed", self.seed, least=0)
         if self.augment is not None:
-            require_choice("augment", self.augment, AUGMENTATIONS)
-        if self.held_out is not None:
-            require_count("held_out", self.held_out)
+            require_choice("augment", self.augment, ("crop-flip", "crop", "none"))
         if self.trades is not None:
             require_beta(self.trades)
         if self.ema is not None and not (isinstance(self.ema, Real) and 0 < self.ema < 1):
@@ -65,7 +59,10 @@ class Recipe:
 
     def fitted_to(self, shape: tuple[int, ...], ranks: int) -> Self:
         """Fill in the defaults that depend on the data, and give each setting one spelling."""
-        held_out = self.held_out or max(1, min(_MOST_HELD_OUT, shape[0] // 10))
+        tenth = max(1, min(_MOST_HELD_OUT, shape[0] // 10))
+        require_count("held_out", held_out := tenth if self.held_out is None else self.held_out)
+        # Grey images are mostly digits and letters, which a mirror changes.
+        usual = "none" if len(shape) != 4 else "crop-flip" if shape[1] == 3 else "crop"
         if self.augment not in (None, "none") and len(shape) != 4:
             raise InputError(
                 f"Inputs of shape {shape[1:]} are not images, and cannot be cropped. Set augment "
@@ -90,7 +87,7 @@ class Recipe:
             std=_listed(self.std),
             lr=float(self.lr),
             weight_decay=float(self.weight_decay),
-            augment=self.augment or _usual_augmentation(shape),
+            augment=self.augment or usual,
             held_out=held_out,
             trades=self.trades and float(self.trades),
             ema=self.ema and float(self.ema),
@@ -113,13 +110,6 @@ class Recipe:
             text = re.sub(r" at 0x[0-9a-fA-F]+", "", str(getattr(attack, field.name)))
             settings[f"the attack's {field.name}"] = text
         return settings
-
-
-def _usual_augmentation(shape: tuple[int, ...]) -> str:
-    """Grey images are mostly digits and letters, which a mirror changes."""
-    if len(shape) != 4:
-        return "none"
-    return "crop-flip" if shape[1] == 3 else "crop"
 
 
 def _listed(values: float | Sequence[float] | None) -> list[float] | None:

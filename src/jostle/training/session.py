@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from jostle.data.by_name import in_model_order
+from jostle.data.question import read_threat
 from jostle.data.samples import Samples
 from jostle.errors import InputError
 from jostle.loading.checkpoints import name_columns
@@ -23,13 +24,11 @@ from jostle.runs.fingerprints import data_identity, model_identity, probed_ident
 from jostle.runs.identity import same_model
 from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
-from jostle.threat import Threat
-from jostle.training.batches import Batches, split
+from jostle.training.batches import rest_of_epoch, split
 from jostle.training.folder import Snapshot, TrainingFolder
-from jostle.training.history import Epoch, History
+from jostle.training.history import COLLAPSE, Epoch, History
 from jostle.training.learner import Learner, copied
 from jostle.training.methods import trades_attack
-from jostle.training.overfitting import COLLAPSE
 from jostle.training.recipe import Recipe
 from jostle.training.selection import accuracies, gives_one_answer
 
@@ -37,6 +36,8 @@ _SAVE_EVERY = 60.0  # seconds
 
 
 class Session:
+    """Making one checks the model, the data and the recipe against each other."""
+
     def __init__(
         self,
         model: nn.Module,
@@ -56,15 +57,16 @@ class Session:
         self._network = cast(nn.Module, with_normalization(model, recipe.mean, recipe.std))
         self._recipe = recipe = recipe.fitted_to(data.shape, ranks.count)
         self._folder, self._ranks, self._progress = TrainingFolder(out), ranks, progress
-        self._threat = Threat.build(data.shape, recipe.eps, recipe.norm, recipe.bounds)
+        self._threat = read_threat(data, eps=recipe.eps, norm=recipe.norm, bounds=recipe.bounds)
         self._share = recipe.batch_size // ranks.count
         with open_model(self._network, data, batch_size=self._share) as classifier:
             classifier.check_classes("labels", data.labels)
         self._device, self._classes = classifier.device, classifier.classes
         assert recipe.held_out is not None
-        trained_on, self._held_out = split(data, recipe.held_out)
-        self._batches = Batches(trained_on, recipe, ranks)
-        self._learner = Learner(model, self._network, self._device, recipe, ranks)
+        self._trained_on, self._held_out = split(data, recipe.held_out)
+        self._learner = Learner(
+            model, self._network, self._device, recipe, ranks, data.boolean_columns
+        )
         self._warned: set[Notice] = set()
         for code, message in data.notices:
             self._warn_once(Notice(message, code))
@@ -75,12 +77,12 @@ class Session:
             )
             self._warn_once(Notice(message, "unused-outputs"))
 
-    def run(self, fingerprints: dict[str, str] | None = None) -> History:
-        """Train to the end. A resumed run must also have the same further `fingerprints`."""
+    def run(self) -> History:
+        """Train to the end, going on from whatever the folder holds."""
         ranks, folder = self._ranks, self._folder
         with ExitStack() as stack:
             ranks.from_leader(lambda: stack.enter_context(folder.claimed()))
-            fingerprints = ranks.from_leader(self._fingerprints) | (fingerprints or {})
+            fingerprints = ranks.from_leader(self._fingerprints)
             with ranks.together():
                 state = folder.open(self._recipe.described(), fingerprints)
                 if state.step:
@@ -121,13 +123,14 @@ class Session:
             raise self._folder.mismatch("the model gives other outputs with the same weights")
 
     def _finish_epoch(self, state: Snapshot) -> None:
-        recipe, per_epoch, number = self._recipe, self._batches.per_epoch, len(state.epochs) + 1
+        recipe, number = self._recipe, len(state.epochs) + 1
+        per_epoch = len(self._trained_on) // recipe.batch_size
         if state.epochs:
             latest = percent(state.epochs[-1].robust_accuracy)
             self._progress.status = f" (last held-out robust accuracy {latest})"
         self._progress.begin(f"epoch {number} of {recipe.epochs}", number * per_epoch - state.step)
         saved = time.monotonic()
-        for x, y in self._batches.rest_of_epoch(state.step):
+        for x, y in rest_of_epoch(self._trained_on, recipe, self._ranks, state.step):
             if self._ranks.leads and time.monotonic() - saved > _SAVE_EVERY:
                 self._save(state)
                 saved = time.monotonic()
@@ -179,7 +182,8 @@ class Session:
             for name, tensor in self._model.state_dict(keep_vars=True).items()
         ]
         parts = {f"names of the {kind}": names for kind, names in self._names().items()}
-        return {"inputs": data["inputs"], "labels": data["labels"]} | {
+        further = self._data.sources.get("fingerprints", {})  # such as of --checkpoint
+        return {"inputs": data["inputs"], "labels": data["labels"], **further} | {
             name: hashlib.sha256(repr(part).encode()).hexdigest()
             for name, part in {"model's layers": layers, **parts}.items()
         }

@@ -1,6 +1,7 @@
 """A whole training run."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,6 +52,7 @@ def train(
         model: Trained in place, on the device that it is on. A table's column names become its
             `feature_names_in_`, by which `jostle.evaluate` orders the columns of other tables.
         data: A pair (inputs, labels), a `Dataset` or a `DataLoader`, as for `jostle.evaluate`.
+            A table's columns of True and False stay 0 or 1.
         eps: The radius, in the inputs' units.
         out: A folder for the checkpoints. The same call goes on from the weights in it, which
             replace the model's own.
@@ -79,26 +81,10 @@ def train(
     Raises:
         InputError: The arguments cannot be used. The message names the cause and the cure.
     """
-    recipe = Recipe(
-        attack=pgd(steps=10) if attack is None else attack,
-        eps=eps,
-        norm=norm,
-        bounds=bounds,
-        mean=mean,
-        std=std,
-        epochs=epochs,
-        batch_size=batch_size,
-        lr=lr,
-        weight_decay=weight_decay,
-        augment=augment,
-        held_out=held_out,
-        bfloat16=bfloat16,
-        seed=seed,
-        trades=trades,
-        ema=ema,
-    )
+    attack = pgd(steps=10) if attack is None else attack
+    given = locals()
+    recipe = Recipe(**{field.name: given[field.name] for field in fields(Recipe)})
     ranks = Ranks.of_default_group() if distributed else Ranks()
     with torch.inference_mode(False), Progress(progress and ranks.leads) as shown:
         samples = as_samples(data, accepted_by(model))
-        session = Session(model, samples, recipe, out, ranks, shown)
-        return session.run(samples.sources.get("fingerprints"))  # such as of --checkpoint
+        return Session(model, samples, recipe, out, ranks, shown).run()

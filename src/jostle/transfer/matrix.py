@@ -1,7 +1,7 @@
 """The result of a transfer: which examples fooled which models."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from torch import Tensor
@@ -72,10 +72,4 @@ def _rate(flags: Tensor) -> Rate:
 
 
 def _plain(rate: Rate) -> dict[str, Any]:
-    interval = rate.interval and list(rate.interval)
-    return {
-        "successes": rate.successes,
-        "count": rate.count,
-        "value": rate.value,
-        "interval": interval,
-    }
+    return asdict(rate) | {"value": rate.value, "interval": rate.interval and list(rate.interval)}

@@ -1,6 +1,6 @@
 """Craft and test, one batch at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,21 +12,23 @@ from jostle.attacks.base import CallableAttack, perturb, require_attack
 from jostle.data.loading import as_samples
 from jostle.data.question import read_threat
 from jostle.data.samples import Samples, Tensors
-from jostle.devices import host_by_default
+from jostle.devices import host_by_default, with_float64
 from jostle.engine import Checker
 from jostle.engine.driver import Driver
 from jostle.errors import InputError
 from jostle.evaluation.request import Request
-from jostle.models.classifier import Classifier, Model
+from jostle.models.classifier import Classifier, Model, Traits
 from jostle.models.fitting import fitted
 from jostle.models.notices import about_state
 from jostle.models.opening import open_model
+from jostle.parts.logits import widen
 from jostle.results.notice import Notice
 from jostle.runs.fingerprints import checked_inputs
 from jostle.runs.progress import Progress
 from jostle.transfer.matrix import Matrix
-from jostle.transfer.sources import Sources, joined, read_sources
 from jostle.types import Bounds, Data, Radius
+
+Sources = Sequence[str | Sequence[str]]
 
 
 @host_by_default()
@@ -64,8 +66,13 @@ def measure(
         InputError: The arguments cannot be used. The message names the cause and the cure.
     """
     attack = pgd(steps=10) if attack is None else attack
-    _check(models, attack)
-    members = read_sources(sources, models)
+    require_attack(attack)
+    if attack._stops_early():
+        raise InputError(
+            "This attack stops at its first success, and examples on the source's boundary hardly "
+            "transfer. Use one that goes on, such as jostle.attacks.pgd(steps=10)."
+        )
+    members = _read_sources(sources, models)
     with torch.inference_mode(False), Progress(progress) as shown, ExitStack() as stack:
         samples = as_samples(data)
         if samples.extra_names:
@@ -77,7 +84,7 @@ def measure(
         classifiers = _open_all(models, samples, request, stack)
         for _ in checked_inputs(samples, threat, shown):
             pass
-        crafters = {name: joined([classifiers[m] for m in members[name]]) for name in members}
+        crafters = {name: _joined([classifiers[m] for m in members[name]]) for name in members}
         checkers = {name: Checker(classifier) for name, classifier in classifiers.items()}
         blank = torch.zeros(len(samples), dtype=torch.bool)
         correct = {target: blank.clone() for target in models}
@@ -105,15 +112,19 @@ def measure(
     return Matrix(members, correct, fooled)
 
 
-def _check(models: object, attack: CallableAttack[Any]) -> None:
+def _read_sources(
+    sources: Sources | None, models: Mapping[str, Model]
+) -> dict[str, tuple[str, ...]]:
+    """List the models of each source, under a name such as "a + b"."""
     if not isinstance(models, Mapping) or not all(isinstance(name, str) for name in models):
         raise InputError("models must be a dict from names to models, such as {'a': a, 'b': b}.")
-    require_attack(attack)
-    if attack._stops_early():
+    given = list(models) if sources is None else [sources] if isinstance(sources, str) else sources
+    groups: list[Any] = [one if isinstance(one, tuple | list) else (one,) for one in given]
+    if not groups or not all(group and all(m in list(models) for m in group) for group in groups):
         raise InputError(
-            "This attack stops at its first success, and examples on the source's boundary hardly "
-            "transfer. Use one that goes on, such as jostle.attacks.pgd(steps=10)."
+            f"sources must list at least one name, or tuple of names, from {', '.join(models)}."
         )
+    return {" + ".join(group): tuple(group) for group in groups}
 
 
 def _open_all(
@@ -128,14 +139,30 @@ def _open_all(
             classifiers[name] = stack.enter_context(opened)
             classifiers[name].check_classes("labels", data.labels)
         except InputError as error:
-            raise InputError(
-                f"{name}: {error}\nIf it takes another size, wrap it in jostle.transfer.Adapted."
-                if error.__cause__
-                else f"{name}: {error}"
-            ) from error
+            cure = "\nIf it takes another size, wrap it in jostle.transfer.Adapted."
+            raise InputError(f"{name}: {error}{cure if error.__cause__ else ''}") from error
         for notice in about_state(classifiers[name].traits):
             notice.warn()
     if len({classifier.classes for classifier in classifiers.values()}) > 1:
         counts = ", ".join(f"{name} has {c.classes}" for name, c in classifiers.items())
         raise InputError(f"The models' classes differ: {counts}. Give models of one task.")
     return classifiers
+
+
+def _joined(members: Sequence[Classifier]) -> Classifier:
+    """Make an ensemble, which gives the mean of the members' logits (Dong et al., 2018)."""
+
+    def mean_logits(x: Tensor) -> Tensor:
+        logits = [member.logits(x) for member in members]
+        return logits[0] if len(logits) == 1 else torch.stack(list(map(widen, logits))).mean(0)
+
+    # The member that is hardest to differentiate decides how all are.
+    kinds = ("own", "zero", "nan", "missing", "reentrant")
+    worst = max((m.traits for m in members), key=lambda traits: kinds.index(traits.gradient))
+    spoils_all = len(members) == 1 or worst.backward_error or worst.gradient == "reentrant"
+    traits = Traits(
+        worst.classes,
+        gradient=worst.gradient if spoils_all else "own",
+        backward_error=worst.backward_error,
+    )
+    return Classifier(mean_logits, with_float64(members[0].device), traits=traits)
