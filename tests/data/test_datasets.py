@@ -95,6 +95,23 @@ def test_random_sources_repeat_and_leave_all_generators_alone():
         assert everything(again).equal(first)
 
 
+def test_each_item_is_read_once_and_classes_are_named():
+    read = []
+
+    class Costly(data.Dataset):
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, i):
+            read.append(i)
+            return X[i], Y[i]
+
+    (dataset := Costly()).classes = ["cat", "dog", "owl"]
+    samples = as_samples(data.DataLoader(dataset, 4, shuffle=True))
+    assert everything(samples).equal(everything(samples))
+    assert (read, samples.class_names) == (list(range(10)), dataset.classes)
+
+
 def test_the_type_is_kept():
     samples = as_samples(data.TensorDataset(X.bfloat16(), Y))
     torch.testing.assert_close(everything(samples), X.bfloat16(), rtol=0, atol=0)

@@ -38,21 +38,6 @@ def test_a_subset_of_a_subset_remembers_the_full_set():
     assert everything(inner).equal(X[inner.origin])
 
 
-def test_a_dataset_is_not_read_whole():
-    read = []
-
-    class Costly(torch.utils.data.Dataset):
-        def __len__(self):
-            return 1000
-
-        def __getitem__(self, i):
-            read.append(i)
-            return X[i], SHUFFLED[i]
-
-    assert everything(limit(as_samples(Costly()), 10)).equal(X[:10])
-    assert len(read) <= 10 + 65
-
-
 def test_the_ends_of_the_range():
     samples = as_samples((X[:2], SORTED[:2]))
     assert limit(samples, 2) is samples

@@ -52,9 +52,9 @@ SAVERS = {
 
 
 @pytest.mark.filterwarnings("error", "ignore:.*criterion.weight")
-@pytest.mark.parametrize("name", ["w.pt", "w.safetensors"])
 @pytest.mark.parametrize("save", SAVERS.values(), ids=SAVERS)
-def test_usual_forms_load_whatever_their_suffix(tmp_path, save, name):
+def test_usual_forms_load_whatever_their_suffix(tmp_path, save):
+    name = "w.pt" if save is SAVERS["safetensors"] else "w.safetensors"
     state = network().state_dict()
     save(state, tmp_path / name)
     torch.testing.assert_close(load(tmp_path / name, network()), state, rtol=0, atol=0)

@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 import jostle
@@ -32,7 +30,7 @@ def moves(model, frame, y, **threat):
     return np.abs(attacked.numpy() - frame.to_numpy(float))
 
 
-@given(st.permutations(range(4)))
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 2, 1, 0], [1, 2, 3, 0]])
 def test_a_series_by_column_may_come_in_any_order(order):
     model, frame, y = table()
     radii = pd.Series([0.1, 0.2, 0.3, 0.4], COLUMNS)

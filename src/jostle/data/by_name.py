@@ -52,9 +52,9 @@ def aligned_bounds(bounds: Any, data: Samples) -> Any:
 
 
 def model_order(data: Samples, model: object) -> list[int] | None:
-    """For a model with scikit-learn's `feature_names_in_`, where the data has each of those.
+    """Find the data's column for each name in a model's `feature_names_in_`.
 
-    None if they are in its order already, or if either of the two only numbers its columns.
+    None if they are in that order already, or if the model or the data only numbers its columns.
     """
     wanted = [str(name) for name in getattr(model, "feature_names_in_", ())]
     have = list(data.feature_names or ())
@@ -65,7 +65,7 @@ def model_order(data: Samples, model: object) -> list[int] | None:
 
 
 def in_model_order(data: Samples, model: object) -> Samples:
-    """The same samples, with their columns in the order that `model` was trained on."""
+    """Put the columns in the order that `model` was trained on."""
     if (order := model_order(data, model)) is None or data.feature_names is None:
         return data
     reordered = copy(data)
@@ -80,7 +80,7 @@ def in_model_order(data: Samples, model: object) -> Samples:
 
 
 def class_positions(labels: Any, classes: Any) -> Any:
-    """Where each label stands among a model's `classes`. A Series keeps its index."""
+    """Find where each label stands among a model's `classes`. A Series keeps its index."""
     import pandas as pd  # it takes a while to import
 
     values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
@@ -96,7 +96,7 @@ def class_positions(labels: Any, classes: Any) -> Any:
 def _order(
     subject: str, have: Sequence[object], wanted: Sequence[str], whose: str = "the data has"
 ) -> list[int]:
-    """Where each of the `wanted` columns stands in `have`, which must hold no others."""
+    """Find where each of the `wanted` columns stands in `have`, which must hold no others."""
     names = Names("column", wanted, len(wanted))
     places = {names.find(name): place for place, name in enumerate(have)}
     if missing := [name for place, name in enumerate(wanted) if place not in places]:

@@ -1,10 +1,9 @@
-"""PyTorch's Datasets and DataLoaders, read once so that an index always gives the same input."""
+"""Datasets, DataLoaders and other iterables, read once so that a sample never changes."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,29 +17,56 @@ from jostle.data.items import Item, split
 from jostle.data.samples import Samples, read_extras, read_inputs
 from jostle.errors import InputError
 
-_EMPTY = "The data holds no samples. jostle needs at least one."
 _INPUT = 0  # the model's first argument, among its further ones
 
 
-class _Cached(Samples):
-    """Items in temporary files, with one file for each of the model's inputs."""
+def read_items(data: Any, accepted: Sequence[str], any_labels: bool) -> Samples:
+    """Read by index where that is possible, since it undoes a loader's shuffling."""
+    loader = data if isinstance(data, torch_data.DataLoader) else None
+    dataset = data if loader is None else loader.dataset
+    is_stream = isinstance(dataset, torch_data.IterableDataset)
+    by_index = hasattr(dataset, "__getitem__") and not is_stream
+    if loader is None:
+        by_index &= hasattr(data, "__len__") and not isinstance(data, tuple | list)
+        batched = False if is_stream else None
+    else:
+        batched = None if loader.batch_sampler is None else True
+        by_index &= bool(batched) and type(loader).__iter__ is torch_data.DataLoader.__iter__
+    batches = getattr(data, "batch_sampler", None)
+    with _seeded(data, getattr(data, "sampler", None), batches, getattr(batches, "sampler", None)):
+        if not by_index:
+            return _Cached(_in_order(data, batched, accepted), any_labels)
+        samples = _Cached(_by_index(dataset, loader, accepted), any_labels)
+    names = getattr(dataset, "classes", None)  # as torchvision's data sets have them
+    if isinstance(names, list) and getattr(dataset, "target_transform", None) is None:
+        samples.class_names = [name[0] if isinstance(name, tuple) else str(name) for name in names]
+    return samples
 
-    def __init__(self, any_labels: bool) -> None:
-        self._any_labels, self._rows = any_labels, dict[str | int, RowCache]()
+
+class _Cached(Samples):
+    """Batches in temporary files, with one file for each of the model's inputs."""
+
+    def __init__(self, batches: Iterable[Item], any_labels: bool) -> None:
+        self._rows: dict[str | int, RowCache] = {}
+        labels, count = [], 0
+        for batch in batches:
+            size = self._keep(count, batch)
+            labels.append(batch.labels(size, any_labels).clone())
+            count += size
+        if not labels:
+            raise InputError("The data holds no samples. jostle needs at least one.")
+        if len(shapes := sorted({tuple(batch.shape[1:]) for batch in labels})) > 1:
+            raise InputError(f"The labels have several shapes, {shapes[:2]}. Pad them to one.")
+        self.labels, self.shape = torch.cat(labels), (count, *self._rows[_INPUT].shape)
 
     def inputs(self, index: Tensor) -> Tensor:
-        self._fill(index)
         return self._rows[_INPUT].get(index)
 
     def extras(self, index: Tensor) -> dict[str | int, Tensor]:
-        self._fill(index)
         return {name: self._rows[name].get(index) for name in self.extra_names}
 
-    def _fill(self, index: Tensor) -> None:
-        """Read those of the items that are not yet kept."""
-
-    def _keep(self, position: int, batch: Item) -> Tensor:
-        """Store a batch that starts at `position`, and return its labels."""
+    def _keep(self, position: int, batch: Item) -> int:
+        """Store a batch that starts at `position`, and return its size."""
         inputs = read_inputs(batch.x)
         columns = {_INPUT: inputs, **read_extras(batch.extras, len(inputs))}
         if not self._rows:
@@ -61,115 +87,40 @@ class _Cached(Samples):
                     "collate_fn must pad to a fixed length, not to the longest in its batch."
                 )
             kept.put(position, rows)
-        return batch.labels(len(inputs), self._any_labels).clone()
+        return len(inputs)
 
 
-class Indexed(_Cached):
-    """Reads only the items that are asked for. `batch_of` gives item i as a batch of one."""
-
-    def __init__(self, count: int, batch_of: Callable[[int], Item], any_labels: bool) -> None:
-        if count == 0:
-            raise InputError(_EMPTY)
-        super().__init__(any_labels)
-        self._batch_of, self._labels = batch_of, dict[int, Tensor]()
-        self._fill(torch.tensor([0]))
-        self.shape = (count, *self._rows[_INPUT].shape)
-
-    @cached_property
-    def labels(self) -> Tensor:  # type: ignore[override]
-        return self.labels_at(torch.arange(len(self)))
-
-    def labels_at(self, index: Tensor) -> Tensor:
-        self._fill(index)
-        return _joined([self._labels[position] for position in index.tolist()])
-
-    def _fill(self, index: Tensor) -> None:
-        if missing := {position for position in index.tolist() if position not in self._labels}:
-            with _seeded():
-                for position in sorted(missing):
-                    _seed(position)
-                    if len(labels := self._keep(position, self._batch_of(position))) != 1:
-                        raise InputError(
-                            f"The DataLoader made {len(labels)} inputs from one item. Its "
-                            "collate_fn must give one input for each item."
-                        )
-                    self._labels[position] = labels
+def _in_order(
+    items: Iterable[Any], batched: bool | None, accepted: Sequence[str]
+) -> Iterator[Item]:
+    """Yield batches. Unless `batched` says, an item is one if it has several labels."""
+    for item in (split(whole, accepted) for whole in items):
+        has_several = isinstance(item.y, tuple | list) or getattr(item.y, "ndim", 0) > 0
+        yield item if batched or (batched is None and has_several) else _as_batch(item)
 
 
-class Streamed(_Cached):
-    """Items that come in one order only, read to their end. Their labels can show `batched`."""
-
-    def __init__(
-        self, items: Iterable[Any], batched: bool | None, accepted: Sequence[str], any_labels: bool
-    ) -> None:
-        super().__init__(any_labels)
-        labels, count = list[Tensor](), 0
-        with _seeded(items, getattr(items, "sampler", None)):
-            for item in (split(whole, accepted) for whole in items):
-                is_batch = isinstance(item.y, tuple | list) or getattr(item.y, "ndim", 0) > 0
-                is_batch = is_batch if batched is None else batched
-                labels.append(self._keep(count, item if is_batch else _as_batch(item)))
-                count += len(labels[-1])
-        if not labels:
-            raise InputError(_EMPTY)
-        self.labels, self.shape = _joined(labels), (count, *self._rows[_INPUT].shape)
-
-
-def from_dataset(dataset: Any, accepted: Sequence[str], any_labels: bool) -> Samples:
-    if isinstance(dataset, torch_data.IterableDataset):
-        return Streamed(dataset, False, accepted, any_labels)
-    samples = Indexed(
-        len(dataset), lambda position: _as_batch(split(dataset[position], accepted)), any_labels
-    )
-    return _with_class_names(samples, dataset)
-
-
-def from_loader(
-    loader: torch_data.DataLoader[Any], accepted: Sequence[str], any_labels: bool
-) -> Samples:
-    if loader.batch_sampler is None:
-        return Streamed(loader, None, accepted, any_labels)
-    has_own_loop = type(loader).__iter__ is not torch_data.DataLoader.__iter__
-    if has_own_loop or isinstance(loader.dataset, torch_data.IterableDataset):
-        return Streamed(loader, True, accepted, any_labels)
-    keys = _keys_of(loader)
-
-    def batch_of(position: int) -> Item:
-        item = loader.dataset[keys[position]]
-        if loader.collate_fn is torch_data.default_collate:
-            return _as_batch(split(item, accepted))
-        return split(loader.collate_fn([item]), accepted)
-
-    return _with_class_names(Indexed(len(keys), batch_of, any_labels), loader.dataset)
+def _by_index(dataset: Any, loader: Any, accepted: Sequence[str]) -> Iterator[Item]:
+    """Yield batches of one item, each with its own seed for random transforms."""
+    collates = loader is not None and loader.collate_fn is not torch_data.default_collate
+    for position, key in enumerate(range(len(dataset)) if loader is None else _keys_of(loader)):
+        _seed(position)
+        if collates:
+            yield split(loader.collate_fn([dataset[key]]), accepted)
+        else:
+            yield _as_batch(split(dataset[key], accepted))
 
 
 def _keys_of(loader: Any) -> Sequence[Any]:
     """List the items that the loader draws from, with its shuffling and its sharding undone."""
-    batches = loader.batch_sampler
-    if type(batches) is not torch_data.BatchSampler:
-        with _seeded(batches):
-            return [key for batch in batches for key in batch]
-    sampler = batches.sampler
+    if type(loader.batch_sampler) is not torch_data.BatchSampler:
+        return [key for batch in loader.batch_sampler for key in batch]
+    sampler: Any = loader.batch_sampler.sampler
     shuffles = type(sampler) is torch_data.RandomSampler and len(sampler) == len(loader.dataset)
-    if shuffles or type(sampler) in (torch_data.SequentialSampler, torch_data.DistributedSampler):
+    if shuffles or type(sampler) is torch_data.DistributedSampler:
         return range(len(loader.dataset))
     if type(sampler) is torch_data.SubsetRandomSampler:
         return sorted(int(key) for key in sampler.indices)
-    with _seeded(sampler):
-        return list(sampler)
-
-
-def _with_class_names(samples: Samples, dataset: Any) -> Samples:
-    names = getattr(dataset, "classes", None)  # as torchvision's data sets have them
-    if isinstance(names, list) and getattr(dataset, "target_transform", None) is None:
-        samples.class_names = [name[0] if isinstance(name, tuple) else str(name) for name in names]
-    return samples
-
-
-def _joined(labels: list[Tensor]) -> Tensor:
-    if len(shapes := {tuple(batch.shape[1:]) for batch in labels}) > 1:
-        raise InputError(f"The labels have several shapes, {sorted(shapes)[:2]}. Pad them to one.")
-    return torch.cat(labels)
+    return list(sampler)
 
 
 def _as_batch(item: Item) -> Item:

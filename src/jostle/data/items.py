@@ -25,7 +25,7 @@ class Item:
     notices: Sequence[tuple[str, str]] = ()
 
     def describe(self, samples: Samples) -> None:
-        """Let this item speak for all of `samples`."""
+        """Give `samples` the names of this item's inputs, and its warnings."""
         samples.extra_names, samples.input_name = tuple(self.extras), self.input_name
         samples.notices = (*samples.notices, *self.notices)
 
@@ -39,7 +39,7 @@ class Item:
 
 
 def split(item: Any, accepted: Sequence[str]) -> Item:
-    """`accepted` has the names of the model's parameters after its first."""
+    """Take an item apart. `accepted` has the names of the model's parameters after its first."""
     if isinstance(item, Mapping):
         label = find_column(list(item), LABEL_NAMES, "labels", _WHERE)
         return _by_name({key: item[key] for key in item if key != label}, item[label], accepted)
@@ -49,7 +49,12 @@ def split(item: Any, accepted: Sequence[str]) -> Item:
             "(input, label) pair, or a dict with keys such as 'image' and 'label'."
         )
     x, y = item[:2]
-    notices = [_which_label(len(item))] if len(item) > 2 else []
+    message = (
+        f"The data's items have {len(item)} parts. The second was taken as the label, and what "
+        "follows it was ignored. To choose, give items as (input, label), or as ((input, further "
+        "inputs), label) if the model takes more than one."
+    )
+    notices = [("label-position", message)] if len(item) > 2 else []
     if isinstance(x, Mapping):
         return _by_name(x, y, accepted, notices)
     if _holds_several_inputs(x, y):
@@ -58,7 +63,7 @@ def split(item: Any, accepted: Sequence[str]) -> Item:
 
 
 def _holds_several_inputs(x: Any, y: Any) -> bool:
-    """As opposed to one input that is written as a sequence of rows."""
+    """Tell several inputs from one that is written as a sequence of rows."""
     if not isinstance(x, tuple | list) or not x or getattr(x[0], "ndim", 0) == 0:
         return False
     if isinstance(x[0], Tensor):
@@ -107,12 +112,3 @@ def _is_floating(value: Any) -> bool:
     if isinstance(value, Tensor):
         return value.ndim > 0 and value.is_floating_point()
     return isinstance(value, np.ndarray) and value.ndim > 0 and value.dtype.kind == "f"
-
-
-def _which_label(parts: int) -> tuple[str, str]:
-    return (
-        "label-position",
-        f"The data's items have {parts} parts. The second was taken as the label, and what follows "
-        "it was ignored. To choose, give items as (input, label), or as ((input, further inputs), "
-        "label) if the model takes more than one.",
-    )

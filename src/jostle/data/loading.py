@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
 
 from jostle.data.arrays import LAYOUTS, Arrays, Bounds
 from jostle.data.classes import label, read_class_file
 from jostle.data.columns import Choice
-from jostle.data.datasets import Streamed, from_dataset, from_loader
+from jostle.data.datasets import read_items
 from jostle.data.formats import read_source
 from jostle.data.frames import from_frame, is_frame
 from jostle.data.images import Images, resized
@@ -105,31 +104,24 @@ def load_data(
     return samples
 
 
-def as_samples(
-    data: Any, accepted: Sequence[str] | None = None, any_labels: bool = False
-) -> Samples:
+def as_samples(data: Any, accepted: Sequence[str] = (), any_labels: bool = False) -> Samples:
     """Wrap an (x, y) pair, a dict, a Dataset, a DataLoader or another iterable of items.
 
     `accepted` has the names of the model's parameters after its first. Entries of a dict that
     bear one of them become further inputs. With `any_labels`, the labels need not be classes.
     """
-    accepted = accepted or ()
     if isinstance(data, Samples):
         return data
-    if isinstance(data, DataLoader):
-        return from_loader(data, accepted, any_labels)
     if isinstance(data, Mapping) or is_pair(data):
         whole = split(data, accepted)
         read = from_frame if is_frame(whole.x) else Tensors
         samples = read(whole.x, whole.y, whole.extras, any_labels)
         whole.describe(samples)
         return samples
-    if not (isinstance(data, str | bytes | Path | Tensor | np.ndarray) or is_frame(data)):
-        indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-        if isinstance(data, IterableDataset) or (indexed and not isinstance(data, tuple | list)):
-            return from_dataset(data, accepted, any_labels)
-        if isinstance(data, Iterable):
-            return Streamed(data, None, accepted, any_labels)
+    is_indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    is_whole = isinstance(data, str | bytes | Tensor | np.ndarray) or is_frame(data)
+    if (is_indexed or isinstance(data, Iterable)) and not is_whole:
+        return read_items(data, accepted, any_labels)
     raise InputError(
         "The data must be a pair (inputs, labels), a DataLoader, or a Dataset with a length, not "
         f"a {type(data).__name__}. Give a pandas table as (frame.drop(columns='label'), "

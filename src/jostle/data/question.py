@@ -34,11 +34,11 @@ def read_threat(
     eight_bit: bool = False,
     may_be_unlimited: bool = False,
 ) -> Threat:
-    """The arguments are those of `jostle.evaluate`."""
+    """Build the threat for `data`. The arguments are those of `jostle.evaluate`."""
     if criterion is None:
         goal = read_goal(aligned("targets", targets, data, by_column=False), reject, data)
     else:
-        goal = _goal_of(criterion, {"targets": targets, "reject": reject})
+        goal = _goal_of(criterion, targets, reject)
     return Threat.build(
         data.shape,
         aligned("eps", eps, data),
@@ -57,7 +57,7 @@ def read_threat(
 
 
 def read_goal(targets: Any, reject: Any, data: Samples) -> Goal:
-    """A class is given by its number, or by its name if the data has names."""
+    """Read `targets` and `reject`, which give classes by their numbers or their names."""
     listed = () if reject is None else reject if _is_many(reject) else [reject]
     rejected = tuple(sorted(set(class_numbers("reject", listed, data))))
     if targets is None:
@@ -80,23 +80,22 @@ def read_goal(targets: Any, reject: Any, data: Samples) -> Goal:
     return goal
 
 
-def _goal_of(criterion: Criterion, about_classes: dict[str, object]) -> Goal:
+def _goal_of(criterion: Criterion, targets: object, reject: object) -> Goal:
     if not callable(criterion) or isinstance(criterion, type):
         raise InputError(
             "criterion must be a function (outputs, labels) -> margins, or a ready-made one such "
             f"as jostle.criteria.TopK(5), with the parentheses; got {criterion!r}."
         )
-    for name, value in about_classes.items():
-        if value is not None:
-            raise InputError(
-                f"{name} cannot be combined with a criterion, under which there are no classes. "
-                "Let the criterion say all that counts as success."
-            )
+    if targets is not None or reject is not None:
+        raise InputError(
+            f"{'reject' if targets is None else 'targets'} cannot be combined with a criterion, "
+            "under which there are no classes. Let the criterion say all that counts as success."
+        )
     return CriterionGoal(criterion=criterion)
 
 
 def of_classes(data: Samples, classes: Iterable[Any]) -> Samples:
-    """The samples that have one of these labels."""
+    """Keep the samples that have one of these labels."""
     wanted = sorted(set(class_numbers("--source-classes", classes, data)))
     if absent := set(wanted) - set(data.labels.unique().tolist()):
         raise InputError(
@@ -108,7 +107,7 @@ def of_classes(data: Samples, classes: Iterable[Any]) -> Samples:
 
 
 def class_numbers(argument: str, classes: Iterable[Any], data: Samples) -> list[int]:
-    """Text is a name if the data has it. A number is that of the model's output, as a label is."""
+    """Find the model's output for each class, which is given by its name or its number."""
     names = Names("class", data.class_names)
     given = (getattr(one, "item", lambda one=one: one)() for one in classes)
     return [
@@ -125,14 +124,14 @@ def class_name(number: int, data: Samples) -> str:
 
 
 def named_classes(goal: Goal, data: Samples) -> dict[str, str]:
-    """The names of the classes that a report of `goal` speaks of, by their numbers as text."""
+    """Name the goal's target and its rejections for a report, keyed by their numbers as text."""
     aimed = [] if goal.aim is None or len(goal.aim.unique()) > 1 else [int(goal.aim[0])]
     names = {str(number): class_name(number, data) for number in (*aimed, *goal.rejected)}
     return {number: name for number, name in names.items() if name != number}
 
 
 def _names_or_flags(features: Any) -> Any:
-    """A Series of text lists names, and its index means nothing."""
+    """Turn a Series of names into a list, since its index means nothing."""
     lists_names = hasattr(features, "iloc") and features.ndim == 1 and features.dtype.kind == "O"
     return list(features) if lists_names and isinstance(features.iloc[0], str) else features
 

@@ -24,7 +24,7 @@ class Samples(ABC):
     """What to call each sample in a report, such as its file."""
     class_names: Sequence[str] | None = None
     ranked: bool = False
-    """Whether the labels only rank `class_names`, so that a missing class would shift them."""
+    """Whether the labels come from sorting `class_names`, so a missing class would shift them."""
     labels_are_names: bool = False
     """Whether the labels were given as the model's `classes_`, so that a number is a name too."""
     label_column: str | None = None
@@ -53,15 +53,11 @@ class Samples(ABC):
 
     @abstractmethod
     def inputs(self, index: Tensor) -> Tensor:
-        """A fresh floating-point tensor with the rows `index`, in that order."""
+        """Copy the rows `index`, in that order, into a floating-point tensor."""
 
     def extras(self, index: Tensor) -> dict[str | int, Tensor]:
-        """Fresh tensors with the rows `index` of each of `extra_names`, in their own types."""
+        """Copy the rows `index` of each of `extra_names`, in their own types."""
         return {}
-
-    def labels_at(self, index: Tensor) -> Tensor:
-        """labels[index], without reading other samples where labels are costly."""
-        return self.labels[index]
 
 
 class Tensors(Samples):
@@ -113,7 +109,7 @@ def read_extras(extras: Mapping[str | int, Any], count: int) -> dict[str | int, 
 
 
 def as_labels(values: Any, count: int, any_labels: bool) -> Tensor:
-    """Classes, or with `any_labels` whatever has a row for each of `count` inputs."""
+    """Read classes, or with `any_labels` whatever has a row for each of `count` inputs."""
     if not any_labels:
         return read_classes("labels", values, count)
     labels = _as_tensor("labels", values).cpu()
@@ -126,7 +122,7 @@ def as_labels(values: Any, count: int, any_labels: bool) -> Tensor:
 
 
 def read_classes(name: str, values: Any, count: int) -> Tensor:
-    """One class index for each of `count` inputs."""
+    """Read one class index for each of `count` inputs."""
     classes = _as_tensor(name, values).cpu()
     if classes.ndim > 1 and classes.shape[1:].numel() > 1:
         raise NotClassesError(

@@ -16,7 +16,7 @@ class Subset(Samples):
     def __init__(self, whole: Samples, chosen: Tensor, selection: str) -> None:
         self._whole, self._chosen = whole, chosen
         self.shape = (len(chosen), *whole.shape[1:])
-        self.labels = whole.labels_at(chosen)
+        self.labels = whole.labels[chosen]
         self.names = None if whole.names is None else [whole.names[i] for i in chosen.tolist()]
         self.class_names, self.feature_names = whole.class_names, whole.feature_names
         self.input_name, self.extra_names = whole.input_name, whole.extra_names
@@ -33,12 +33,12 @@ class Subset(Samples):
 
 
 def limit(samples: Samples, count: int) -> Samples:
-    """The first `count` samples, as papers take them, or a fixed draw if sorted by class."""
+    """Take the first `count` samples, as papers take them, or a fixed draw if sorted by class."""
     require_count("limit", count)
     total = len(samples)
     if count >= total:
         return samples
-    if not _sorted_by_class(samples):
+    if not _sorted_by_class(samples.labels):
         return Subset(samples, torch.arange(count), f"the first {count} of {total}")
     # A hash, unlike a library's generator, is the same in every version and language.
     drawn = heapq.nsmallest(count, range(total), key=lambda i: hashlib.sha256(b"%d" % i).digest())
@@ -46,12 +46,12 @@ def limit(samples: Samples, count: int) -> Samples:
     return Subset(samples, torch.tensor(sorted(drawn)), selection)
 
 
-def _sorted_by_class(samples: Samples) -> bool:
-    """Judged from a few pairs of neighbours, since a Dataset decodes an image for each label."""
-    starts = (torch.arange(_PROBES) * (len(samples) - 2) // (_PROBES - 1)).unique()
-    first, second = samples.labels_at(starts), samples.labels_at(starts + 1)
-    if first.ndim > 1:  # a criterion's labels
+def _sorted_by_class(labels: Tensor) -> bool:
+    """Tell whether evenly spaced pairs of neighbours only rise, only fall, or are mostly equal."""
+    if labels.ndim > 1:  # a criterion's labels
         return False
+    starts = (torch.arange(_PROBES) * (len(labels) - 2) // (_PROBES - 1)).unique()
+    first, second = labels[starts], labels[starts + 1]
     steps = torch.stack([first, second], 1).flatten().diff()
     in_runs = (first == second).float().mean() > 0.9
     return bool(in_runs or (steps >= 0).all() or (steps <= 0).all())
