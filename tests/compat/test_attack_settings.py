@@ -95,7 +95,7 @@ def test_every_further_attribute_of_pyautoattacks_is_refused_unless_unchanged(at
         getattr(a, attack) for a in (adversary, pyautoattack.AutoAttack(model, eps=0.04))
     )
     ours.n_iter = 1
-    followed = {*vars(ours), "seed", "verbose", "device", "logger"}
+    followed = {*ours._values(), "seed", "verbose", "device", "logger"}
     followed |= {"apgd": {"loss"}, "fab": {"targeted"}}.get(attack, set())
     further = {k: v for k, v in vars(theirs).items() if k not in followed | UNREAD}
     assert further
@@ -173,9 +173,7 @@ def test_the_logger_is_the_originals(tmp_path, capsys):
 
 
 def test_the_logger_is_pyautoattacks_too(caplog):
-    model, x, y = problem()
-    adversary = AutoAttack(model, verbose=False)
-    with caplog.at_level(logging.DEBUG, pyautoattack.AutoAttack(model).logger.name):
-        adversary.logger.info("%d images", 16)
-        adversary.clean_accuracy(x, y)
-    assert caplog.messages == ["16 images", "clean accuracy: 100.00%"]
+    model, _, _ = problem()
+    with caplog.at_level(logging.INFO, pyautoattack.AutoAttack(model).logger.name):
+        AutoAttack(model).logger.info("%d images", 16)
+    assert caplog.messages == ["16 images"]

@@ -45,7 +45,7 @@ def test_versions_have_pyautoattacks_settings(version, norm):
     theirs = pyautoattack.AutoAttack(model, norm=norm, version=version)
     assert ours.attacks_to_run == (theirs.attacks_to_run or [])
     for attack in ("apgd", "apgd_targeted", "fab", "square"):
-        settings = vars(getattr(ours, attack))
+        settings = getattr(ours, attack)._values()
         assert settings == {name: getattr(getattr(theirs, attack), name) for name in settings}
 
 

@@ -142,6 +142,7 @@ def test_an_entry_names_each_figure_for_what_it_is(case, tmp_path):
         ({"external": result, "dataset": "cifar100"}, "has 100 classes"),
         ({"external": replace(result, complete=False)}, "Finish it"),
         ({"external": replace(result, settings=result.settings | {"targets": 0})}, "targets"),
+        ({"external": replace(result, settings=result.settings | {"criterion": {}})}, "criterion"),
         ({"autoattack": adversary, "external": replace(result, labels=y.flip(0))}, "differ"),
         ({}, "or both"),
     ]:

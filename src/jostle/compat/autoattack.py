@@ -6,18 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from jostle.compat.checks import check_benchmark
 from jostle.compat.ensemble import Ensemble
-from jostle.compat.figures import Figures
 from jostle.compat.log import Log, Logger
-from jostle.compat.plan import Stage, plan, read_radius
-from jostle.compat.settings import ATTACK_OBJECTS, Configuration, Settings, departures
-from jostle.compat.state import WRONG_ALREADY, StateFile
+from jostle.compat.plan import plan, read_radius
+from jostle.compat.settings import DEFAULTS, Configuration, Settings, departures
+from jostle.compat.state import WRONG_ALREADY, Progress, StateFile
 from jostle.data.samples import Tensors, read_inputs
 from jostle.devices import host_by_default
 from jostle.engine.driver import Driver
@@ -26,6 +25,7 @@ from jostle.evaluation.evaluate import evaluate
 from jostle.models.classifier import Model
 from jostle.models.opening import open_model
 from jostle.results.notice import Notice
+from jostle.runs.fingerprints import first_logits
 from jostle.threat import L1, L2, LINF, Threat, parse_norm
 
 _BATCH_SIZE = 250
@@ -37,10 +37,30 @@ class _Call:
     """The checked arguments of one call."""
 
     x: Tensor
+    y: Any
     data: Tensors
     batch_size: int
     log: Log
     seed: int
+    with_labels: bool
+
+    def answer(self, examples: Tensor, predictions: Tensor) -> Any:
+        labels = predictions.to(self.y) if isinstance(self.y, Tensor) else predictions
+        return (examples, labels) if self.with_labels else examples
+
+
+class Figures(NamedTuple):
+    """What an entry for the leaderboard is made from."""
+
+    norm: str
+    eps: float | str | None
+    classes: int
+    labels: Tensor
+    clean_accuracy: float
+    robust_accuracy: float
+    warnings: Sequence[Notice]
+    outputs: list[float] | None
+    """The model's logits for the first sample. Unlike weights, they show through a wrapper."""
 
 
 class AutoAttack(Configuration):
@@ -82,12 +102,12 @@ class AutoAttack(Configuration):
     ) -> None:
         if attacks is not None and attacks_to_run:
             raise InputError("attacks and attacks_to_run are the same argument. Give one of them.")
-        chosen = attacks or attacks_to_run or []
-        super().__init__(
-            read_radius(eps), parse_norm(norm, [LINF, L2, L1]).name, _listed(chosen), version
-        )
-        if chosen and version != "custom":
-            raise InputError(f"version={version!r} picks its own attacks. Use version='custom'.")
+        norm = parse_norm(norm, [LINF, L2, L1]).name
+        super().__init__(read_radius(eps), norm, version, self._perturb)
+        if chosen := attacks or attacks_to_run:
+            if version != "custom":
+                raise InputError(f"version={version!r} picks its attacks. Use version='custom'.")
+            self.attacks_to_run = _listed(chosen)
         self.model, self.seed, self.verbose, self.device = model, seed, verbose, device
         self.is_tf_model, self.eight_bit = is_tf_model, eight_bit
         self.logger = Logger(log_path)
@@ -95,10 +115,9 @@ class AutoAttack(Configuration):
         self.warnings: list[Notice] = []
         """The warnings of the last evaluation, each with a `code` and a `message`."""
         self._pyautoattack_script = attacks is not None
-        self._finished: tuple[Figures, list[str]] | None = None
-        """The last whole evaluation, and how it departed from the standard version."""
-        for name in ATTACK_OBJECTS:
-            getattr(self, name)._run = self._perturb
+        self._figures: Figures | None = None
+        self._departures: list[str] = []
+        """How the last whole evaluation differed from the standard version."""
         self._check_attributes()
 
     @property
@@ -127,12 +146,19 @@ class AutoAttack(Configuration):
         for scripts that use pyautoattack's `attacks=` or `batch_size=`. With `state_path`, the
         progress is saved to that file, and the same call resumes from it.
         """
-        call = self._read_call(x_orig, y_orig, bs, batch_size)
-        self.warnings, self._finished, changes = call.log.notices, None, departures(self)
-        check_benchmark(changes, with_state=state_path is not None)
-        examples, figures = self._evaluate(call, _listed(self.attacks_to_run), state_path)
-        self._finished = figures, changes
-        return self._result(examples, figures, y_orig, return_labels, batch_size)
+        call = self._read_call(x_orig, y_orig, bs, batch_size, return_labels)
+        self.warnings, self._figures, self._departures = call.log.notices, None, departures(self)
+        check_benchmark(self._departures, with_state=state_path is not None)
+        if self.version == "jostle":
+            return self._run_search(call, state_path)
+        progress = self._run_ensemble(call, _listed(self.attacks_to_run), state_path)
+        threat = parse_norm(self.norm).name, read_radius(self.epsilon)
+        shares = progress.accuracy_after(WRONG_ALREADY), progress.accuracy
+        logits, labels = progress.clean_logits, call.data.labels.clone()
+        self._figures = Figures(
+            *threat, logits.shape[1], labels, *shares, [*self.warnings], first_logits(logits[:1])
+        )
+        return call.answer(progress.examples, progress.predictions)
 
     @host_by_default()
     def run_standard_evaluation_individual(
@@ -145,15 +171,12 @@ class AutoAttack(Configuration):
         batch_size: int | None = None,
     ) -> dict[str, Any]:
         """Return, by each attack's name, what `run_standard_evaluation` gives with it alone."""
-        call = self._read_call(x_orig, y_orig, bs, batch_size)
+        call = self._read_call(x_orig, y_orig, bs, batch_size, return_labels)
         self.warnings = call.log.notices
-        alone = {name: [name] for name in _listed(self.attacks_to_run)}
         if self.version == "jostle":
-            alone = {"jostle": self.attacks_to_run}
-        return {
-            name: self._result(*self._evaluate(call, names), y_orig, return_labels, batch_size)
-            for name, names in alone.items()
-        }
+            return {"jostle": self._run_search(call)}
+        runs = {name: self._run_ensemble(call, [name]) for name in _listed(self.attacks_to_run)}
+        return {name: call.answer(run.examples, run.predictions) for name, run in runs.items()}
 
     @host_by_default()
     def clean_accuracy(
@@ -167,7 +190,7 @@ class AutoAttack(Configuration):
         """Return the share of `x_orig` that the model classifies correctly."""
         call = self._read_call(x_orig, y_orig, bs, batch_size)
         with self._open(call) as ensemble:
-            accuracy = ensemble.start().accuracy_after(WRONG_ALREADY)
+            accuracy = ensemble.start().accuracy
         call.log.say(f"clean accuracy: {accuracy:.2%}")
         return accuracy
 
@@ -183,7 +206,7 @@ class AutoAttack(Configuration):
             raise InputError("is_tf_model must be false. For TensorFlow, use autoattack itself.")
         if getattr(self.get_logits, "__func__", None) is not AutoAttack.get_logits:
             raise InputError("jostle does not call get_logits. Put its code into the model.")
-        for name in ATTACK_OBJECTS:
+        for name in DEFAULTS:
             if not isinstance(getattr(self, name), Settings):
                 raise InputError(f"jostle cannot run another object as {name}. Edit its settings.")
 
@@ -194,7 +217,7 @@ class AutoAttack(Configuration):
             return "cuda" if torch.cuda.is_available() else None
         return f"cuda:{self.device}" if isinstance(self.device, int) else self.device
 
-    def _read_call(self, x: Any, y: Any, bs: int | None, batch_size: int | None) -> _Call:
+    def _read_call(self, x: Any, y: Any, bs: int | None, batch_size: int | None, with_labels: bool | None = None) -> _Call:
         self._check_attributes()
         size, *others = {size for size in (bs, batch_size) if size is not None} or {_BATCH_SIZE}
         if others:
@@ -202,17 +225,14 @@ class AutoAttack(Configuration):
         require_count("The batch size", size)
         # Calls within one second of the clock get different seeds too.
         seed = int(self.get_seed() * (10**6 if self.seed is None else 1)) % 2**32
-        x = read_inputs(x)
-        return _Call(x, Tensors(x, y), int(size), Log(self.verbose, self.logger), seed)
-
-    def _result(
-        self, x: Tensor, figures: Figures, y: Any, with_labels: bool | None, batch_size: int | None
-    ) -> Any:
         if with_labels is None:
             # The original refuses these spellings, so only a script that expects a pair has them.
             with_labels = self._pyautoattack_script or batch_size is not None
-        labels = figures.predictions.to(y) if isinstance(y, Tensor) else figures.predictions
-        return (x, labels) if with_labels else x
+        x, log = read_inputs(x), Log(self.verbose, self.logger)
+        return _Call(x, y, Tensors(x, y), int(size), log, seed, with_labels)
+
+    def _check_inputs(self, call: _Call) -> None:
+        Threat.build(call.x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(call.x)
 
     @contextmanager
     def _open(self, call: _Call) -> Iterator[Ensemble]:
@@ -223,72 +243,44 @@ class AutoAttack(Configuration):
         ) as classifier:
             yield Ensemble(classifier, call.data, seed, Driver(classifier.fitting(size)), call.log)
 
-    @contextmanager
-    def _prepare(
-        self, call: _Call, names: Sequence[str], alone: bool = False
-    ) -> Iterator[tuple[Ensemble, list[Stage]]]:
-        """Check the inputs, open the model, and plan the attacks `names`."""
-        x, log = call.x, call.log
-        Threat.build(x.shape, 0.0, eight_bit=self.eight_bit).check_inputs(x)
-        with self._open(call) as ensemble:
-            model = ensemble.classifier
-            model.check_classes("labels", call.data.labels)
-            stages = plan(self, names, x.shape, model.classes, log, alone)
-            log.say(f"using {self.version} version including {', '.join(names)}.")
-            yield ensemble, stages
-
     @host_by_default()
     def _perturb(
-        self, name: str, x: Tensor, y: Tensor | None, seed: float | None, best_loss: bool = False
+        self, name: str, x: Tensor, y: Tensor | None, seed: float | None, best_loss: bool
     ) -> Tensor:
         """Run one attack for its own `perturb`: on all of `x` at once, and without the log."""
-        if best_loss and name == "apgd-t":
+        if best_loss and name not in ("apgd-ce", "apgd-dlr"):
             raise InputError("As in the original, only apgd takes best_loss. Leave it out.")
         count = len(read_inputs(x))
         call = self._read_call(x, [0] * count if y is None else y, count, None)
         seed = call.seed if seed is None else int(seed) % 2**32
         call = replace(call, log=Log(False, None), seed=seed)
         self.warnings = call.log.notices
-        if y is None:
-            with self._open(call) as ensemble:
-                call = replace(call, data=Tensors(call.x, ensemble.start().predictions))
-        with self._prepare(call, [name], alone=True) as (ensemble, stages):
+        self._check_inputs(call)
+        with self._open(call) as ensemble:
+            if y is None:
+                ensemble = replace(ensemble, data=Tensors(call.x, ensemble.start().predictions))
+            stages = plan(self, [name], ensemble.classifier, ensemble.data, call.log, alone=True)
             if best_loss:
                 return ensemble.highest_loss(*stages)
             return ensemble.run(stages, self.version).examples
 
-    def _evaluate(
-        self, call: _Call, names: Sequence[str], state_path: _Path | None = None
-    ) -> tuple[Tensor, Figures]:
-        run = self._run_jostle if self.version == "jostle" else self._run_ensemble
-        examples, figures = run(call, names, state_path)
-        threat = Threat.build(call.x.shape, 0.0, self.norm)
-        batches = zip(call.x.split(call.batch_size), examples.split(call.batch_size), strict=True)
-        largest = max(float(threat.distance(*pair).max()) for pair in batches)
-        call.log.say(
-            f"max {self.norm} perturbation: {largest:.5f}, nan in tensor: 0, "
-            f"max: {float(examples.max()):.5f}, min: {float(examples.min()):.5f}"
-        )
-        call.log.say(f"robust accuracy: {figures.robust_accuracy:.2%}")
-        return examples, figures
-
     def _run_ensemble(
-        self, call: _Call, names: Sequence[str], state_path: _Path | None
-    ) -> tuple[Tensor, Figures]:
+        self, call: _Call, names: Sequence[str], state_path: _Path | None = None
+    ) -> Progress:
+        self._check_inputs(call)
         state = None if state_path is None else StateFile(state_path)
         if self.seed is None and state and state.stored:
             call = replace(call, seed=int(state.header["seed"]))
-        with self._prepare(call, names) as (ensemble, stages):
+        with self._open(call) as ensemble:
+            stages = plan(self, names, ensemble.classifier, call.data, call.log)
+            call.log.say(f"using {self.version} version including {', '.join(names)}.")
             progress = ensemble.run(stages, self.version, state)
-        norm, eps = parse_norm(self.norm).name, read_radius(self.epsilon)
-        figures = Figures.of_ensemble(progress, norm, eps, call.data.labels, call.log.notices)
-        return progress.examples, figures
+        self._log_end(call, progress.examples, progress.accuracy)
+        return progress
 
-    def _run_jostle(
-        self, call: _Call, names: Sequence[str], state_path: _Path | None
-    ) -> tuple[Tensor, Figures]:
-        if names:
-            raise InputError("version='jostle' picks its own attacks. Use version='custom'.")
+    def _run_search(self, call: _Call, state_path: _Path | None = None) -> Any:
+        if self.attacks_to_run:
+            raise InputError("version='jostle' picks its attacks. Use version='custom'.")
         call.log.say("using jostle's search: do not report its figure as AutoAttack's.")
         result = evaluate(
             self.model,
@@ -304,8 +296,20 @@ class AutoAttack(Configuration):
         )
         call.log.say(f"initial accuracy: {result.clean_accuracy:.2%}")
         for notice in result.warnings:
-            call.log.note(notice)
-        return result.adversarial.to(call.x.device), Figures.of(result)
+            call.log.warn(notice.code, notice.message, notice.unreliable)
+        examples = result.adversarial.to(call.x.device)
+        self._log_end(call, examples, result.robust_accuracy)
+        return call.answer(examples, result.adversarial_predictions)
+
+    def _log_end(self, call: _Call, examples: Tensor, accuracy: float) -> None:
+        threat = Threat.build(call.x.shape, 0.0, self.norm)
+        batches = zip(call.x.split(call.batch_size), examples.split(call.batch_size), strict=True)
+        largest = max(float(threat.distance(*pair).max()) for pair in batches)
+        call.log.say(
+            f"max {self.norm} perturbation: {largest:.5f}, nan in tensor: 0, "
+            f"max: {float(examples.max()):.5f}, min: {float(examples.min()):.5f}"
+        )
+        call.log.say(f"robust accuracy: {accuracy:.2%}")
 
 
 def _listed(attacks: Sequence[str]) -> list[str]:

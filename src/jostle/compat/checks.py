@@ -21,16 +21,16 @@ def check_model(classifier: Classifier, x: Tensor, version: str, log: Log) -> No
     """Warn of a kind of model that the ensemble is not made for."""
     traits, random = classifier.traits, classifier.traits.random
     if traits.was_training:
-        log.warn(
+        log.doubt(
             "training-mode",
             "The model is in training mode, and as in the original it is attacked that way. "
             "Unless that is meant, call model.eval() first.",
         )
     else:  # training mode explains both
         for notice in about_state(traits):
-            log.note(notice)
+            log.warn(notice.code, notice.message, notice.unreliable)
     if random and version != "rand":
-        log.warn("random-model", "The model's outputs are random. Use version='rand'.")
+        log.doubt("random-model", "The model's outputs are random. Use version='rand'.")
     if random:
         log.warn(
             "single-draw",
@@ -38,18 +38,18 @@ def check_model(classifier: Classifier, x: Tensor, version: str, log: Log) -> No
             "wrong, so the figure varies from run to run.",
         )
     if traits.output == "probabilities":
-        log.warn(
+        log.doubt(
             "probabilities",
             "The model returns probabilities, whose gradients vanish. Return the logits instead.",
         )
     if traits.gradient == "missing":
-        log.warn(
+        log.doubt(
             "zero-gradients", f"{why_no_gradient(traits)} Only Square works on it. {_STRONGER}"
         )
     with torch.enable_grad(), _GradientWatch() as watch:
         classifier(x)
     if watch.seen:
-        log.warn(
+        log.doubt(
             "dynamic-model",
             "The model computes gradients during inference, so it may be a dynamic defence. "
             "AutoAttack is not enough for those: add an adaptive attack.",
@@ -59,7 +59,7 @@ def check_model(classifier: Classifier, x: Tensor, version: str, log: Log) -> No
 def check_gradients(name: str, flat: int, log: Log) -> None:
     """Warn if `flat` samples survived the attack `name` after it read a zero gradient."""
     if flat and name in ("apgd-dlr", "apgd-t"):
-        log.warn(
+        log.doubt(
             "zero-gradients",
             f"{name} read a zero gradient on {flat} samples that it did not break, so gradient "
             f"attacks may be unreliable here. {_STRONGER}",
@@ -71,7 +71,7 @@ def check_square(clean: float, after: Mapping[str, float], log: Log) -> None:
     others = [accuracy for name, accuracy in after.items() if name != "square"]
     gain = min([clean, *others]) - after.get("square", 1)
     if others and gain > _SQUARE_GAIN:
-        log.warn(
+        log.doubt(
             "square-gain",
             f"Square, which uses no gradients, lowered the robust accuracy by {gain:.2%} more, so "
             f"the gradients may mislead. Give it more queries and restarts. {_STRONGER}",

@@ -92,7 +92,7 @@ class Ensemble:
         for index, (method, _) in enumerate(stage.runs):
             streams = Streams.of(self.seed, samples, f"{stage.name}/0/{index}")
             best.improve(method, Jobs(samples, streams, keep="loss"))
-            self.log.say_run(stage.settings.verbose, stage.name, index, (best.margins > 0).cpu())
+            _print_run(stage, index, best.margins > 0)
         return best.points
 
     @property
@@ -124,7 +124,7 @@ class Ensemble:
             logits, labels = progress.clean_logits[rows], self.data.labels[rows]
             jobs = Jobs(
                 rows,
-                # Named, not numbered: an attack draws the same alone as in the ensemble.
+                # Streams go by name, so an attack draws the same alone as in the ensemble.
                 Streams.of(self.seed, rows, f"{stage.name}/{repeats}/{index}"),
                 None if rival is None else nearest_rivals(logits, labels, rival + 1)[:, -1],
                 # Where outputs vary, a first success may be chance, which later steps improve on.
@@ -139,8 +139,7 @@ class Ensemble:
                 progress.broken_in[broken] = len(earlier)
                 progress.runs_done[outcomes.sample] = done
                 yield outcomes, examples
-            standing = progress.broken_in == UNBROKEN
-            self.log.say_run(stage.settings.verbose, stage.name, index, standing)
+            _print_run(stage, index, progress.broken_in == UNBROKEN)
 
     def _work(
         self,
@@ -204,6 +203,11 @@ class Ensemble:
             "whether the outputs vary": str(self._varies),
             "whether gradients pass": str(traits.gradient in ("own", "reentrant")),
         }
+
+
+def _print_run(stage: Stage, index: int, standing: Tensor) -> None:
+    if stage.settings.verbose:
+        print(f"{stage.name}, run {index + 1} - robust accuracy: {standing.float().mean():.2%}")
 
 
 def _close(old: Tensor, new: Tensor, redrawn: Tensor) -> bool:

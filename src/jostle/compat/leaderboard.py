@@ -6,8 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from jostle.compat.autoattack import AutoAttack
-from jostle.compat.figures import Figures
+from jostle.compat.autoattack import AutoAttack, Figures
 from jostle.errors import InputError, require_choice
 from jostle.evaluation.result import Result
 from jostle.files import write_json
@@ -25,7 +24,7 @@ _DETAILS = (
 )
 _OTHER_THREATS = (
     *("mask", "eight_bit", "targets", "reject", "patch", "integer", "feature_bounds"),
-    "extra_inputs",
+    *("extra_inputs", "criterion", "one_hot"),
 )
 _NOT_ONE_FUNCTION = ("random-model", "random-outputs", "training-mode")
 _TOLERANCE = 0.01  # of an output: devices and batch sizes round differently
@@ -100,15 +99,14 @@ def _of_autoattack(adversary: object) -> Figures:
             f"Only jostle.AutoAttack can supply AutoAttack's figure, and this is a "
             f"{type(adversary).__name__}. Give a result of jostle.evaluate as external=."
         )
-    if adversary._finished is None:
-        raise InputError("This AutoAttack has no figure yet. Call run_standard_evaluation first.")
-    figures, departures = adversary._finished
-    if departures:
+    if adversary._departures:
         raise InputError(
-            "Only the unchanged standard version counts as AutoAttack on the leaderboard, but in "
-            f"this run {'; '.join(departures)}. Run a new AutoAttack with version='standard'."
+            "Only the unchanged standard version counts as AutoAttack on the leaderboard, but here "
+            f"{'; '.join(adversary._departures)}. Run a new AutoAttack with version='standard'."
         )
-    return figures
+    if adversary._figures is None:
+        raise InputError("This AutoAttack has no figure yet. Call run_standard_evaluation first.")
+    return adversary._figures
 
 
 def _of_result(result: object) -> Figures:
@@ -125,7 +123,10 @@ def _of_result(result: object) -> Figures:
         )
     if not result.complete:
         raise InputError("A limit ended this evaluation early. Finish it first.")
-    return Figures.of(result)
+    model = result._origin.manifest["model"]
+    problem = settings["norm"], settings["eps"], settings["classes"], result.labels
+    shares = result.clean_accuracy, result.robust_accuracy
+    return Figures(*problem, *shares, result.warnings, model and model["outputs"])
 
 
 def _check_threat(run: Figures, dataset: str) -> None:
@@ -163,12 +164,10 @@ def _percent(share: float) -> str:
 def _write(entry: dict[str, Any], path: Path) -> None:
     try:
         json.dumps(entry, allow_nan=False)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"The entry's details must be text, numbers or booleans: {error}"
-        ) from None
-    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, entry)
-    except OSError as error:
-        raise InputError(f"out must name a file that can be written: {error}") from None
+    except (TypeError, ValueError, OSError) as error:
+        raise InputError(
+            f"Cannot write the entry: {error}. out must name a file that can be written, and the "
+            "details must be text, numbers or booleans."
+        ) from None

@@ -12,9 +12,11 @@ from torch import Tensor
 from jostle.attacks import APGD, FAB, Square
 from jostle.attacks.own_parts import objective_of
 from jostle.compat.log import Log
-from jostle.compat.settings import APGDSettings, Configuration, Settings
+from jostle.compat.settings import FIXED, Configuration, Settings
+from jostle.data.samples import Samples
 from jostle.engine import Asking, Method, Task
 from jostle.errors import InputError, require_choice, require_count
+from jostle.models.classifier import Classifier
 from jostle.models.gradients import Objective
 from jostle.parts.logits import widen
 from jostle.parts.losses import DLR, CrossEntropy
@@ -44,7 +46,7 @@ class Stage:
     settings: Settings
 
     def describe(self) -> dict[str, Any]:
-        """Give the settings for a state file. Those that its first release lacked are optional."""
+        """Give the settings for a state file, without the defaults that older files lack."""
         given = {"attack": self.name, **self.settings._values(), "eight_bit": self.threat.eight_bit}
         optional = (("loss", "margin"), ("eight_bit", False))
         return {name: value for name, value in given.items() if (name, value) not in optional}
@@ -52,6 +54,8 @@ class Stage:
 
 @dataclass(frozen=True, kw_only=True)
 class _OriginallyPacedAPGD(APGD):
+    """As in the original, the step size follows the schedule of 100 steps, whatever `steps` is."""
+
     def _paced_for(self) -> int:
         return APGD.steps
 
@@ -75,19 +79,20 @@ class _CrossEntropySquare(Square):
 def plan(
     config: Configuration,
     names: Sequence[str],
-    shape: tuple[int, ...],
-    classes: int,
+    classifier: Classifier,
+    data: Samples,
     log: Log,
     alone: bool = False,
 ) -> list[Stage]:
     """Make a stage for each of `names`. `alone` is for a call of an attack's own `perturb`."""
+    classifier.check_classes("labels", data.labels)
     if not names:
-        log.warn("no-attacks", "attacks_to_run is empty, so the figure is the clean accuracy.")
-    stages = []
+        log.doubt("no-attacks", "attacks_to_run is empty, so the figure is the clean accuracy.")
+    stages, classes = [], classifier.classes
     for name in names:
         require_choice("An attack's name", name, _OWNERS)
         settings = getattr(config, _OWNERS[name])
-        _review(config, _OWNERS[name], settings, log)
+        _review(config, settings, log)
         restarts = settings.n_restarts
         if name == "fab-t" and restarts > 1 and not alone:
             if "fab" not in config.attacks_to_run:
@@ -100,19 +105,23 @@ def plan(
         rivals = _rivals(name, settings, classes, log)
         methods = [_method(name, settings, restart, classes, log) for restart in range(restarts)]
         runs = [(method, rival) for rival in rivals for method in methods]
-        threat = replace(_threat(settings, shape, log), eight_bit=config.eight_bit)
+        threat = replace(_threat(settings, data.shape, log), eight_bit=config.eight_bit)
         stages.append(Stage(name, threat, runs, settings))
     return stages
 
 
-def _review(config: Configuration, owner: str, settings: Settings, log: Log) -> None:
+def _review(config: Configuration, settings: Settings, log: Log) -> None:
     """Refuse an edit that only the original would follow, and warn of one that neither does."""
-    built_in = settings._built_in | {"eps_orig": settings.eps, "is_tf_model": False}
-    built_in |= {"model": config.model, "predict": config.model, "logger": config.logger}
+    owner = settings._owner
+    fixed = FIXED[owner] | {"eps_orig": settings.eps, "is_tf_model": False}
+    fixed |= {"model": config.model, "predict": config.model, "logger": config.logger}
     # The original fails on any device but the model's, which is where jostle runs.
-    supported = {*dir(type(settings)), *settings._values(), *built_in, "device"}
+    supported = {*settings._values(), *fixed, "seed", "verbose", "device"}
+    supported |= {"apgd": {"loss"}, "fab": {"targeted"}}.get(owner, set())
     for name, value in vars(settings).items():
-        if value != built_in[name] if name in built_in else callable(value):
+        if name in ("_owner", "_run"):
+            continue
+        if value != fixed[name] if name in fixed else callable(value):
             raise InputError(
                 f"The original follows an edit of {owner}.{name}, and jostle cannot. Remove the "
                 "edit, or call an attack from jostle.attacks, which takes any loss and targets."
@@ -122,7 +131,7 @@ def _review(config: Configuration, owner: str, settings: Settings, log: Log) -> 
         elif name.startswith("n_") or name == "eot_iter":
             require_count(f"{owner}.{name}", value)
     if (settings.eps, parse_norm(settings.norm)) != (config.epsilon, parse_norm(config.norm)):
-        log.warn(
+        log.doubt(
             "stale-threat",
             f"{owner} runs at {settings.norm} {settings.eps}, not at {config.norm} "
             f"{config.epsilon}: as in the original, later edits of epsilon and norm do not reach "
@@ -130,7 +139,7 @@ def _review(config: Configuration, owner: str, settings: Settings, log: Log) -> 
         )
 
 
-def _rivals(name: str, settings: Any, classes: int, log: Log) -> Sequence[int | None]:
+def _rivals(name: str, settings: Settings, classes: int, log: Log) -> Sequence[int | None]:
     if not name.endswith("-t"):
         return [None]
     if settings.n_target_classes >= classes:
@@ -142,7 +151,7 @@ def _rivals(name: str, settings: Any, classes: int, log: Log) -> Sequence[int | 
     return range(min(settings.n_target_classes, classes - 1))
 
 
-def _method(name: str, settings: Any, restart: int, classes: int, log: Log) -> Method[Any]:
+def _method(name: str, settings: Settings, restart: int, classes: int, log: Log) -> Method[Any]:
     if name == "square":
         require_choice("square.loss", settings.loss, ("margin", "ce"))
         kind = Square if settings.loss == "margin" else _CrossEntropySquare
@@ -160,8 +169,8 @@ def _method(name: str, settings: Any, restart: int, classes: int, log: Log) -> M
     return _apgd(name, settings, log)
 
 
-def _apgd(name: str, settings: APGDSettings, log: Log) -> APGD:
-    owner, sparse = _OWNERS[name], parse_norm(settings.norm) is L1
+def _apgd(name: str, settings: Settings, log: Log) -> APGD:
+    owner, sparse = settings._owner, parse_norm(settings.norm) is L1
     large_radii, steps = settings.use_largereps and sparse, settings.n_iter
     if settings.use_largereps and not sparse:
         log.warn("unknown-setting", f"{owner}.use_largereps has no effect except under L1.")

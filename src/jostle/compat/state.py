@@ -50,6 +50,10 @@ class Progress:
         broken_in = torch.where(predictions == y, UNBROKEN, WRONG_ALREADY)
         return cls(logits, predictions, broken_in, zeros, zeros - 1, x)
 
+    @property
+    def accuracy(self) -> float:
+        return int((self.broken_in == UNBROKEN).sum()) / len(self.broken_in)
+
     def accuracy_after(self, stage: int) -> float:
         standing = (self.broken_in == UNBROKEN) | (self.broken_in > stage)
         return int(standing.sum()) / len(standing)
