@@ -4,6 +4,7 @@ import math
 import re
 import shlex
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
@@ -43,6 +44,10 @@ def pictures(figure):
         yield torch.from_numpy(np.array(Image.open(io.BytesIO(content)))).double()
 
 
+def chart(section):
+    return base64.b64decode(section.find("img").get("src").partition(",")[2])
+
+
 def sample_in(figure):
     return int(re.search(r"sample (\d+)", text(figure))[1])
 
@@ -58,7 +63,7 @@ def test_the_figure_comes_with_its_limits(page):
     assert text(by_id(page, "clean-accuracy")) == "90.00%"
     assert text(by_id(page, "interval")) == f"95 % interval {low:.2%} to {high:.2%}"
     assert CAVEAT in text(by_id(page, "figure"))
-    assert "12 survivors met the strongest ensemble, which broke 1." in text(by_id(page, "audit"))
+    assert "12 survivors met the strongest ensemble, which broke 1." in text(by_id(page, "figure"))
     assert "PARTIAL" not in text(page)
 
 
@@ -80,7 +85,8 @@ def test_the_curves_are_drawn_and_listed(page):
     assert rows(by_id(page, "work")) == [
         [m.stage, f"{m.passes:,}", f"{m.robust_accuracy:.2%}"] for m in result.history
     ]
-    dots = [use for use in by_id(page, "radius").iter("use") if "accent" in use.get("style", "")]
+    marks = ElementTree.fromstring(chart(by_id(page, "radius"))).iterfind(".//{*}use")
+    dots = [mark for mark in marks if "#0072b2" in mark.get("style", "")]
     x, y = np.array([[float(dot.get("x")), float(dot.get("y"))] for dot in dots]).T
     assert (x - x[0]) / (x[-1] - x[0]) == pytest.approx([0, 0.25, 0.5, 1], abs=1e-4)
     assert np.corrcoef(y, shares)[0, 1] == pytest.approx(-1)
@@ -149,7 +155,7 @@ def test_pictures_span_the_bounds_or_else_the_values(bounds):
 def test_other_inputs_show_the_features_that_moved_most(shape):
     data = samples(3, shape)
     result, page = page_of(data, norm="L2", eps=1.5)
-    assert page.find(".//img") is None
+    assert page.find(".//figure//img") is None
     figure = page.find(".//figure")
     index = sample_in(figure)
     x, example = data.inputs(torch.arange(3))[index].numpy(), result.adversarial[index].numpy()
@@ -243,4 +249,5 @@ def test_the_callers_matplotlib_settings_neither_change_nor_break_the_page():
         before = matplotlib.rcParams.copy()
         page = parse(render_page(usual(), samples()))
         assert dict.__eq__(matplotlib.rcParams, before)
-    assert [svg.get("viewbox") for svg in page.iter("svg")] == ["0 0 316.8 201.6"] * 2
+    for kind in ("work", "radius"):
+        assert b'viewBox="0 0 316.8 201.6"' in chart(by_id(page, kind))

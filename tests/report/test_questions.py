@@ -122,7 +122,7 @@ def test_counts_of_pixels_are_not_shown_as_grey_levels(name, said):
         assert said in shown
         assert "/255" not in shown
     assert "pixel" in text(page(name).find(".//figcaption"))
-    assert (by_id(page(name), "radius").find(".//svg") is None) == (name == "patch")
+    assert (by_id(page(name), "radius").find(".//img") is None) == (name == "patch")
 
 
 def test_without_a_radius_the_figure_is_the_median_and_the_whole_curve():
@@ -217,7 +217,7 @@ def test_a_tables_examples_name_their_columns():
 def test_runs_with_other_reject_classes_get_other_headings():
     header = jostle.compare([run("reject"), evaluate(samples(), reject=2, **OPEN)]).to_csv()
     for number in (2, 3):
-        assert f"Correct or rejected (reject class {number}): Linf 4/255" in header
+        assert f"other than reject class {number}): Linf 4/255" in header
 
 
 def test_a_patch_gets_a_times_sign_in_latex():

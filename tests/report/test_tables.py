@@ -5,8 +5,10 @@ import math
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from jostle.report.drawing import panels, plot_differences, plot_values, render
+from jostle.report.drawing import render
+from jostle.report.page import render_template
 from jostle.report.tables import Flag, Table, Value
+from jostle.studies.rows import figure_of, gaps, lines
 from tests.report.runs import HOSTILE, SHOWN, parse, rows, text
 
 NUMBERS = Table(
@@ -28,7 +30,10 @@ def printed(table, encoding="utf-8"):
 
 def views(table):
     markdown = MarkdownIt().enable("table").render(table.markdown())
-    return [parse(f"<div>{html}</div>") for html in (markdown, table.html())]
+    return [
+        parse(f"<div>{html}</div>")
+        for html in (markdown, render_template("notebook.html", result=None, table=table))
+    ]
 
 
 def test_numbers_are_rounded_for_people_and_whole_in_csv():
@@ -49,19 +54,17 @@ def test_numbers_are_rounded_for_people_and_whole_in_csv():
 
 def test_text_stays_text_in_every_place_and_format():
     table = Table(" ".join(HOSTILE), HOSTILE, [HOSTILE], note=" ".join(HOSTILE))
-    for shown in (*map(text, views(table)), " ".join(printed(table).split())):
-        assert shown == " ".join(SHOWN * 4)
+    markdown, html = map(text, views(table))
+    assert markdown == " ".join(printed(table).split()) == " ".join(SHOWN * 4)
+    assert html == " ".join(SHOWN * 3)  # a page has its own headings
     safe = [name.replace("=1+1", "'=1+1") for name in SHOWN]
     assert list(csv.reader(io.StringIO(table.csv()))) == [safe, safe]
     assert table.latex().count(r"\$x\$ {[}bold{]}") == 4
 
 
 def test_a_figure_is_the_same_file_each_time_and_takes_any_name():
-    def draw(figure):
-        left, right = panels(figure, 2)
-        plot_values(left, [1], [Value(2, sd=1)], "a")
-        plot_differences(right, [r"$\oops$ 猫"], [Value(1, interval=(0, 3))], "gap")
-
+    found = [{"rule": r"$\oops$ 猫", "step": 1, "gap": Value(1, interval=(0, 3))}]
+    draw = figure_of(lines(found, "step", "gap"), gaps(found, "gap"))
     files = render(draw, ["pdf"])
     assert files == render(draw, ["pdf"])
     assert b"/FontFile2" in files["pdf"]

@@ -147,7 +147,7 @@ def test_a_models_name_stays_text(studies, oddly_named):
         ("rgd-sweeps", ("--eps", 0.5), "twice --eps"),
         ("rgd-apgd", ("--steps", 2), "at least 3"),
         ("rgd-bound", (), "no use for --model"),
-        ("tmifpe-losses", ("--norm", "L1"), "Linf and L2"),
+        ("tmifpe-losses", ("--norm", "L1"), "one of Linf, L2"),
         ("tmifpe-losses", ("--schedule", "flat"), "cosine, linear"),
         ("tmifpe-losses", ("--bounds", "-1,1"), "--autoattack-limit 0"),
         ("tmifpe-losses", ("--model", "timm:resnet18", "--mean", 0.5), "normalises its own"),

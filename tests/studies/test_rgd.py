@@ -10,7 +10,7 @@ from jostle.report.drawing import render
 from jostle.studies import outcome
 from jostle.studies.rgd_bound import TwoLayers, gains_and_bounds
 from jostle.studies.stepwise import FirstSteps, Watched
-from jostle.studies.tuning import HIDDEN_SIGN, RAW_SIZES, RULES, SIGN_SIZES, StepSearch, search_step
+from jostle.studies.tuning import HIDDEN_SIGN, PGD, RGD, RULES, best_step
 
 EPS = 0.05
 ACCURACY = "robust accuracy (%)"
@@ -88,10 +88,10 @@ def test_watching_or_cutting_an_attack_shows_its_real_points(attack, digits):
 
 
 def test_the_search_goes_past_the_end_of_its_sizes():
-    assert search_step(lambda step: abs(step - 700), RAW_SIZES).best == 90000 / 128
-    assert search_step(lambda step: abs(step - 0.09), SIGN_SIZES).best == pytest.approx(0.2 / 2.25)
-    assert list(search_step(lambda step: 1.0, SIGN_SIZES).scores) == list(SIGN_SIZES.ascending)
-    assert StepSearch({1: 5, 2: 3, 3: 3, 4: 3, 5: 9}).best == 3
+    assert best_step(RGD.search(lambda step: abs(step - 700))) == 90000 / 128
+    assert best_step(PGD.search(lambda step: abs(step - 0.09))) == pytest.approx(0.2 / 2.25)
+    assert list(PGD.search(lambda step: 1.0)) == [0.2, 0.25, 0.5, 0.8, 1, 1.5, 2]
+    assert best_step({1: 5, 2: 3, 3: 3, 4: 3, 5: 9}) == 3
 
 
 @given(

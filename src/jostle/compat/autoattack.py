@@ -217,7 +217,14 @@ class AutoAttack(Configuration):
             return "cuda" if torch.cuda.is_available() else None
         return f"cuda:{self.device}" if isinstance(self.device, int) else self.device
 
-    def _read_call(self, x: Any, y: Any, bs: int | None, batch_size: int | None, with_labels: bool | None = None) -> _Call:
+    def _read_call(
+        self,
+        x: Any,
+        y: Any,
+        bs: int | None,
+        batch_size: int | None,
+        with_labels: bool | None = None,
+    ) -> _Call:
         self._check_attributes()
         size, *others = {size for size in (bs, batch_size) if size is not None} or {_BATCH_SIZE}
         if others:

@@ -61,7 +61,7 @@ class Result(Measurement):
 
     @host_by_default()
     def _repr_html_(self) -> str:
-        from jostle.report.notebook import result_view
+        from jostle.report.page import result_view
 
         return result_view(self)
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from jostle.errors import InputError
 from jostle.files import write_whole
-from jostle.report import notebook, wording
+from jostle.report import wording
 from jostle.report.methods import summary
 from jostle.report.models_by_threats import models_by_threats, standing
 from jostle.report.paired import holm, paired_difference
-from jostle.report.runs import Run, data_difference, same_model, same_test
+from jostle.report.runs import Run, data_difference, same_model
 from jostle.report.tables import Table
 from jostle.results.measurement import CAVEAT, FORMAT_VERSION, Measurement
 from jostle.results.statistics import mcnemar_p_value, wilson_interval
@@ -105,7 +105,9 @@ class Comparison:
         return self.to_markdown()
 
     def _repr_html_(self) -> str:
-        return notebook.table_view(self._table)
+        from jostle.report.page import render_template
+
+        return render_template("notebook.html", result=None, table=self._table)
 
     @cached_property
     def _table(self) -> Table:
@@ -161,7 +163,7 @@ def _pairs(runs: Sequence[Run]) -> list[dict[str, Any]]:
     pairs = [
         {"first": first, "second": second} | _difference(one.result, other.result)
         for (first, one), (second, other) in combinations(enumerate(runs), 2)
-        if same_test(one, other) and not wording.only_distances(one.result.settings)
+        if one.test == other.test and not wording.only_distances(one.result.settings)
     ]
     adjusted = holm([pair["p_value"] for pair in pairs])
     return [pair | {"p_adjusted": p} for pair, p in zip(pairs, adjusted, strict=True)]
@@ -185,7 +187,7 @@ def _worst_case(runs: Sequence[Run]) -> dict[str, Any] | None:
     first = runs[0]
     if any(run.goal != first.goal or wording.only_distances(run.result.settings) for run in runs):
         return None
-    count, judged = standing([run.result for run in runs]), first.result.judged
+    count, judged = standing(runs), first.result.judged
     meaning = (
         "The runs share one model and one threat, so the worst case is the tightest upper bound "
         "on its figure."

@@ -20,27 +20,16 @@ from jostle.results.measurement import Measurement
 _EXAMPLES = 6
 _FEATURES = 8
 _LONGEST_SIDE = 256
-_SHOWN_WIDTH = 100
 _SHORTEST_SIDE = 4  # anything thinner is a table or a signal
 _CHANNELS = (1, 3)
-
-
-@dataclass(frozen=True)
-class Pictures:
-    """Three PNG files as data URIs. `perturbation` is mid-grey plus `gain` times the change."""
-
-    clean: str
-    perturbation: str
-    adversarial: str
-    gain: float
-    enlarged: bool
 
 
 @dataclass(frozen=True)
 class ShownExample:
     index: int
     name: str | None
-    pictures: Pictures | None
+    pictures: dict[str, str]
+    """PNG files as data URIs, by their captions. Inputs that are no images have `features`."""
     features: Table | None
 
 
@@ -61,15 +50,16 @@ def _shown(result: Measurement, data: Samples, index: int) -> ShownExample:
     return ShownExample(index, name, pictures, features)
 
 
-def _pictures(clean: Tensor, adversarial: Tensor, bounds: tuple[float, float]) -> Pictures | None:
+def _pictures(clean: Tensor, adversarial: Tensor, bounds: tuple[float, float]) -> dict[str, str]:
     pair = _channels_last(torch.stack([clean, adversarial]))
     if pair is None:
-        return None
+        return {}
     low, high = bounds if math.isfinite(bounds[1] - bounds[0]) else map(float, pair.aminmax())
     before, after = (pair - low) / (high - low or 1)
     gain = 0.5 / (float((after - before).abs().max()) or 0.5)
-    change, enlarged = 0.5 + gain * (after - before), before.shape[1] < _SHOWN_WIDTH
-    return Pictures(_png(before), _png(change), _png(after), gain, enlarged)
+    change = f"change × {float(f'{gain:.2g}'):g}"
+    shown = {"clean": before, change: 0.5 + gain * (after - before), "adversarial": after}
+    return {caption: _png(values) for caption, values in shown.items()}
 
 
 def _channels_last(images: Tensor) -> Tensor | None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from jostle.report import wording
 from jostle.report.folders import short_path
-from jostle.report.goal import goal_words
 from jostle.results.measurement import Measurement
 
 
@@ -15,7 +14,7 @@ def sentence(result: Measurement) -> str:
     protocol = [*_search(result), f"seed {settings['seed']}"]
     limits = ", ".join(wording.qualifiers(settings, usual_box=True))
     text = (
-        f"We measured {_quantity(settings)} ({limits}) on {_samples(result)}, "
+        f"We measured {_quantity(result)} ({limits}) on {_samples(result)}, "
         f"using jostle {settings['versions']['jostle']} ({', '.join(protocol)})"
     )
     if additions := list(_additions(result)):
@@ -35,13 +34,13 @@ def _search(result: Measurement) -> list[str]:
     return [f"search version {version}", f"{effort} effort"]
 
 
-def _quantity(settings: Mapping[str, Any]) -> str:
-    goal = goal_words(settings)
+def _quantity(result: Measurement) -> str:
+    settings, success = result.settings, wording.success(result.settings)
     if wording.only_distances(settings):
-        return f"the smallest {settings['norm']} perturbations that make the model {goal.success}"
-    if goal.plain:
+        return f"the smallest {settings['norm']} perturbations that make the model {success}"
+    if wording.plain_goal(result):
         return f"robust accuracy against {_perturbations(settings)}"
-    share = f"the share of samples on which no attack made the model {goal.success}"
+    share = f"the share of samples on which no attack made the model {success}"
     return f"{share}, under {_perturbations(settings)}"
 
 
@@ -72,8 +71,8 @@ def _additions(result: Measurement) -> Iterator[str]:
         yield f"the further attack{'s' * (len(attacks) > 1)} {_listed(attacks)}"
     if settings.get("examples"):
         yield "examples from elsewhere"
-    if answers := settings.get("black_box"):
-        yield f"black-box access to the model's {'labels' if answers == 'labels' else 'scores'}"
+    if settings.get("black_box"):
+        yield f"black-box access to the model's {wording.access(settings)}"
     if settings["surrogate"]:
         yield "gradients from a surrogate"
     if settings.get("draws", 1) > 1:
@@ -88,7 +87,7 @@ def _doubts(result: Measurement) -> Iterator[str]:
     if not result.complete:
         yield "a limit ended the search early"
     if codes := wording.unreliable_codes(result):
-        yield f"jostle flagged the figure as unreliable ({', '.join(codes)})"
+        yield f"jostle flagged the figure as unreliable ({codes})"
 
 
 def _listed(parts: Sequence[str]) -> str:

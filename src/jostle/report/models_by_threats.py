@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import torch
 
 from jostle.report import wording
-from jostle.report.goal import goal_words
-from jostle.report.runs import Run, by_model, data_difference, grouped, numbered, same_test
+from jostle.report.runs import Run, by_model, by_test, data_difference, grouped, numbered
 from jostle.report.tables import Flag, Table, Value
 from jostle.results.measurement import Measurement
 
@@ -19,28 +17,31 @@ _FLAGS = (
 _MISSING = Value(math.nan, text="-")
 _WORST_CASE = "Worst case"
 
-_Column = tuple[str, list[Value]]
+_Reading = Callable[[list[Run]], Value]
+"""Makes a cell from one model's runs."""
 
 
 def models_by_threats(runs: Sequence[Run]) -> Table:
     names, models = zip(*by_model(runs), strict=True)
-    goals = grouped(runs, lambda a, b: a.goal == b.goal)
-    shared = wording.shared_qualifiers([run.result.settings for run in runs])
-    columns = [
-        (question, *column)
-        for question, goal in zip(_questions(goals), goals, strict=True)
-        for column in _columns(goal, models, shared)
-    ]
+    first, *others = (wording.qualifiers(run.result.settings) for run in runs)
+    shared = [words for words in first if all(words in own for own in others)]
+    columns: dict[str, Sequence[str | Value]] = {"Model": names}
     if not _same_samples(runs):
-        columns.insert(0, ("", "Samples", [Value(m[0].result.count, spec=",") for m in models]))
-    questions, headings, cells = zip(("", "Model", names), *columns, strict=True)
-    note = " ".join(_notes(runs, models, headings, shared))
-    return Table("", headings, list(zip(*cells, strict=True)), note, groups=questions)
+        columns["Samples"] = [Value(model[0].result.count, spec=",") for model in models]
+    goals = grouped(runs, lambda one, other: one.goal == other.goal)
+    for question, goal in zip(_questions(goals), goals, strict=True):
+        for heading, column, read in _columns(goal, shared):
+            found = ([run for run in model if run in column] for model in models)
+            cells = [read(own) if own else _MISSING for own in found]
+            if any(cell is not _MISSING for cell in cells):
+                columns[f"{question}: {heading}" if question else heading] = cells
+    note = " ".join(_notes(runs, models, list(columns), shared))
+    return Table("", list(columns), list(zip(*columns.values(), strict=True)), note)
 
 
-def standing(results: Sequence[Measurement]) -> int:
+def standing(runs: Sequence[Run]) -> int:
     """Count the samples that survive all of the runs."""
-    return int(torch.stack([result.survivors for result in results]).all(0).sum())
+    return int(torch.stack([run.result.survivors for run in runs]).all(0).sum())
 
 
 def _questions(goals: list[list[Run]]) -> list[str]:
@@ -48,42 +49,31 @@ def _questions(goals: list[list[Run]]) -> list[str]:
     results = [goal[0].result for goal in goals]
     asked, headings = [result.question for result in results], []
     for result in results:
-        words = goal_words(result.settings)
-        if words.plain:
+        if wording.plain_goal(result):
             headings.append("any wrong class" if len(goals) > 1 else "")
-        elif words.detail and asked.count(result.question) > 1:
-            headings.append(f"{result.question} ({words.detail})")
+        elif asked.count(result.question) > 1:
+            headings.append(f"{result.question} (to {wording.success(result.settings)})")
         else:
             headings.append(result.question)
     return numbered(map(wording.capital, headings))
 
 
-def _columns(goal: list[Run], models: Sequence[list[Run]], shared: list[str]) -> Iterator[_Column]:
-    def cells(runs: list[Run], read: Callable[[list[Measurement]], Value]) -> list[Value]:
-        found = ([run.result for run in model if run in runs] for model in models)
-        return [read(results) if results else _MISSING for results in found]
-
-    first = goal[0].result
-    clean = "Clean" if goal_words(first.settings).plain else "Clean accuracy"
-    yield clean, cells(goal, lambda results: _share(results[0].clean_accuracy))
+def _columns(goal: list[Run], shared: list[str]) -> Iterator[tuple[str, list[Run], _Reading]]:
+    """For each column under one goal, give its heading, its runs, and how to read them."""
+    first, threats = goal[0].result, by_test(goal)
+    clean = "Clean" if wording.plain_goal(first) else "Clean accuracy"
+    yield clean, goal, lambda own: _share(own[0].result.clean_accuracy)
     if first.clean_rejected is not None:
-        yield "Clean rejected", cells(goal, lambda results: _share(results[0].clean_rejected or 0))
-    threats = grouped(goal, same_test)
+        yield "Clean rejected", goal, lambda own: _share(own[0].result.clean_rejected or 0)
     headings = numbered(_heading(threat[0].result, shared) for threat in threats)
-    shares, medians = [], []
-    for heading, threat in zip(headings, threats, strict=True):
-        if wording.only_distances(threat[0].result.settings):
-            medians.append((heading, cells(threat, _median)))
-        else:
-            shares.append((heading, cells(threat, _robust)))
-    yield from shares
-    if len(shares) > 1:
-        runs = [run for run in goal if not wording.only_distances(run.result.settings)]
-        parts = zip(*(column for _, column in shares), strict=True)
-        worst = list(map(_worst_case, cells(runs, _robust), parts))
-        if any(cell is not _MISSING for cell in worst):
-            yield _WORST_CASE, worst
-    yield from medians
+    columns = dict(zip(headings, threats, strict=True))
+    bounded = {h: t for h, t in columns.items() if not wording.only_distances(t[0].result.settings)}
+    yield from ((heading, threat, _robust) for heading, threat in bounded.items())
+    if len(bounded) > 1:
+        runs = [run for threat in bounded.values() for run in threat]
+        # A model that missed one of the threats has no worst case.
+        yield _WORST_CASE, runs, lambda own: _robust(own, tests=len(bounded))
+    yield from ((heading, t, _median) for heading, t in columns.items() if heading not in bounded)
 
 
 def _heading(result: Measurement, shared: list[str]) -> str:
@@ -98,28 +88,24 @@ def _share(share: float, flags: tuple[Flag, ...] = ()) -> Value:
     return Value(share, text=f"{100 * share:.2f}", flags=flags)
 
 
-def _robust(results: list[Measurement]) -> Value:
-    return _share(standing(results) / results[0].judged, _flags(results))
-
-
-def _median(results: list[Measurement]) -> Value:
-    median = float(torch.stack([result.distances for result in results]).amin(0).nanmedian())
-    return Value(median, text=wording.distance(median, results[0].settings), flags=_flags(results))
-
-
-def _flags(results: list[Measurement]) -> tuple[Flag, ...]:
-    """Flag runs under one threat. One sound run clears the others, as they only lower it."""
-    each = [wording.alarms(result) for result in results]
-    raised = {word.lower() for alarms in each for word in alarms} if all(each) else set()
-    return tuple(flag for flag in _FLAGS if flag.name in raised)
-
-
-def _worst_case(over_all: Value, threats: Sequence[Value]) -> Value:
-    """Take on the flags of every threat. A model that missed one has no worst case."""
-    if any(cell is _MISSING for cell in threats):
+def _robust(runs: list[Run], tests: int = 1) -> Value:
+    if len(by_test(runs)) < tests:
         return _MISSING
-    flags = tuple(flag for flag in _FLAGS if any(flag in cell.flags for cell in threats))
-    return replace(over_all, flags=flags)
+    return _share(standing(runs) / runs[0].result.judged, _flags(runs))
+
+
+def _median(runs: list[Run]) -> Value:
+    median = float(torch.stack([run.result.distances for run in runs]).amin(0).nanmedian())
+    return Value(median, text=wording.distance(median, runs[0].result.settings), flags=_flags(runs))
+
+
+def _flags(runs: list[Run]) -> tuple[Flag, ...]:
+    """Under each threat, one sound run clears the others, since they can only lower its figure."""
+    raised: set[str] = set()
+    for threat in by_test(runs):
+        if all(alarms := [wording.alarms(run.result) for run in threat]):
+            raised.update(*alarms)
+    return tuple(flag for flag in _FLAGS if flag.name.upper() in raised)
 
 
 def _same_samples(runs: Sequence[Run]) -> bool:
@@ -130,7 +116,7 @@ def _notes(
     runs: Sequence[Run], models: Sequence[list[Run]], headings: Sequence[str], shared: list[str]
 ) -> Iterator[str]:
     results = [run.result for run in runs]
-    plain = all(goal_words(result.settings).plain for result in results)
+    plain = all(map(wording.plain_goal, results))
     subject = "Clean and robust accuracy" if plain else "Accuracy"
     samples = f" on {wording.counted(results[0].count, 'sample')}" if _same_samples(runs) else ""
     threats = f" ({', '.join(shared)})" if shared else ""
@@ -141,7 +127,7 @@ def _notes(
         yield "Samples that are labelled as their target are left out."
     if any(wording.only_distances(result.settings) for result in results):
         yield "Distances are in the units of the inputs, and a misclassified sample counts as 0."
-    if _WORST_CASE in headings:
+    if any(heading.endswith(_WORST_CASE) for heading in headings):
         yield "The worst case counts a sample only if it survives every threat."
-    if any(len(grouped(model, same_test)) < len(model) for model in models):
+    if any(len(by_test(model)) < len(model) for model in models):
         yield "Where a model met one threat in several runs, each sample counts at its worst."

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from jostle.report import wording
-from jostle.report.goal import named
 
 _OFF_BY_DEFAULT = ("eight_bit", "mean", "std", "audit", "time_limit", "max_passes")
 _GIVEN_BY_THE_CALLER = ("mask", "surrogate", "integer", "one_hot", "attacks", "examples")
@@ -24,9 +23,9 @@ def listed(settings: Mapping[str, Any]) -> dict[str, str]:
     sources.pop("command", None)
     rest.pop("named_classes", None)
     if isinstance(rest.get("targets"), int):
-        rest["targets"] = named(settings, rest["targets"])
+        rest["targets"] = wording.named(settings, rest["targets"])
     if "reject" in rest:
-        rest["reject"] = named(settings, *rest["reject"])
+        rest["reject"] = wording.named(settings, *rest["reject"])
     if "criterion" in rest:
         rest["criterion"] = _criterion(rest["criterion"])
     if "patch" in rest:

@@ -2,9 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
 
 import torch
 
@@ -14,57 +12,33 @@ from jostle.runs import identity
 
 _THREAT_SETTINGS = ("norm", "bounds", "eight_bit", "patch", "integer")
 
-_Item = TypeVar("_Item")
 
-
-@dataclass(frozen=True)
 class Run:
-    """A result, and the `name` that the user gave to its model."""
+    """A result, and the `name` that the user gave to its model.
 
-    result: Measurement
-    name: str | None = None
+    Attributes:
+        goal: Equal for runs in which the same outputs count as the attacker's success.
+        threat: Equal for runs in which the attacker may make the same changes.
+        kind_of_threat: Equal for runs whose threats differ at most in their one radius.
+        test: The goal and the threat.
+    """
 
-    @property
-    def path(self) -> Path | None:
-        place = self.result._origin.place
-        return place if isinstance(place, Path) else None
-
-    @property
-    def folder_name(self) -> str:
-        return self.path.absolute().name if self.path else ""
-
-    @property
-    def goal(self) -> object:
-        """Equal for runs in which the same outputs count as the attacker's success."""
-        settings = self.result.settings
-        targets = settings.get("targets")
-        targets = self._tensors.get("targets") if isinstance(targets, str) else targets
-        return targets, sorted(settings.get("reject", ())), settings.get("criterion")
-
-    @property
-    def threat(self) -> object:
-        """Equal for runs in which the attacker may make the same changes."""
-        eps = self.result.settings["eps"]
-        if isinstance(eps, float):  # in float32, so that 8/255 is one radius however it was given
-            eps = float(torch.tensor(eps).float())
-        return self.kind_of_threat, eps
-
-    @property
-    def kind_of_threat(self) -> object:
-        """Equal for runs whose threats differ at most in their one radius."""
-        settings = self.result.settings
-        apart = ("targets",) if isinstance(settings["eps"], str) else ("targets", "eps")
-        tensors = {name: values for name, values in self._tensors.items() if name not in apart}
-        return [settings.get(name) for name in _THREAT_SETTINGS], tensors
-
-    @property
-    def _manifest(self) -> dict[str, Any]:
-        return self.result._origin.manifest
-
-    @property
-    def _tensors(self) -> dict[str, str]:
-        """Fingerprints of the threat's tensors. Unknown ones are equal to no other run's."""
-        return self._manifest.get("threat", {"unknown": str(self.path)})
+    def __init__(self, result: Measurement, name: str | None = None) -> None:
+        settings, place = result.settings, result._origin.place
+        self.result, self.name, self.manifest = result, name, result._origin.manifest
+        self.path = place if isinstance(place, Path) else None
+        self.folder_name = self.path.absolute().name if self.path else ""
+        # Values for each sample or feature are known by their fingerprints, or equal no others.
+        fingerprints = dict(self.manifest.get("threat", {"unknown": str(self.path)}))
+        targets, own_targets = settings.get("targets"), fingerprints.pop("targets", None)
+        targets = own_targets if isinstance(targets, str) else targets
+        eps, own_eps = settings["eps"], fingerprints.pop("eps", None)
+        # In float32, so that 8/255 is one radius however it was given.
+        eps = own_eps if isinstance(eps, str) else eps and float(torch.tensor(eps).float())
+        self.goal = targets, sorted(settings.get("reject", ())), settings.get("criterion")
+        self.kind_of_threat = [settings.get(name) for name in _THREAT_SETTINGS], fingerprints
+        self.threat = self.kind_of_threat, eps
+        self.test = self.goal, self.threat
 
 
 def same_model(one: Run, other: Run) -> bool:
@@ -74,21 +48,16 @@ def same_model(one: Run, other: Run) -> bool:
     """
     if one.name != other.name or data_difference(one, other):
         return False
-    first, second = one._manifest["model"], other._manifest["model"]
+    first, second = one.manifest["model"], other.manifest["model"]
     if first is None or second is None:
         return one.result is other.result
     same_answers = one.result.predictions.equal(other.result.predictions)
     return same_answers and identity.same_model(first, second)
 
 
-def same_test(one: Run, other: Run) -> bool:
-    """Whether two runs ask one question under one threat."""
-    return (one.goal, one.threat) == (other.goal, other.threat)
-
-
 def data_difference(one: Run, other: Run) -> str | None:
     """How the samples of two runs differ, in words."""
-    first, second = one._manifest["data"], other._manifest["data"]
+    first, second = one.manifest["data"], other.manifest["data"]
     if first["shape"][0] != second["shape"][0]:
         return f"{first['shape'][0]} samples against {second['shape'][0]}"
     if first["shape"] != second["shape"]:
@@ -105,15 +74,18 @@ def by_model(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
     return list(zip(numbered(names), models, strict=True))
 
 
-def grouped(items: Iterable[_Item], alike: Callable[[_Item, _Item], bool]) -> list[list[_Item]]:
-    """Sort items into groups, which come in the order of their first members."""
-    groups: list[list[_Item]] = []
-    for item in items:
-        group = next((group for group in groups if alike(group[0], item)), None)
-        if group is None:
-            groups.append([item])
+def by_test(runs: Iterable[Run]) -> list[list[Run]]:
+    return grouped(runs, lambda one, other: one.test == other.test)
+
+
+def grouped(runs: Iterable[Run], alike: Callable[[Run, Run], bool]) -> list[list[Run]]:
+    """Sort runs into groups, which come in the order of their first members."""
+    groups: list[list[Run]] = []
+    for run in runs:
+        if group := next((group for group in groups if alike(group[0], run)), None):
+            group.append(run)
         else:
-            group.append(item)
+            groups.append([run])
     return groups
 
 

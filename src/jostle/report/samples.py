@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jostle.data.samples import Samples
-from jostle.report.goal import goal_words
 from jostle.report.methods import sentence
 from jostle.report.tables import Cell, Table
-from jostle.report.wording import printable
+from jostle.report.wording import plain_goal, printable
 from jostle.results.measurement import Measurement
 
 if TYPE_CHECKING:
@@ -57,6 +56,6 @@ def _columns(result: Measurement, data: Samples | None) -> dict[str, Sequence[Ce
     }
     if "criterion" in result.settings:
         del columns["class_name"], columns["prediction"], columns["adversarial_prediction"]
-    if not goal_words(result.settings).plain:
+    if not plain_goal(result):
         columns["question"] = [result.question] * len(index)
     return columns

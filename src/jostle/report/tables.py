@@ -1,8 +1,8 @@
-"""One table that can be written to a terminal, Markdown, LaTeX, CSV and HTML.
+"""One table that can be written to a terminal, Markdown, LaTeX and CSV.
 
     table = Table("Accuracy", ["model", "robust (%)"], [["ours", Value(53.1, sd=0.4)]])
     console.print(table)
-    text = table.markdown()  # or latex(), csv(), html()
+    text = table.markdown()  # or latex() or csv(). For HTML, see templates/table.html.
 
 Give every text as it is. Each format escapes it, so that a user's text never acts as markup, as
 a spreadsheet's formula or as a terminal's escape. `terminal_text` does that outside a table.
@@ -14,10 +14,8 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import rich.table
-from markupsafe import Markup
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
@@ -70,31 +68,24 @@ Cell = str | float | Value | None
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of cells under the headings `columns`, with a `title` above and a `note` below.
-
-    Attributes:
-        title: May be empty. A CSV file has neither it nor the note.
-        groups: A second heading for each column, or "". In LaTeX it spans the neighbours that
-            share it, and elsewhere it comes first, as in "group: heading".
-    """
+    """Rows of cells under the headings `columns`, with a `title` above and a `note` below."""
 
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
-    groups: Sequence[str] = ()
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         table = rich.table.Table(box=None, pad_edge=False, header_style="dim")
-        for heading, side in zip(self._headings(), self._sides(), strict=True):
+        for heading, side in zip(self.columns, self.sides(), strict=True):
             justify: rich.console.JustifyMethod = "right" if side == "right" else "left"
             table.add_column(terminal_text(heading, console), justify=justify, overflow="fold")
-        for row in self.rows:
-            table.add_row(*(terminal_text(_shown(cell), console) for cell in row))
+        for row in self.texts():
+            table.add_row(*(terminal_text(text, console) for text in row))
         if self.title:
             yield terminal_text(self.title, console, "bold")
         yield table
-        if caption := self._caption():
+        if caption := self.caption():
             yield terminal_text(caption, console, "dim")
 
     def markdown(self) -> str:
@@ -103,11 +94,11 @@ class Table:
         def line(cells: Sequence[Cell]) -> str:
             return f"| {' | '.join(map(_markdown_cell, cells))} |"
 
-        rule = "".join("|--:" if side == "right" else "|---" for side in self._sides()) + "|"
+        rule = "".join("|--:" if side == "right" else "|---" for side in self.sides()) + "|"
         parts = [
             self.title and f"## {markdown_text(self.title)}",
-            "\n".join([line(self._headings()), rule, *map(line, self.rows)]),
-            markdown_text(self._caption()),
+            "\n".join([line(self.columns), rule, *map(line, self.rows)]),
+            markdown_text(self.caption()),
         ]
         return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -123,9 +114,8 @@ class Table:
             r"\centering",
             rf"\caption{{{' '.join(caption)}}}" + (label and rf"\label{{{label}}}"),
             r"\smallskip",
-            rf"\begin{{tabular}}{{{''.join(side[0] for side in self._sides())}}}",
+            rf"\begin{{tabular}}{{{''.join(side[0] for side in self.sides())}}}",
             r"\toprule",
-            *_latex_groups(self.groups),
             _latex_line(map(_latex_heading, self.columns)),
             r"\midrule",
             *(_latex_line(map(_latex_cell, row)) for row in self.rows),
@@ -139,7 +129,7 @@ class Table:
         """Unrounded numbers, empty if not finite. Spreads, intervals and flags get own columns."""
         columns = [
             column
-            for number, heading in enumerate(self._headings())
+            for number, heading in enumerate(self.columns)
             for column in _csv_columns(heading, [row[number] for row in self.rows])
         ]
         text = io.StringIO()
@@ -147,41 +137,25 @@ class Table:
         csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
         return text.getvalue()
 
-    def html(self) -> Markup:
-        """A `<table>` element that needs no style sheet."""
-        sides = self._sides()
+    def texts(self) -> list[list[str]]:
+        """The rows as people see them, not yet escaped for any format."""
+        return [list(map(_shown, row)) for row in self.rows]
 
-        def line(tag: str, cells: Sequence[Cell]) -> Markup:
-            form = Markup(f'<{tag} style="text-align: {{}}">{{}}</{tag}> ')
-            texts = (form.format(side, _shown(c)) for side, c in zip(sides, cells, strict=True))
-            return Markup("<tr>{}</tr>\n").format(Markup().join(texts))
-
-        body = Markup().join(line("td", row) for row in self.rows)
-        html = Markup("<table><thead>{}</thead><tbody>\n{}</tbody></table>\n")
-        html = html.format(line("th", self._headings()), body)
-        if self.title:
-            html = Markup("<p><strong>{}</strong></p>\n").format(printable(self.title)) + html
-        if caption := self._caption():
-            html += Markup('<p style="opacity: 0.7">{}</p>').format(printable(caption))
-        return html
-
-    def _headings(self) -> list[str]:
-        pairs = zip(self.groups or [""] * len(self.columns), self.columns, strict=True)
-        return [f"{group}: {heading}" if group else heading for group, heading in pairs]
-
-    def _sides(self) -> list[str]:
+    def sides(self) -> list[str]:
+        """How each column is aligned."""
         return [
             "left" if any(isinstance(row[number], str) for row in self.rows) else "right"
             for number in range(len(self.columns))
         ]
 
+    def caption(self) -> str:
+        """The note, and what the flags mean."""
+        legend = (f"{flag.sign} {_legend(flag)}" for flag in self._flags())
+        return " ".join([self.note, *legend]).strip()
+
     def _flags(self) -> list[Flag]:
         values = (cell for row in self.rows for cell in row if isinstance(cell, Value))
         return list(dict.fromkeys(flag for value in values for flag in value.flags))
-
-    def _caption(self) -> str:
-        legend = (f"{flag.sign} {_legend(flag)}" for flag in self._flags())
-        return " ".join([self.note, *legend]).strip()
 
 
 def terminal_text(text: str, console: Console, style: str = "") -> Text:
@@ -242,13 +216,3 @@ def _latex_cell(cell: Cell) -> str:
     text = latex_text(re.sub(r"(?<!e)-(?=\d)", "−", str(cell)))
     signs = "".join(flag.latex_sign for flag in cell.flags)
     return text + (signs and rf"\rlap{{$^{{{signs}}}$}}")  # without width, so digits stay aligned
-
-
-def _latex_groups(groups: Sequence[str]) -> list[str]:
-    spans, rules, start = [], "", 1
-    for group, columns in groupby(groups):
-        width = len(list(columns))
-        spans.append(rf"\multicolumn{{{width}}}{{c}}{{{latex_text(group)}}}")
-        rules += group and rf"\cline{{{start}-{start + width - 1}}}"
-        start += width
-    return [_latex_line(spans), rules] if rules else []

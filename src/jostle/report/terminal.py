@@ -7,9 +7,8 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from jostle.report import facts, wording
+from jostle.report import breakdowns, facts, wording
 from jostle.report.comparison import Comparison
-from jostle.report.goal import goal_words
 from jostle.report.methods import sentence
 from jostle.report.runs import Run
 from jostle.report.tables import Cell, Table, Value, terminal_text
@@ -24,7 +23,7 @@ def print_summary(result: Measurement, console: Console) -> None:
     summary = rich.table.Table.grid(*columns, padding=(0, 2))
     for label, figure, rest in facts.facts(result):
         summary.add_row(terminal_text(label, console), line(figure, rest))
-    if table := facts.by_radius(result):
+    if len(result.curve) > 1 and (table := breakdowns.by_radius(result)):
         summary.add_row("By radius", table)
     console.print(summary)
     console.print(Text(result._caveat, "dim"))
@@ -59,8 +58,9 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
 def _runs(runs: Sequence[Run]) -> Table:
     rows: list[list[Cell]] = []
     for number, run in enumerate(runs, 1):
-        result, goal = run.result, goal_words(run.result.settings)
-        threat = wording.threat(result.settings) + ("" if goal.plain else f", to {goal.success}")
+        result, threat = run.result, wording.threat(run.result.settings)
+        if not wording.plain_goal(result):
+            threat += f", to {wording.success(result.settings)}"
         if wording.only_distances(result.settings):
             figure = f"median distance {wording.median(result)[0]}"
         else:

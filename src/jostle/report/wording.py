@@ -1,11 +1,11 @@
-"""The words and number formats that all reports share. Those for the goal are in `goal.py`."""
+"""The words and number formats that all reports share."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from jostle.results.measurement import Audit, Check, Measurement
+from jostle.results.measurement import Check, Measurement
 
 # Control characters, line breaks, changes of text direction, and undecodable bytes of file names.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -94,9 +94,32 @@ def unit(settings: Mapping[str, Any]) -> str:
     return "pixel" if len(settings["input_shape"]) >= 3 or "patch" in settings else "feature"
 
 
-def radius_label(settings: Mapping[str, Any]) -> str:
-    norm = settings["norm"]
-    return f"changed {unit(settings)}s (L0)" if norm == "L0" else f"radius ({norm})"
+def success(settings: Mapping[str, Any]) -> str:
+    """The attacker's goal, in words that complete "to make the model"."""
+    if "criterion" in settings:
+        return settings["criterion"]["success"]
+    if isinstance(targets := settings.get("targets"), int):
+        return f"predict class {named(settings, targets)}"
+    if targets is not None:
+        return "predict each sample's own target"
+    rejecting = named(settings, *settings.get("reject", ()))
+    return "predict a wrong class" + (rejecting and f" other than reject class {rejecting}")
+
+
+def plain_goal(result: Measurement) -> bool:
+    """Whether the figure is the usual robust accuracy, which needs no explanation."""
+    return result.question == "robust accuracy"
+
+
+def named(settings: Mapping[str, Any], *classes: int) -> str:
+    """Target or reject classes by their names, or by number if the data has no names."""
+    names = settings.get("named_classes", {})
+    return " or ".join(str(names.get(str(number), number)) for number in classes)
+
+
+def access(settings: Mapping[str, Any]) -> str:
+    """What a black box answers with."""
+    return "labels" if settings["black_box"] == "labels" else "scores"
 
 
 def threat(settings: Mapping[str, Any]) -> str:
@@ -137,11 +160,6 @@ def qualifiers(settings: Mapping[str, Any], usual_box: bool = False) -> list[str
     return list(map(printable, parts))
 
 
-def shared_qualifiers(runs: Sequence[Mapping[str, Any]]) -> list[str]:
-    first, *others = map(qualifiers, runs)
-    return [words for words in first if all(words in own for own in others)]
-
-
 def only_distances(settings: Mapping[str, Any]) -> bool:
     """Whether a run has no radius, so that its figure is a distance and not a share."""
     return settings["eps"] is None
@@ -159,26 +177,12 @@ def work(result: Measurement) -> str:
     )
 
 
-def expectation(accuracy: float) -> str:
-    return f"{percent(accuracy)} at most, for a single draw of the random model under attack"
-
-
 def check(found: Check) -> str:
-    """What the last check bounds, as a clause."""
+    """What a check on random survivors bounds, as a clause."""
+    met = f"{counted(found.checked, 'survivor')} met {found.attack}"
     return (
-        f"{counted(found.checked, 'survivor')} met {found.attack}, which broke "
-        f"{found.broken or 'none'}, and with 95 % confidence that attack on all survivors would "
-        f"lower the figure by at most {100 * found.bound:.2f} points"
-    )
-
-
-def audit(found: Audit) -> str:
-    met = f"{counted(found.audited, 'survivor')} met the strongest ensemble, which broke "
-    if found.bound == 0:
-        return f"{met}{found.broken or 'none'}."
-    return (
-        f"{met}{found.broken or 'none'}. With 95 % confidence, running it on the others would "
-        f"lower the figure by at most {100 * found.bound:.2f} points."
+        f"{met}, which broke {found.broken or 'none'}, and with 95 % confidence that attack on all "
+        f"survivors would lower the figure by at most {100 * found.bound:.2f} points"
     )
 
 
@@ -189,17 +193,15 @@ def alarms(result: Measurement) -> dict[str, str]:
         found["PARTIAL"] = "A limit ended the search early, so the figures may be too high."
         if unfinished := result.verdicts.count("unfinished"):
             found["PARTIAL"] += f" They count {counted(unfinished, 'unfinished sample')} as robust."
-    if unreliable_codes(result):
-        found["UNRELIABLE"] = (
-            f"The figure may be far too high ({', '.join(unreliable_codes(result))})."
-        )
+    if codes := unreliable_codes(result):
+        found["UNRELIABLE"] = f"The figure may be far too high ({codes})."
     return found
 
 
-def unreliable_codes(result: Measurement) -> list[str]:
+def unreliable_codes(result: Measurement) -> str:
     """The warnings that put the figure in doubt, apart from "partial", which has its own alarm."""
     codes = (warning.code for warning in result.warnings if warning.unreliable)
-    return list(dict.fromkeys(code for code in codes if code != "partial"))
+    return ", ".join(dict.fromkeys(code for code in codes if code != "partial"))
 
 
 def _is_short(value: float, decimals: int) -> bool:

@@ -9,6 +9,11 @@ from jostle.report.drawing import Drawing, render
 from jostle.report.escaping import markdown_text
 from jostle.report.tables import Table
 
+SPREAD_NOTE = (
+    "± is the standard deviation over seeds; an attack with nothing random in it runs once. "
+    "Differences are in points, first minus second, with a paired 95 % interval."
+)
+
 
 @dataclass(frozen=True)
 class Outcome:

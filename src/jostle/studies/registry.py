@@ -38,7 +38,7 @@ STUDIES = {
     ),
     "rgd-apgd": Definition(
         "APGD with and without two opening RGD steps",
-        "rgd_apgd:run",
+        "rgd_rules:run_apgd",
         _RGD | {"eps": 16 / 255, "steps": (100,)},
     ),
     "rgd-bound": Definition("Theorem 1's bound beside the real gain", "rgd_bound:run", _ATTACK),
@@ -60,7 +60,7 @@ STUDIES = {
         "the bounds on t*, and its values on a model", "tmifpe_scale:run", _MODEL
     ),
     "tmifpe-bound": Definition(
-        "the error bound in four scenarios and three precisions", "tmifpe_bound:run", {}
+        "the error bound in four scenarios and three precisions", "tmifpe_scale:run_bound", {}
     ),
     "tmifpe-error": Definition(
         "16- and 32-bit gradients against 64-bit ones",

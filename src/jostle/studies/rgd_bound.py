@@ -5,17 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from jostle.attacks import Attack
-from jostle.report.drawing import panels
 from jostle.report.tables import Value
 from jostle.studies.outcome import Outcome
-from jostle.studies.rows import Row, over_seeds, plot_lines, table_of
+from jostle.studies.rows import Row, figure_of, lines, over_seeds, table_of
 from jostle.studies.stepwise import Transition, Watched
 from jostle.studies.study import Study
-from jostle.studies.tuning import RULES, Rule, search_step
+from jostle.studies.tuning import RULES, Rule, best_step
 
 _FEATURES, _HIDDEN, _SAMPLES = 64, 32, 1000
 
@@ -27,18 +25,14 @@ def run(study: Study) -> Outcome:
         runs = torch.stack([_measure(study, rule, seed) for seed in range(study.options.seeds)], 2)
         for step in range(study.steps):
             rows.append({"rule": rule.name, "step": step + 1} | _summary(*runs[:, step]))
-
-    def draw(figure: Figure) -> None:
-        for axes, column in zip(panels(figure, 2), ("mean gain", "mean bound"), strict=True):
-            plot_lines(axes, rows, "step", column)
-
+    figure = figure_of(lines(rows, "step", "mean gain"), lines(rows, "step", "mean bound"))
     note = (
         f"The theorem's network, with {_FEATURES} inputs, {_HIDDEN} hidden units and Gaussian "
         f"weights, on {_SAMPLES:,} uniform inputs whose wanted outputs are 0 or 1. Each seed draws "
         "a network, and chooses each rule's step size by the last loss on other inputs."
     )
     table = table_of("The gain of each step and its bound", rows)
-    return Outcome([note], {"gain": table}, {"gain": draw})
+    return Outcome([note], {"gain": table}, {"gain": figure})
 
 
 def _measure(study: Study, rule: Rule, seed: int) -> Tensor:
@@ -52,8 +46,8 @@ def _measure(study: Study, rule: Rule, seed: int) -> Tensor:
         preset = rule.preset(step=size, steps=study.steps)
         return gains_and_bounds(network, preset, x, y, study.options.eps, seed)
 
-    search = search_step(lambda size: -float(attack(tuning, size)[2].mean()), rule.sizes)
-    return torch.stack(attack(tested, search.best)[:2])
+    scores = rule.search(lambda size: -float(attack(tuning, size)[2].mean()))
+    return torch.stack(attack(tested, best_step(scores))[:2])
 
 
 def _summary(gains: Tensor, bounds: Tensor) -> Row:

@@ -1,117 +1,96 @@
-"""RGD, Tables 2 and 6 and Figures 2 and 3: the update rules, each at its best step size."""
+"""RGD, Tables 2, 5, 6 and 8 and Figures 2 and 3: the update rules, each at its best step size."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
-from matplotlib.figure import Figure
 from torch import Tensor
 
-from jostle.errors import InputError
+from jostle.attacks import APGD, apgd_rgd
+from jostle.engine import Task
+from jostle.errors import InputError, require_count
 from jostle.parts import Uniform, Zero
-from jostle.report.drawing import panels
-from jostle.report.paired import paired_difference
 from jostle.report.tables import Value
 from jostle.report.wording import counted, radius
-from jostle.studies.outcome import Outcome
-from jostle.studies.rows import (
-    ACCURACY,
-    ACCURACY_NOTE,
-    Row,
-    accuracy,
-    plot_gaps,
-    plot_lines,
-    table_of,
-)
+from jostle.studies.outcome import SPREAD_NOTE, Outcome
+from jostle.studies.rows import ACCURACY, Row, accuracy, figure_of, gap, gaps, lines, table_of
+from jostle.studies.stepwise import FirstSteps
 from jostle.studies.study import Study
 from jostle.studies.subject import Subject
-from jostle.studies.tuning import (
-    HIDDEN_SIGN,
-    PAPER_BATCH,
-    PGD,
-    RULES,
-    SIGN_SIZES,
-    Rule,
-    StepSearch,
-    tune_rule,
-    tuning_note,
-)
+from jostle.studies.tuning import HIDDEN_SIGN, PAPER_BATCH, RULES, Rule, best_step, tuning_note
 
 _GAP = "against PGD"
-_RADIUS_FACTORS = (0.5, 1, 2)
 _STEPS_ACROSS_RADII = 7
+_OPENING = 2  # the steps of RGD with which the paper begins APGD
 
 
-def _test(
-    subject: Subject, tuning: Subject, rule: Rule, steps: int, seeds: int
-) -> tuple[StepSearch, Tensor]:
-    """Give the rule's step search, and the survivors at its best step size."""
-    search = tune_rule(tuning, rule, steps)
-    return search, subject.survivors(rule.preset(step=search.best, steps=steps), seeds, rule.name)
+@dataclass(frozen=True)
+class _Contest:
+    """Tunes rules on some samples, and tests them on others."""
 
+    subject: Subject
+    tuning: Subject
+    seeds: int
 
-def _rows(tested: dict[Rule, tuple[StepSearch, Tensor]]) -> list[Row]:
-    return [
-        {
-            "rule": rule.name,
-            "α": rule.step_text(search.best),
-            ACCURACY: accuracy(hits),
-            _GAP: None if rule is PGD else paired_difference(hits, tested[PGD][1]),
-        }
-        for rule, (search, hits) in tested.items()
-    ]
+    @classmethod
+    def of(cls, study: Study) -> "_Contest":
+        return cls(*study.subject_and_tuning(), study.options.seeds)
+
+    def at(self, eps: float) -> "_Contest":
+        return _Contest(self.subject.at(eps), self.tuning.at(eps), self.seeds)
+
+    def test(self, rule: Rule, steps: int) -> tuple[str, Tensor]:
+        """Give the rule's best step size in words, and the survivors at that size."""
+        step = best_step(rule.accuracies(self.tuning, steps))
+        attack = rule.preset(step=step, steps=steps)
+        return rule.step_text(step), self.subject.survivors(attack, self.seeds, rule.name)
+
+    def rows(self, rules: Sequence[Rule], steps: int) -> list[Row]:
+        tested = {rule.name: self.test(rule, steps) for rule in rules}
+        return [
+            {"rule": name, "α": size, ACCURACY: accuracy(hits), _GAP: gap(hits, tested["PGD"][1])}
+            for name, (size, hits) in tested.items()
+        ]
+
+    def notes(self) -> list[str]:
+        return [self.subject.describe(), tuning_note(self.tuning), SPREAD_NOTE]
 
 
 def run(study: Study) -> Outcome:
     """Compare the rules at one radius and number of steps."""
-    subject, tuning = study.subject_and_tuning()
-    steps, seeds = study.steps, study.options.seeds
-    tested = {rule: _test(subject, tuning, rule, steps, seeds) for rule in (*RULES, HIDDEN_SIGN)}
-    rows = _rows(tested)
-    tried = [
-        {"rule": rule.name, "α": rule.step_text(step), ACCURACY: Value(score)}
-        for rule, (search, _) in tested.items()
-        for step, score in search.scores.items()
-    ]
-
-    def draw(figure: Figure) -> None:
-        signed, raw, paired = panels(figure, 3)
-        for number, (rule, (search, _)) in enumerate(tested.items()):
-            axes, unit = (signed, 1) if rule.sizes is SIGN_SIZES else (raw, PAPER_BATCH)
-            sizes, scores = [unit * step for step in search.scores], list(search.scores.values())
-            axes.plot(sizes, scores, "o-", color=f"C{number}", label=rule.name)
-            axes.legend()
-        raw.sharey(signed)
-        signed.set(xlabel="α / ε", ylabel="robust accuracy, tuning samples (%)")
-        raw.set(xlabel="α", xscale="log")
-        plot_gaps(paired, rows, _GAP)
-
+    contest, rules = _Contest.of(study), (*RULES, HIDDEN_SIGN)
+    rows, tried = contest.rows(rules, study.steps), []
+    signed: list[Row] = []
+    raw: list[Row] = []
+    for rule in rules:
+        for step, score in rule.accuracies(contest.tuning, study.steps).items():  # from the cache
+            tried.append({"rule": rule.name, "α": rule.step_text(step), ACCURACY: Value(score)})
+            panel, unit = (signed, 1) if rule.signed else (raw, PAPER_BATCH)
+            panel.append(tried[-1] | {"α": unit * step})
     tables = {
-        "accuracy": table_of(f"Robust accuracy after {counted(steps, 'step')}", rows),
+        "accuracy": table_of(f"Robust accuracy after {counted(study.steps, 'step')}", rows),
         "search": table_of("The step search", tried),
     }
-    return Outcome(
-        [subject.describe(), tuning_note(tuning), ACCURACY_NOTE], tables, {"search": draw}
+    figure = figure_of(
+        lines(signed, "α", ACCURACY, xlabel="α / ε", title="tuning samples"),
+        lines(raw, "α", ACCURACY, xscale="log", title="tuning samples"),
+        gaps(rows, _GAP),
     )
+    return Outcome(contest.notes(), tables, {"search": figure})
 
 
 def run_starts(study: Study) -> Outcome:
     """Compare each rule from a random start and from the clean input."""
-    subject, tuning = study.subject_and_tuning()
-    steps, seeds = study.steps, study.options.seeds
-    column, rows = "zero against random", []
+    contest, column, rows = _Contest.of(study), "zero against random", []
     for rule in RULES:
         row: Row = {"rule": rule.name}
         hits = {}
         for name, start in (("random", Uniform()), ("zero", Zero())):
-            search, hits[name] = _test(subject, tuning, _starting(rule, start), steps, seeds)
-            row |= {f"{name} α": rule.step_text(search.best), f"{name} (%)": accuracy(hits[name])}
-        rows.append(row | {column: paired_difference(hits["zero"], hits["random"])})
-    table = table_of(f"Robust accuracy after {counted(steps, 'step')}, by start", rows)
-    figures = {"difference": lambda figure: plot_gaps(figure.subplots(), rows, column)}
-    return Outcome(
-        [subject.describe(), tuning_note(tuning), ACCURACY_NOTE], {"accuracy": table}, figures
-    )
+            row[f"{name} α"], hits[name] = contest.test(_starting(rule, start), study.steps)
+            row[f"{name} (%)"] = accuracy(hits[name])
+        rows.append(row | {column: gap(hits["zero"], hits["random"])})
+    table = table_of(f"Robust accuracy after {counted(study.steps, 'step')}, by start", rows)
+    figure = figure_of(gaps(rows, column))
+    return Outcome(contest.notes(), {"accuracy": table}, {"difference": figure})
 
 
 def _starting(rule: Rule, start: Uniform | Zero) -> Rule:
@@ -120,35 +99,68 @@ def _starting(rule: Rule, start: Uniform | Zero) -> Rule:
 
 def run_sweeps(study: Study) -> Outcome:
     """Compare the rules at half and twice the radius, and at other numbers of steps."""
-    subject, tuning = study.subject_and_tuning()
-    radii, (low, high) = [factor * subject.eps for factor in _RADIUS_FACTORS], subject.threat.bounds
-    if radii[-1] >= high - low:
+    contest = _Contest.of(study)
+    eps, (low, high) = contest.subject.eps, contest.subject.threat.bounds
+    if 2 * eps >= high - low:
         raise InputError(
-            f"The sweep goes up to twice --eps, and {radii[-1]:g} covers the whole box "
+            f"The sweep goes up to twice --eps, and {2 * eps:g} covers the whole box "
             f"[{low:g}, {high:g}]. Give a smaller --eps."
         )
+    by_radius = [
+        {"ε": radius(size)} | row
+        for size in (eps / 2, eps, 2 * eps)
+        for row in contest.at(size).rows(RULES, _STEPS_ACROSS_RADII)
+    ]
+    by_steps = [
+        {"steps": steps} | row
+        for steps in study.options.steps
+        for row in contest.at(2 * eps).rows(RULES, steps)
+    ]
+    tables, figures = {}, {}
+    for key, varied, rows, title in (
+        ("radius", "ε", by_radius, f"By radius, at {_STEPS_ACROSS_RADII} steps"),
+        ("steps", "steps", by_steps, f"By steps, at ε = {radius(2 * eps)}"),
+    ):
+        tables[key] = table_of(title, rows)
+        figures[key] = figure_of(*(lines(rows, varied, y, title=title) for y in (ACCURACY, _GAP)))
+    return Outcome(contest.notes(), tables, figures)
 
-    def rows(setting: Row, eps: float, steps: int) -> list[Row]:
-        test = partial(_test, subject.at(eps), tuning.at(eps))
-        tested = {rule: test(rule, steps, study.options.seeds) for rule in RULES}
-        return [setting | row for row in _rows(tested)]
 
-    by_radius = [row for eps in radii for row in rows({"ε": radius(eps)}, eps, _STEPS_ACROSS_RADII)]
-    by_steps = [row for n in study.options.steps for row in rows({"steps": n}, radii[-1], n)]
-    tables = {
-        "radius": table_of(f"By radius, at {_STEPS_ACROSS_RADII} steps", by_radius),
-        "steps": table_of(f"By steps, at ε = {radius(radii[-1])}", by_steps),
+@dataclass(frozen=True, kw_only=True)
+class _APGDFromZero(APGD):
+    """APGD from the clean input, which separates the effect of RGD from that of its start."""
+
+    def _start(self, task: Task) -> Tensor:
+        return task.region.center
+
+
+def run_apgd(study: Study) -> Outcome:
+    """Compare APGD with APGD whose first steps are RGD's."""
+    steps, column = study.steps, "against APGD"
+    require_count("--steps", steps, least=_OPENING + 1)
+    subject, tuning = study.subject_and_tuning()
+    opening = Rule("APGD + RGD", lambda **settings: FirstSteps(apgd_rgd(**settings), _OPENING))
+    size = best_step(opening.accuracies(tuning, steps))
+    attacks = {
+        "APGD": (APGD(steps=steps), study.options.seeds),
+        "APGD, zero start": (_APGDFromZero(steps=steps), 1),
+        "APGD + RGD": (apgd_rgd(step=size, steps=steps), 1),
     }
-    figures = {
-        "radius": partial(_draw_sweep, tables["radius"].title, by_radius, "ε"),
-        "steps": partial(_draw_sweep, tables["steps"].title, by_steps, "steps"),
-    }
-    return Outcome([subject.describe(), tuning_note(tuning), ACCURACY_NOTE], tables, figures)
-
-
-def _draw_sweep(title: str, rows: Sequence[Row], varied: str, figure: Figure) -> None:
-    levels, gaps = panels(figure, 2, sharex=True)
-    figure.suptitle(title)
-    gaps.axhline(0, color="grey", linewidth=0.8)
-    plot_lines(levels, rows, varied, ACCURACY)
-    plot_lines(gaps, rows, varied, _GAP)
+    rows: list[Row] = []
+    for step in (*range(_OPENING + 1), steps):
+        found = {}
+        for name, (attack, seeds) in attacks.items():
+            cut = FirstSteps(attack, step) if step < steps else replace(attack, stop_early=True)
+            hits = found[name] = subject.survivors(cut, seeds, name)
+            figures = {ACCURACY: accuracy(hits), column: gap(hits, found["APGD"])}
+            rows.append({"step": step, "attack": name, **figures})
+    figure = figure_of(
+        lines([row for row in rows if row["step"] <= _OPENING], "step", ACCURACY, "attack"),
+        gaps([row for row in rows if row["step"] >= _OPENING], column, "{attack}, step {step}"),
+    )
+    note = (
+        f"RGD's step, {size:.4g} on one sample's loss, was chosen by the accuracy after its two "
+        f"steps on {counted(len(tuning.data), 'other sample')}."
+    )
+    tables = {"accuracy": table_of("Robust accuracy at the best point so far", rows)}
+    return Outcome([subject.describe(), note, SPREAD_NOTE], tables, {"accuracy": figure})

@@ -9,22 +9,13 @@ from torch import Tensor
 
 from jostle.attacks import Attack
 from jostle.report.drawing import panels
-from jostle.report.paired import paired_difference
 from jostle.studies.cache import Tensors
-from jostle.studies.outcome import Outcome
-from jostle.studies.rows import (
-    ACCURACY,
-    ACCURACY_NOTE,
-    Row,
-    accuracy,
-    over_seeds,
-    plot_lines,
-    table_of,
-)
+from jostle.studies.outcome import SPREAD_NOTE, Outcome
+from jostle.studies.rows import ACCURACY, Row, accuracy, figure_of, gap, lines, over_seeds, table_of
 from jostle.studies.stepwise import Transition, Watched
 from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject, seeds_for
-from jostle.studies.tuning import PGD, RULES, Rule, tune_rule, tuning_note
+from jostle.studies.tuning import PGD, RULES, Rule, best_step, tuning_note
 
 _BINS = 21
 _ON_BOUNDARY = 1 - 1e-3  # of the radius: its bounds are rounded inward
@@ -37,7 +28,7 @@ def run(study: Study) -> Outcome:
     traces: dict[Rule, Tensors] = {}
     rows: list[Row] = []
     for rule in RULES:
-        size = tune_rule(tuning, rule, study.steps).best
+        size = best_step(rule.accuracies(tuning, study.steps))
         attack = rule.preset(step=size, steps=study.steps)
         trace = traces[rule] = _trace(subject, attack, study.options.seeds, rule.name)
         for step in range(study.steps):
@@ -46,19 +37,15 @@ def run(study: Study) -> Outcome:
                 ACCURACY: accuracy(hits),
                 _BOUNDARY: over_seeds(100 * trace["boundary"][:, step], ".1f"),
                 _CHANGE: over_seeds(trace["change"][:, step], ".3g"),
-                "accuracy against PGD": None if rule is PGD else paired_difference(hits, reference),
+                "accuracy against PGD": None if rule is PGD else gap(hits, reference),
             }
             rows.append({"rule": rule.name, "α": rule.step_text(size), "step": step + 1, **row})
-
-    def draw(figure: Figure) -> None:
-        for axes, column in zip(panels(figure, 3), (ACCURACY, _BOUNDARY, _CHANGE), strict=True):
-            plot_lines(axes, rows, "step", column)
-
+    figure = figure_of(*(lines(rows, "step", y) for y in (ACCURACY, _BOUNDARY, _CHANGE)))
     note = "Shares and changes are over all values of the samples that are right without an attack."
     return Outcome(
-        [subject.describe(), tuning_note(tuning), note, ACCURACY_NOTE],
+        [subject.describe(), tuning_note(tuning), note, SPREAD_NOTE],
         {"steps": table_of("After each step", rows)},
-        {"steps": draw, "histograms": partial(_draw_histograms, traces, study.steps)},
+        {"steps": figure, "histograms": partial(_draw_histograms, traces, study.steps)},
     )
 
 

@@ -1,25 +1,24 @@
 """A study's findings are rows, from which both its tables and its figures are made."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from jostle.report.drawing import plot_differences, plot_values
+from jostle.report.drawing import Drawing, panels
+from jostle.report.paired import paired_difference
 from jostle.report.tables import Table, Value
+from jostle.report.wording import printable
 
 Row = dict[str, Any]
 """A table's cells by their column's heading."""
+Panel = Callable[[Axes], object]
 
 ACCURACY = "robust accuracy (%)"
-PAIRED_NOTE = (
-    "± is the standard deviation over seeds; an attack with nothing random in it runs once. "
-    "Differences are in points, with a paired 95 % interval."
-)
-ACCURACY_NOTE = f"{PAIRED_NOTE} Below zero, the first attack is the stronger."
 
 
 def over_seeds(values: Tensor | Sequence[float], spec: str = ".2f") -> Value:
@@ -33,23 +32,59 @@ def accuracy(hits: Tensor) -> Value:
     return over_seeds(100 * torch.atleast_2d(hits).double().mean(1))
 
 
+def gap(first: Tensor, second: Tensor) -> Value | None:
+    """Give the paired difference in accuracy, or an empty cell for an attack against itself."""
+    return None if first is second else paired_difference(first, second)
+
+
 def table_of(title: str, rows: Sequence[Row]) -> Table:
     return Table(title, list(rows[0]), [list(row.values()) for row in rows])
 
 
-def plot_lines(axes: Axes, rows: Sequence[Row], x: str, y: str, by: str = "rule") -> None:
-    """Draw the column `y` against `x`, with one line for each name in the column `by`."""
-    for number, name in enumerate(dict.fromkeys(row[by] for row in rows)):
-        if own := [row for row in rows if row[by] == name and row[y] is not None]:
-            places, values = [row[x] for row in own], [row[y] for row in own]
-            plot_values(axes, places, values, name, color=f"C{number}")
-    axes.set(xlabel=x, ylabel=y)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend()
+def figure_of(*parts: Panel, columns: int | None = None) -> Drawing:
+    """Set panels side by side, or in a grid with so many `columns`."""
+
+    def draw(figure: Figure) -> None:
+        across = columns or len(parts)
+        for part, axes in zip(parts, panels(figure, across, len(parts) // across), strict=True):
+            part(axes)
+
+    return draw
 
 
-def plot_gaps(axes: Axes, rows: Sequence[Row], column: str, name: str = "{rule}") -> None:
-    """Draw the paired differences in `column`. The format string `name` labels each row."""
+def lines(rows: Sequence[Row], x: str, y: str, by: str = "rule", **look: Any) -> Panel:
+    """Plot the column `y` against `x`, with one line for each name in the column `by`."""
+
+    def draw(axes: Axes) -> None:
+        for number, name in enumerate(dict.fromkeys(row[by] for row in rows)):
+            if own := [row for row in rows if row[by] == name and row[y] is not None]:
+                places, spread = [row[x] for row in own], _spread([row[y] for row in own])
+                axes.errorbar(places, *spread, fmt=f"C{number}o-", capsize=2, label=name)
+        if isinstance(rows[0][x], int):
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set(**{"xlabel": x, "ylabel": y} | look)
+        axes.legend()
+
+    return draw
+
+
+def gaps(rows: Sequence[Row], column: str, name: str = "{rule}") -> Panel:
+    """Plot the differences in `column` beside zero. The format string `name` labels each row."""
     shown = [row for row in rows if row[column] is not None]
-    names = [name.format_map(row) for row in shown]
-    plot_differences(axes, names, [row[column] for row in shown], f"{column} (points)")
+
+    def draw(axes: Axes) -> None:
+        places, (means, bars) = range(len(shown)), _spread([row[column] for row in shown])
+        axes.axvline(0, color="grey", linewidth=0.8)
+        axes.errorbar(means, places, xerr=bars, fmt="o", capsize=3)
+        axes.set_yticks(places, [printable(name.format_map(row)) for row in shown])
+        axes.set(xlabel=f"{column} (points)", ylim=(len(shown) - 0.5, -0.5))
+
+    return draw
+
+
+def _spread(values: Sequence[Value]) -> tuple[list[float], list[list[float]]]:
+    """Give the means, and error bars from the intervals or else the standard deviations."""
+    ends = [v.interval or (v.mean - (v.sd or 0), v.mean + (v.sd or 0)) for v in values]
+    below = [max(0, value.mean - low) for value, (low, _) in zip(values, ends, strict=True)]
+    above = [max(0, high - value.mean) for value, (_, high) in zip(values, ends, strict=True)]
+    return [value.mean for value in values], [below, above]

@@ -15,7 +15,7 @@ from jostle.runs.progress import Progress
 from jostle.studies.cache import Cache
 from jostle.studies.options import Options
 from jostle.studies.subject import Subject
-from jostle.threat import Threat
+from jostle.threat import L2, LINF, Threat, parse_norm
 
 _MOST_HELD_OUT = 5  # one sample in this many
 
@@ -40,15 +40,16 @@ class Study:
         model, data, device = self.load("data")
         return self._named_subject(model, self.limited(data), device)
 
-    def subject_and_tuning(self) -> list[Subject]:
+    def subject_and_tuning(self) -> tuple[Subject, Subject]:
         """Load --model and --data, and other samples to choose step sizes with."""
         model, data, device = self.load("data")
         tuning = self.load("tune_data")[1] if self.options.tune_data else None
-        return [self._named_subject(model, part, device) for part in self.split(data, tuning)]
+        data, tuning = self.split(data, tuning)
+        return self._named_subject(model, data, device), self._named_subject(model, tuning, device)
 
     def subject_of(self, name: str, model: Model, data: Samples, device: torch.device) -> Subject:
-        options = self.options
-        threat = Threat.build(data.shape, options.eps, options.norm, options.bounds)
+        options, norm = self.options, parse_norm(self.options.norm, [LINF, L2])
+        threat = Threat.build(data.shape, options.eps, norm.name, options.bounds)
         return Subject(
             name, model, data, threat, device, options.batch_size, self.cache, self.progress
         )

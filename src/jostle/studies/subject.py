@@ -55,14 +55,12 @@ class Subject:
     ) -> None:
         self.name, self.model, self.data, self.threat = name, model, data, threat
         self.device, self.cache, self.progress = device, cache, progress
-        features = math.prod(data.shape[1:])
+        self._piece_size = max(1, min(_LARGEST_PIECE, _PIECE_VALUES // math.prod(data.shape[1:])))
+        data_key = data_identity(data, threat, progress)
+        pieces = torch.arange(len(data)).split(self._piece_size)
         request = Request(threat=threat, batch_size=batch_size)
         with open_model(model, data, batch_size=batch_size, device=device) as classifier:
             self.batch_size = request.batch_size_for(classifier, data)
-        self._piece_size = max(1, min(_LARGEST_PIECE, _PIECE_VALUES // features))
-        data_key = data_identity(data, threat, progress)
-        pieces = torch.arange(len(data)).split(self._piece_size)
-        with self.opened() as classifier:
             classifier.check_classes("labels", data.labels)
             self.classes = classifier.classes
             self.correct = self._classify(classifier)

@@ -7,49 +7,46 @@ from functools import partial
 from pickle import PicklingError
 
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from jostle.attacks import tmifpe_pgd
 from jostle.errors import InputError
 from jostle.models.opening import open_model
 from jostle.parts.logits import nearest_rivals
-from jostle.report.drawing import panels
 from jostle.report.tables import Value
 from jostle.studies.cache import Tensors
 from jostle.studies.outcome import Outcome
 from jostle.studies.rounding import LOSSES, RoundedModel
-from jostle.studies.rows import Row, table_of
+from jostle.studies.rows import Panel, Row, figure_of, lines, table_of
 from jostle.studies.scenarios import PRECISIONS, Scenario
 from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject
-from jostle.studies.tmifpe_losses import require_dense_norm
 
 _LEAST_DRAWN = 1e-17  # stands in for 0 on the logarithmic axis
 
-_Errors = dict[tuple[Scenario, str], Tensor]
-
 
 def run(study: Study) -> Outcome:
-    require_dense_norm(study.options)
     subject = study.subject()
     for dtype in PRECISIONS.values():
         with _rounded(subject, dtype):
             pass  # refuse a model that cannot change its precision before any work
     work = partial(_measure, subject, study.steps)
     found = subject.measure("gradients", ["error", study.steps], work)
-    errors = {
-        (scenario, precision): found[key]
-        for scenario in Scenario
-        for precision in PRECISIONS
-        if len(found[key := f"{scenario.name} {precision}"])
-    }
-    rows = [
-        {"scenario": str(scenario), "samples": len(measured), "precision": precision, "loss": loss}
-        | _summary(measured[:, number])
-        for (scenario, precision), measured in errors.items()
-        for number, loss in enumerate(LOSSES)
-    ]
+    rows, parts = [], []
+    for scenario in Scenario:
+        measured = {
+            (precision, loss): errors
+            for precision in PRECISIONS
+            for loss, errors in zip(
+                LOSSES, found[f"{scenario.name} {precision}"].unbind(1), strict=True
+            )
+            if len(errors)
+        }
+        for (precision, loss), errors in measured.items():
+            case = {"scenario": str(scenario), "samples": len(errors), "precision": precision}
+            rows.append(case | {"loss": loss} | _summary(errors))
+        if measured:
+            parts.append(_panel(scenario, measured))
     notes = [
         subject.describe(),
         "The error is the distance between a gradient and the exact one, both at unit length: 1 if "
@@ -57,10 +54,10 @@ def run(study: Study) -> Outcome:
         "cancel, at the same rounded weights and inputs. For the loss alone, only the logits and "
         "their gradient are rounded.",
         f"The successful scenarios are at the points that {study.steps} steps of T-MIFPE broke. "
-        f"The figure shows an error of 0 at {_LEAST_DRAWN:g}.",
+        f"The figure shows the median and the 10th to 90th percentile, with 0 at {_LEAST_DRAWN:g}.",
     ]
     table = table_of("The measured error of the input gradient", rows)
-    return Outcome(notes, {"error": table}, {"error": partial(_draw, errors)})
+    return Outcome(notes, {"error": table}, {"error": figure_of(*parts, columns=2)})
 
 
 @contextmanager
@@ -120,19 +117,11 @@ def _summary(measured: Tensor) -> Row:
     }
 
 
-def _draw(errors: _Errors, figure: Figure) -> None:
-    grid = panels(figure, 2, 2, sharey=True)
-    levels = torch.tensor([0.1, 0.5, 0.9], dtype=torch.float64)
-    for axes, scenario in zip(grid, Scenario, strict=True):
-        axes.set(title=scenario, yscale="log", xlim=(-0.5, len(PRECISIONS) - 0.5))
-        axes.set_xticks(range(len(PRECISIONS)), list(PRECISIONS))
-        if not any(measured is scenario for measured, _ in errors):
-            axes.text(0.5, 0.5, "no sample was broken", ha="center", transform=axes.transAxes)
-            continue
-        for number, loss in enumerate(LOSSES):
-            sizes = torch.stack([errors[scenario, name][:, number, 0] for name in PRECISIONS])
-            low, middle, high = sizes.quantile(levels, dim=1).clamp_min(_LEAST_DRAWN).numpy()
-            places = [place + 0.2 * (number - 1) for place in range(len(PRECISIONS))]
-            axes.errorbar(places, middle, [middle - low, high - middle], fmt="o", label=loss)
-    figure.supylabel("error of the gradient: median, and 10th to 90th percentile", size=9)
-    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+def _panel(scenario: Scenario, measured: dict[tuple[str, str], Tensor]) -> Panel:
+    rows, levels = [], torch.tensor([0.1, 0.5, 0.9], dtype=torch.float64)
+    for (precision, loss), errors in measured.items():
+        low, middle, high = errors[:, 0].quantile(levels).clamp_min(_LEAST_DRAWN).tolist()
+        rows.append(
+            {"precision": precision, "loss": loss, "error": Value(middle, None, (low, high))}
+        )
+    return lines(rows, "precision", "error", "loss", title=scenario, yscale="log")

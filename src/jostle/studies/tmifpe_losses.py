@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from jostle.attacks import APGD, tmifpe_pgd
@@ -15,16 +14,12 @@ from jostle.errors import InputError, require_choice
 from jostle.parts import DLR, MIFPE, TMIFPE, Cosine, CrossEntropy, Linear, Margin
 from jostle.parts.losses import Loss
 from jostle.parts.schedules import Schedule
-from jostle.report.drawing import panels
-from jostle.report.paired import paired_difference
 from jostle.report.wording import counted
 from jostle.studies.cache import Tensors
-from jostle.studies.options import Options
-from jostle.studies.outcome import Outcome
-from jostle.studies.rows import ACCURACY, ACCURACY_NOTE, Row, accuracy, plot_gaps, table_of
+from jostle.studies.outcome import SPREAD_NOTE, Outcome
+from jostle.studies.rows import ACCURACY, Row, accuracy, figure_of, gap, gaps, table_of
 from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject
-from jostle.threat import L1, parse_norm
 
 _LOSSES: dict[str, Loss] = {
     "CE": CrossEntropy(),
@@ -34,6 +29,7 @@ _LOSSES: dict[str, Loss] = {
     "T-MIFPE": TMIFPE(),
 }
 _SCHEDULES: dict[str, Schedule] = {"cosine": Cosine(), "linear": Linear()}
+_LEAD, _LAG = "T-MIFPE against it", "against AutoAttack"
 
 
 def run_targeted(study: Study) -> Outcome:
@@ -44,7 +40,6 @@ def run(study: Study, rivals: int = 0) -> Outcome:
     """Compare the losses, aimed in turn at the nearest `rivals` classes, or else untargeted."""
     options, steps = study.options, study.steps
     require_choice("--schedule", options.schedule, _SCHEDULES)
-    require_dense_norm(options)
     if options.autoattack_limit != 0 and tuple(options.bounds) != (0, 1):
         raise InputError(
             "AutoAttack takes inputs in [0, 1] only. With other --bounds, leave it out with "
@@ -58,38 +53,22 @@ def run(study: Study, rivals: int = 0) -> Outcome:
     }
     survivors = {name: subject.survivors(a, options.seeds, name) for name, a in attacks.items()}
     rows = [
-        _row(name, hits, "T-MIFPE against it", survivors["T-MIFPE"], hits)
+        {"attack": name, ACCURACY: accuracy(hits), _LEAD: gap(survivors["T-MIFPE"], hits)}
         for name, hits in survivors.items()
     ]
     aimed = f"{min(rivals, subject.classes - 1)} × {steps} targeted"
     title = f"Robust accuracy at {aimed if rivals else f'{steps} untargeted'} steps"
-    tables, drawn = {"accuracy": table_of(title, rows)}, {"T-MIFPE against it": rows}
+    tables, drawn = {"accuracy": table_of(title, rows)}, [gaps(rows, _LEAD, "{attack}")]
     notes = [subject.describe(), f"The step falls from 2ε on a {options.schedule} schedule."]
     if rivals:
         notes.append(f"APGD-CE stays untargeted, at {steps} steps.")
     if options.autoattack_limit != 0:
         chosen = _subset(subject.data.labels, options.autoattack_limit)
-        rows = drawn["against AutoAttack"] = _beside_autoattack(subject, survivors, chosen)
+        rows = _beside_autoattack(subject, survivors, chosen)
+        drawn.append(gaps(rows, _LAG, "{attack}"))
         title = f"Beside AutoAttack, on {counted(int(chosen.sum()), 'sample')}"
         tables["autoattack"] = table_of(title, rows)
-
-    def draw(figure: Figure) -> None:
-        for axes, column in zip(panels(figure, len(drawn)), drawn, strict=True):
-            plot_gaps(axes, drawn[column], column, "{attack}")
-
-    return Outcome([*notes, ACCURACY_NOTE], tables, {"difference": draw})
-
-
-def require_dense_norm(options: Options) -> None:
-    if parse_norm(options.norm) is L1:
-        raise InputError(
-            "The paper's attack is defined for Linf and L2. Give one of them as --norm."
-        )
-
-
-def _row(name: str, hits: Tensor, column: str, first: Tensor, second: Tensor) -> Row:
-    gap = None if first is second else paired_difference(first, second)
-    return {"attack": name, ACCURACY: accuracy(hits), column: gap}
+    return Outcome([*notes, SPREAD_NOTE], tables, {"difference": figure_of(*drawn)})
 
 
 def _beside_autoattack(subject: Subject, survivors: dict[str, Tensor], chosen: Tensor) -> list[Row]:
@@ -98,7 +77,10 @@ def _beside_autoattack(subject: Subject, survivors: dict[str, Tensor], chosen: T
     reference = subject.spread(found.get("survived"), among)[chosen]
     hits = {name: marks[:, chosen] for name, marks in survivors.items()}
     hits |= {"T-MIFPE and AutoAttack": hits["T-MIFPE"] & reference, "AutoAttack": reference}
-    return [_row(name, own, "against AutoAttack", own, reference) for name, own in hits.items()]
+    return [
+        {"attack": name, ACCURACY: accuracy(own), _LAG: gap(own, reference)}
+        for name, own in hits.items()
+    ]
 
 
 def _subset(labels: Tensor, count: int | None) -> Tensor:

@@ -1,11 +1,9 @@
 """RGD, Table 3: adversarial training with RGD inside against PGD inside, both tuned alike."""
 
-import shutil
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import torch
-from matplotlib.figure import Figure
 from torch import nn
 
 import jostle.training
@@ -15,7 +13,7 @@ from jostle.errors import InputError
 from jostle.evaluation.evaluate import evaluate
 from jostle.loading import load_model
 from jostle.models.context import usable_device
-from jostle.report.drawing import panels, plot_differences
+from jostle.report.drawing import Drawing
 from jostle.report.paired import paired_difference
 from jostle.report.tables import Table, Value
 from jostle.report.wording import counted, radius
@@ -23,7 +21,7 @@ from jostle.runs.ranks import Ranks
 from jostle.search.efforts import SEARCH_VERSION
 from jostle.studies.cache import Tensors
 from jostle.studies.outcome import Outcome
-from jostle.studies.rows import Row, accuracy, over_seeds, plot_lines, table_of
+from jostle.studies.rows import Row, accuracy, figure_of, gaps, lines, over_seeds, table_of
 from jostle.studies.study import Study, require_distinct
 from jostle.studies.tuning import PAPER_BATCH, PGD, RGD, Rule
 from jostle.training import History
@@ -80,17 +78,16 @@ class _Trainer:
     def _tested(self, model: nn.Module) -> Tensors:
         subject = self._study.subject_of(self._architecture, model, self._test, self._device)
         key = ["evaluate", SEARCH_VERSION, subject.identity, subject.eps]
-        folder = subject.cache.path(key)
 
         def evaluated() -> Tensors:
             subject.progress.begin("full evaluation", 1)
-            eps, batch_size = subject.eps, subject.batch_size
-            result = evaluate(model, self._test, eps=eps, batch_size=batch_size, out=folder)
-            reliable = torch.tensor([result.reliable])
-            return {"full evaluation": result.survivors, "reliable": reliable}
+            result = evaluate(model, self._test, eps=subject.eps, batch_size=subject.batch_size)
+            return {
+                "full evaluation": result.survivors,
+                "reliable": torch.tensor([result.reliable]),
+            }
 
         found = subject.cache.remember(key, evaluated)
-        shutil.rmtree(folder, ignore_errors=True)  # its examples are large, and no longer needed
         survivors = subject.survivors(pgd(steps=10), 1, "PGD-10")[0]
         return found | {"clean": subject.correct, "PGD-10": survivors}
 
@@ -137,7 +134,7 @@ def run(study: Study) -> Outcome:
     ]
     if not all(runs.hits["reliable"].all() for runs in everything):
         notes.append("The full evaluation found its own figure unreliable for some of the models.")
-    return Outcome(notes, _tables(settings), {"curves": lambda figure: _draw(figure, settings)})
+    return Outcome(notes, _tables(settings), {"curves": _figure(settings)})
 
 
 def _gains(by_rule: dict[Rule, _Runs]) -> dict[str, Value]:
@@ -172,14 +169,14 @@ def _tables(settings: _Settings) -> dict[str, Table]:
     }
 
 
-def _draw(figure: Figure, settings: _Settings) -> None:
-    grid = panels(figure, 2, len(settings))
-    for (name, by_rule), curves, gains in zip(settings.items(), grid[::2], grid[1::2], strict=True):
-        rows, column = [], "held-out robust accuracy (%)"
+def _figure(settings: _Settings) -> Drawing:
+    parts, column = [], "held-out robust accuracy (%)"
+    for name, by_rule in settings.items():
+        rows = []
         for rule, runs in by_rule.items():
             for epochs in zip(*(history.epochs for history in runs.histories), strict=True):
                 score = over_seeds([100 * epoch.robust_accuracy for epoch in epochs])
                 rows.append({"rule": rule.name, "epoch": epochs[0].number, column: score})
-        plot_lines(curves, rows, "epoch", column)
-        curves.set_title(name)
-        plot_differences(gains, _MEASURES, list(_gains(by_rule).values()), "RGD − PGD (points)")
+        gains = [{"name": measure, "RGD − PGD": gain} for measure, gain in _gains(by_rule).items()]
+        parts += [lines(rows, "epoch", column, title=name), gaps(gains, "RGD − PGD", "{name}")]
+    return figure_of(*parts, columns=2)

@@ -4,25 +4,21 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from jostle.attacks import Attack
 from jostle.errors import InputError
 from jostle.parts.logits import pick, widen
-from jostle.report.drawing import panels
-from jostle.report.paired import paired_difference
 from jostle.report.tables import Value
 from jostle.studies.cache import Tensors
-from jostle.studies.outcome import Outcome
-from jostle.studies.rows import PAIRED_NOTE, Row, accuracy, plot_gaps, table_of
+from jostle.studies.outcome import SPREAD_NOTE, Outcome
+from jostle.studies.rows import Row, accuracy, figure_of, gap, gaps, table_of
 from jostle.studies.study import Study
 from jostle.studies.subject import Piece, Subject, seeds_for
-from jostle.studies.tuning import PGD, RGD, RULES, Rule, search_step, tuning_note
+from jostle.studies.tuning import PGD, RGD, RULES, Rule, best_step, tuning_note
 from jostle.transfer.adapted import check_class_order, load_adapted
 
 _TIE_BREAK = 1e-4  # points: less than one sample in a million
-_ON_CORRECT = "Success over the samples that a model gets right (%)"
 
 
 def run(study: Study) -> Outcome:
@@ -40,12 +36,12 @@ def run(study: Study) -> Outcome:
     fooled = {}
     tried: list[Row] = []
     for rule in RULES:
-        search = search_step(partial(score, rule), rule.sizes)
-        for step, left in search.scores.items():
-            success, chosen = Value(abs(round(100 - left, 3))), "yes" * (step == search.best)
+        scores = rule.search(partial(score, rule))
+        for step, left in scores.items():
+            success, chosen = Value(abs(round(100 - left, 3))), "yes" * (step == best_step(scores))
             row = {"rule": rule.name, "α": rule.step_text(step)}
             tried.append({**row, "mean success (%)": success, "chosen": chosen})
-        attack = rule.preset(step=search.best, steps=study.steps)
+        attack = rule.preset(step=best_step(scores), steps=study.steps)
         seeds = seeds_for(attack, study.options.seeds)
         runs = [_tested(attack, source, models, seed, rule.name)["fooled"] for seed in seeds]
         fooled[rule] = torch.stack(runs)
@@ -58,11 +54,11 @@ def run(study: Study) -> Outcome:
     note = f"{tuning_note(tuning)} Each rule got the size that fooled the targets most often."
     tables = {
         "all": table_of("Success over all samples (%)", over_all),
-        "correct": table_of(_ON_CORRECT, on_correct),
+        "correct": table_of("Success over the samples that a model gets right (%)", on_correct),
         "search": table_of("The step search", tried),
     }
-    figures = {"success": partial(_draw, [row for row in on_correct if row["samples"]])}
-    return Outcome([source.describe(), note, PAIRED_NOTE], tables, figures)
+    figures = {"success": figure_of(gaps(on_correct, "RGD − PGD", "{model}"))}
+    return Outcome([source.describe(), note, SPREAD_NOTE], tables, figures)
 
 
 def _targets(study: Study, *subjects: Subject) -> list[list[Subject]]:
@@ -104,17 +100,6 @@ def _tested(
 
 def _row(name: str, hits: dict[Rule, Tensor]) -> Row:
     count = hits[PGD].shape[1]
-    rates = {rule.name: accuracy(marks) for rule, marks in hits.items()}
-    rates["RGD − PGD"] = paired_difference(hits[RGD], hits[PGD])
+    rates: Row = {rule.name: accuracy(marks) for rule, marks in hits.items()}
+    rates["RGD − PGD"] = gap(hits[RGD], hits[PGD])
     return {"model": name, "samples": count, **(rates if count else dict.fromkeys(rates))}
-
-
-def _draw(rows: Sequence[Row], figure: Figure) -> None:
-    bars, gains = panels(figure, 2, sharey=True)
-    figure.set_size_inches(9, 1.6 + 0.45 * len(rows))
-    plot_gaps(gains, rows, "RGD − PGD", "{model}")
-    for number, rule in enumerate(RULES):
-        places = [place + 0.26 * (number - 1) for place in range(len(rows))]
-        bars.barh(places, [row[rule.name].mean for row in rows], height=0.26, label=rule.name)
-    bars.set(xlabel=_ON_CORRECT)
-    figure.legend(loc="outside upper center", ncols=len(RULES))
