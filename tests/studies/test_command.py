@@ -126,10 +126,10 @@ def test_tuning_samples_are_never_tested_on(limit, sizes):
     assert not tested & tuning
 
 
-def test_a_models_name_stays_text(studies, oddly_named):
+def test_a_models_name_stays_text_and_loses_its_folder(studies, oddly_named):
     assert "<b>$x^$|_.py" in studies.run("tmifpe-scale", *oddly_named.flags).stdout
     page = MarkdownIt().render((studies.out / "tmifpe-scale.md").read_text(encoding="utf-8"))
-    assert "&lt;b&gt;$x^$|_.py" in page
+    assert "Model &lt;b&gt;$x^$|_.py:load" in page
 
 
 @pytest.mark.parametrize(

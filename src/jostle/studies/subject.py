@@ -19,6 +19,7 @@ from jostle.models.classifier import Classifier, Model
 from jostle.models.opening import open_model
 from jostle.parts import Zero
 from jostle.report import wording
+from jostle.report.folders import short_path
 from jostle.runs.fingerprints import data_identity
 from jostle.runs.progress import Progress
 from jostle.studies.cache import Cache, Tensors
@@ -53,7 +54,7 @@ class Subject:
         cache: Cache,
         progress: Progress,
     ) -> None:
-        self.name, self.model, self.data, self.threat = name, model, data, threat
+        self.name, self.model, self.data, self.threat = short_path(name), model, data, threat
         self.device, self.cache, self.progress = device, cache, progress
         self._piece_size = max(1, min(_LARGEST_PIECE, _PIECE_VALUES // math.prod(data.shape[1:])))
         data_key = data_identity(data, threat, progress)

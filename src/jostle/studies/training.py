@@ -15,6 +15,8 @@ from jostle.loading import load_model
 from jostle.models.context import usable_device
 from jostle.report.drawing import Drawing
 from jostle.report.paired import paired_difference
+from jostle.report.folders import short_path
+from jostle.report.runs import numbered
 from jostle.report.tables import Table, Value
 from jostle.report.wording import counted, radius
 from jostle.runs.ranks import Ranks
@@ -113,11 +115,11 @@ def run(study: Study) -> Outcome:
     options, train, test = study.options, study.load_data("train_data"), study.load_data("data")
     require_distinct(test, train, "--train-data")
     test = study.limited(test)
-    names = [name.strip() for name in options.architecture.split(",")]
-    trainers = {name: _Trainer(study, name, train, test) for name in names}
+    specs = dict.fromkeys(spec.strip() for spec in options.architecture.split(","))
+    trainers = [_Trainer(study, spec, train, test) for spec in specs]
     settings = {
         f"{name}, {counted(steps, 'step')}": {r: trainer.runs(r, steps) for r in _STEP_SIZES}
-        for name, trainer in trainers.items()
+        for name, trainer in zip(numbered(map(short_path, specs)), trainers, strict=True)
         for steps in options.steps
     }
     everything = [runs for by_rule in settings.values() for runs in by_rule.values()]

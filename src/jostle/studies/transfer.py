@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from jostle.attacks import Attack
 from jostle.errors import InputError
 from jostle.parts.logits import pick, widen
+from jostle.report.runs import numbered
 from jostle.report.tables import Value
 from jostle.studies.cache import Tensors
 from jostle.studies.outcome import SPREAD_NOTE, Outcome
@@ -47,8 +48,8 @@ def run(study: Study) -> Outcome:
         fooled[rule] = torch.stack(runs)
 
     over_all, on_correct = [], []
-    for number, model in enumerate(models):
-        name = model.name if number else f"{model.name} (source)"
+    names = numbered([f"{source.name} (source)", *(target.name for target in targets)])
+    for number, (name, model) in enumerate(zip(names, models, strict=True)):
         over_all.append(_row(name, {r: fooled[r][:, :, number] for r in RULES}))
         on_correct.append(_row(name, {r: fooled[r][:, model.correct, number] for r in RULES}))
     note = f"{tuning_note(tuning)} Each rule got the size that fooled the targets most often."
