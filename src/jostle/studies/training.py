@@ -14,8 +14,8 @@ from jostle.evaluation.evaluate import evaluate
 from jostle.loading import load_model
 from jostle.models.context import usable_device
 from jostle.report.drawing import Drawing
-from jostle.report.paired import paired_difference
 from jostle.report.folders import short_path
+from jostle.report.paired import paired_difference
 from jostle.report.runs import numbered
 from jostle.report.tables import Table, Value
 from jostle.report.wording import counted, radius
