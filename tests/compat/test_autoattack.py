@@ -49,14 +49,15 @@ def test_versions_have_pyautoattacks_settings(version, norm):
         assert settings == {name: getattr(getattr(theirs, attack), name) for name in settings}
 
 
-@pytest.mark.parametrize("classes", [2, 3, 10])
-@pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.04), ("L2", 0.12), ("L1", 0.3)])
+@pytest.mark.parametrize(
+    ("norm", "eps", "classes"),
+    [("Linf", 0.04, 10), ("Linf", 0.08, 2), ("L2", 0.24, 3), ("L1", 0.6, 2), ("L1", 0.3, 10)],
+)
 def test_leaves_exactly_the_robust_points_of_a_linear_model(norm, eps, classes):
     model, x, y = problem(classes=classes)
-    eps *= 2 if classes < 10 else 1
     distances = exact_distances(model, x, y, norm)
     y[0] = (y[0] + 1) % classes
-    adversary = quick(AutoAttack(model, norm, eps, seed=0))
+    adversary = quick(AutoAttack(model, norm, eps, seed=0), targets=9)
     examples, labels = adversary.run_standard_evaluation(x, y, return_labels=True)
 
     broken = (examples != x).any(1)
@@ -76,7 +77,7 @@ def test_breaks_the_same_real_images_as_pyautoattack():
         tool(model, **threat, seed=0, version="custom", attacks=["apgd-t"])
         for tool in (AutoAttack, pyautoattack.AutoAttack)
     )
-    ours.apgd_targeted.n_target_classes = theirs.apgd_targeted.n_target_classes = 2
+    ours.apgd_targeted.n_target_classes = theirs.apgd_targeted.n_target_classes = 1
     wrong = [tool.run_standard_evaluation(x, y)[1] != y for tool in (ours, theirs)]
     assert wrong[0].sum() > fooled(model, x, y).sum()
     assert torch.equal(*wrong)
@@ -113,10 +114,11 @@ def test_each_attack_alone_leaves_the_adversary_as_it_was():
     model, x, y = problem()
     adversary = quick(AutoAttack(model, eps=0.04, seed=0, version="plus"))
     names = list(adversary.attacks_to_run)
+    adversary.apgd.n_restarts = adversary.fab.n_restarts = 2
     results = adversary.run_standard_evaluation_individual(x, y, return_labels=True)
     assert list(results) == adversary.attacks_to_run == names
     assert adversary.verbose
-    assert adversary.fab.n_restarts == 5
+    assert adversary.fab.n_restarts == 2
     adversary.attacks_to_run = ["square"]
     assert torch.equal(results["square"][0], adversary.run_standard_evaluation(x, y))
     assert all((labels != y).any() for _, labels in results.values())
@@ -139,8 +141,7 @@ def test_goes_on_in_smaller_batches_when_memory_runs_out():
     model, x, y = problem(count=40, dtype=torch.float64)
 
     def run(net):
-        adversary = quick(AutoAttack(net, eps=0.04, seed=0, device="cpu"))
-        adversary.apgd_targeted.n_target_classes = adversary.fab.n_target_classes = 1
+        adversary = quick(AutoAttack(net, eps=0.04, seed=0, device="cpu"), targets=1)
         examples = adversary.run_standard_evaluation(x, y)
         return examples, adversary.apgd.perturb(x, y, True), adversary.clean_accuracy(examples, y)
 

@@ -14,7 +14,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:AutoAttack")
 
 def attacked(model, x, y, name, eps=0.05, norm="Linf"):
     adversary = quick(AutoAttack(model, norm, eps, 0, True, [name], "custom"), queries=60)
-    adversary.apgd_targeted.n_target_classes = adversary.fab.n_target_classes = 2
     return adversary.run_standard_evaluation(x, y, return_labels=True)
 
 

@@ -42,7 +42,7 @@ def benchmark(model, eps, aa_state_path=None, to_disk=False, **_):
 def _short_runs(monkeypatch):
     """The standard settings, cut short where the drop-in cannot see it."""
     for attack in (APGD, FAB, Square):
-        monkeypatch.setattr(attack, "_length", lambda _: 4)
+        monkeypatch.setattr(attack, "_length", lambda _: 2)
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def test_a_killed_run_resumes_from_its_last_save(tmp_path, monkeypatch):
     model, x, y = problem(dtype=torch.float64)
     path, left = tmp_path / "state", tmp_path / "left"
     with pytest.raises(KeyboardInterrupt):
-        run(Counted(model, 150, lambda: left.write_bytes(path.read_bytes())), x, y, path)
+        run(Counted(model, 80, lambda: left.write_bytes(path.read_bytes())), x, y, path)
     assert len(load_file(left)["examples"]) > 0
     torch.testing.assert_close(run(Counted(model), x, y, left, bs=7), run(model, x, y, None))
 

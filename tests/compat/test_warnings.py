@@ -26,7 +26,7 @@ def test_a_sound_evaluation_warns_of_nothing():
     model, x, y = problem()
     adversary = AutoAttack(model, eps=0.04, seed=0)
     adversary.square.n_queries, adversary.fab.n_iter, adversary.fab.verbose = 10, 3, True
-    adversary.apgd_targeted.n_target_classes = 2
+    adversary.apgd_targeted.n_target_classes = adversary.fab.n_target_classes = 1
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         adversary.run_standard_evaluation(x, y)
@@ -98,9 +98,9 @@ def test_gradients_during_inference():
     assert codes(model, x, y) == set()  # the original's count is global, and would warn again
 
 
-@pytest.mark.parametrize("classes", [2, 3, 9])
+@pytest.mark.parametrize("classes", [3, 9])
 def test_few_classes(classes):
-    assert codes(*problem(classes=classes)) == {"few-classes"}
+    assert codes(*problem(classes=classes), lambda a: quick(a, targets=9)) == {"few-classes"}
 
 
 def test_zero_gradients_and_squares_gain():

@@ -80,10 +80,11 @@ def admitted(x, examples, **threat):
     return bool(Threat.build(x.shape, **threat).admits(x, examples, samples).all())
 
 
-def quick(adversary, queries=20):
+def quick(adversary, queries=10, targets=2):
     """The same AutoAttack with short runs."""
     adversary.apgd.n_iter = adversary.apgd_targeted.n_iter = adversary.fab.n_iter = 5
     adversary.apgd.use_largereps = adversary.apgd_targeted.use_largereps = False
+    adversary.apgd_targeted.n_target_classes = adversary.fab.n_target_classes = targets
     adversary.square.n_queries = queries
     return adversary
 

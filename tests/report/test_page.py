@@ -3,7 +3,9 @@ import io
 import math
 import re
 import shlex
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 import matplotlib
@@ -33,9 +35,11 @@ from tests.report.runs import (
 MODEL = linear()
 
 
-def page_of(data, **settings):
+def page_of(data, charts=False, **settings):
+    """Drawing the charts takes most of a page's time."""
     result = evaluate(data, **settings)
-    return result, parse(render_page(result, data))
+    with nullcontext() if charts else patch("jostle.report.page._chart", lambda *_: ""):
+        return result, parse(render_page(result, data))
 
 
 def pictures(figure):
@@ -105,9 +109,9 @@ def test_classes_are_counted_and_the_weakest_leads(page):
 
 
 def test_many_classes_fold_away():
-    data = Tensors(torch.eye(1000), torch.arange(1000))
+    data = Tensors(torch.eye(30), torch.arange(30))
     section = by_id(page_of(data, model=lambda x: 10 * x, eps=0)[1], "classes")
-    assert (len(rows(section)), len(rows(section.find("details")))) == (1000, 990)
+    assert (len(rows(section)), len(rows(section.find("details")))) == (30, 20)
 
 
 def test_the_gallery_shows_the_real_examples(page):
@@ -181,7 +185,7 @@ def test_other_inputs_show_the_features_that_moved_most(shape):
     ],
 )
 def test_unusual_runs(data, settings, said):
-    result, page = page_of(data, **settings)
+    result, page = page_of(data, charts=True, **settings)
     assert said in text(page)
     assert text(by_id(page, "robust-accuracy")) == f"{result.robust_accuracy:.2%}"
 
@@ -208,7 +212,8 @@ def test_names_stay_text():
 @pytest.mark.parametrize(
     "home", ["/home/alice/", "/home/alice b/", "C:\\Users\\alice\\", "../alice/"]
 )
-def test_what_people_pass_on_names_no_folders(home):
+def test_what_people_pass_on_names_no_folders(home, monkeypatch):
+    monkeypatch.setattr("jostle.report.page._chart", lambda *_: "")
     words = ["jostle", f"--out={home}run/", "--data", f"{home}test.npz", "--eps", "8/255"]
     sources = {"model": f"{home}net.py:build", "checkpoint": f"{home}a.pt", "command": words}
     sources |= {"data": f"{home}test.npz", "attack_specs": [f"{home}mine.py:go"]}

@@ -11,7 +11,7 @@ from torch import nn
 from typer.testing import CliRunner
 
 from jostle.cli import app
-from jostle.studies import outcome
+from jostle.studies import outcome, tuning
 from tests.linear import exact_margins, linear_case
 
 MODEL_FILE = """
@@ -130,6 +130,14 @@ def studies(tmp_path, monkeypatch):
 def no_figures(monkeypatch):
     """For tests that repeat a study."""
     monkeypatch.setattr(outcome, "render", lambda drawing: {})
+
+
+@pytest.fixture
+def short_search(monkeypatch):
+    """Three step sizes for each rule, in place of seven or ten."""
+    monkeypatch.setattr(tuning, "_SIGN_SIZES", (0.5, 1.0, 2.0))
+    monkeypatch.setattr(tuning, "_RAW_SIZES", (0.1, 10.0, 1000.0))
+    monkeypatch.setattr(tuning, "_MOST_EXTENSIONS", 0)
 
 
 def _number(text):

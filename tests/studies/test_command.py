@@ -16,7 +16,7 @@ from tests.release.net import STORED
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
-QUICK = ("--eps", 0.05, "--steps", 3, "--autoattack-limit", 0)
+QUICK = ("--eps", 0.05, "--steps", 2, "--autoattack-limit", 0)
 
 
 def calls():
@@ -28,34 +28,22 @@ def test_every_flag_serves_a_study():
     assert flags == {flag for definition in STUDIES.values() for flag in definition.flags}
 
 
-def test_an_interrupted_study_goes_on(studies, fourway, monkeypatch):
-    studies.run("tmifpe-losses", *fourway.flags, *QUICK)
-    whole, wanted = calls(), studies.table("accuracy")
-    shutil.rmtree(studies.out)
+def test_only_sound_measurements_of_the_same_question_are_reused(studies, fourway, monkeypatch):
+    def run(*changes):
+        studies.run("tmifpe-losses", *fourway.flags, *QUICK, *changes)
+        return calls(), studies.table("accuracy")
+
+    whole, wanted = run()
+    for number, path in enumerate(studies.out.glob("measurements/*.safetensors")):
+        path.write_bytes(b"damaged" if number % 2 else path.read_bytes()[:-16] + bytes(16))
     monkeypatch.setenv("STOP_AT", str(whole * 3 // 4))
     assert studies.invoke("tmifpe-losses", *fourway.flags, *QUICK).exit_code == 130
     monkeypatch.setenv("STOP_AT", "")
-    studies.run("tmifpe-losses", *fourway.flags, *QUICK)
-    assert calls() < whole / 2
-    assert studies.table("accuracy") == wanted
-
-
-@pytest.mark.parametrize("damage", [lambda _: b"damaged", lambda old: old[:-16] + bytes(16)])
-def test_a_damaged_measurement_is_made_again(studies, fourway, damage):
-    studies.run("tmifpe-losses", *fourway.flags, *QUICK)
-    whole, wanted = calls(), studies.table("accuracy")
-    for path in studies.out.glob("measurements/*.safetensors"):
-        path.write_bytes(damage(path.read_bytes()))
-    studies.run("tmifpe-losses", *fourway.flags, *QUICK)
-    assert (calls(), studies.table("accuracy")) == (whole, wanted)
-
-
-def test_nothing_is_reused_for_another_question(studies, fourway):
-    studies.run("tmifpe-losses", *fourway.flags, *QUICK)
-    whole = calls()
+    rest, found = run()
+    assert rest < whole / 2
+    assert found == wanted
     for change in (("--eps", 0.06), ("--norm", "L2"), ("--limit", 59)):
-        studies.run("tmifpe-losses", *fourway.flags, *QUICK, *change)
-        assert calls() > 0.8 * whole, change
+        assert run(*change)[0] > 0.8 * whole, change
 
 
 def test_nothing_is_reused_for_another_defence(studies, fourway, monkeypatch):
@@ -107,6 +95,7 @@ def test_an_input_is_never_overwritten(studies, binary, flag):
     assert "could overwrite" in result.stderr
 
 
+@pytest.mark.usefixtures("short_search")
 def test_the_batch_size_does_not_change_a_result(studies, fourway):
     flags = (*fourway.tuned_flags, "--eps", 0.05, "--steps", 2)
     studies.run("rgd-steps", *flags)

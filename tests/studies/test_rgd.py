@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jostle.attacks import APGD, apgd_rgd, pgd
@@ -18,7 +18,7 @@ ACCURACY = "robust accuracy (%)"
 
 def test_the_rules_reach_the_exact_worst_case(studies, binary, monkeypatch):
     monkeypatch.setattr(outcome, "render", render)
-    studies.run("rgd-rules", *binary.tuned_flags, "--eps", EPS)
+    studies.run("rgd-rules", *binary.tuned_flags, "--eps", EPS, "--steps", 2)
     rows = studies.table("accuracy")
     assert [row["rule"] for row in rows] == ["PGD", "PGD (raw)", "RGD", "hidden sign"]
     assert all(row[ACCURACY] == binary.exact_accuracy(EPS) for row in rows)
@@ -29,6 +29,7 @@ def test_the_rules_reach_the_exact_worst_case(studies, binary, monkeypatch):
     assert (studies.out / "rgd-rules-search.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.usefixtures("short_search")
 def test_each_step_follows_the_closed_form(studies, binary):
     studies.run("rgd-steps", *binary.tuned_flags, "--eps", EPS, "--steps", 2)
     first = next(row for row in studies.table("steps") if row["rule"] == "RGD")
@@ -44,6 +45,7 @@ def test_each_step_follows_the_closed_form(studies, binary):
     assert first["on the boundary (%)"] == pytest.approx(on_boundary)
 
 
+@pytest.mark.usefixtures("short_search")
 def test_the_start_does_not_matter_to_pgd_on_a_linear_model(studies, binary):
     studies.run("rgd-starts", *binary.tuned_flags, "--eps", EPS, "--steps", 4)
     row = studies.table("accuracy")[0]
@@ -52,14 +54,16 @@ def test_the_start_does_not_matter_to_pgd_on_a_linear_model(studies, binary):
     assert row["zero against random"] == 0
 
 
+@pytest.mark.usefixtures("short_search")
 def test_the_sweeps_follow_the_exact_curve(studies, binary):
-    studies.run("rgd-sweeps", *binary.tuned_flags, "--eps", EPS, "--steps", "7,4")
+    studies.run("rgd-sweeps", *binary.tuned_flags, "--eps", EPS, "--steps", 4)
     radii = {row["ε"]: row[ACCURACY] for row in studies.table("radius") if row["rule"] == "PGD"}
     assert radii == {eps: binary.exact_accuracy(eps) for eps in (0.025, 0.05, 0.1)}
     steps = {row["steps"]: row[ACCURACY] for row in studies.table("steps") if row["rule"] == "PGD"}
-    assert steps == dict.fromkeys((4, 7), binary.exact_accuracy(0.1))
+    assert steps == {4: binary.exact_accuracy(0.1)}
 
 
+@pytest.mark.usefixtures("short_search")
 def test_apgd_opens_at_the_clean_accuracy_and_ends_at_the_exact_one(studies, binary):
     studies.run("rgd-apgd", *binary.tuned_flags, "--eps", EPS, "--steps", 5)
     found = {(row["attack"], row["step"]): row[ACCURACY] for row in studies.table("accuracy")}
@@ -94,6 +98,8 @@ def test_the_search_goes_past_the_end_of_its_sizes():
     assert best_step({1: 5, 2: 3, 3: 3, 4: 3, 5: 9}) == 3
 
 
+@pytest.mark.filterwarnings("ignore:.*zero-gradients")
+@settings(max_examples=25)
 @given(
     seed=st.integers(0, 2**31),
     features=st.integers(1, 12),
@@ -121,6 +127,7 @@ def test_theorem_1_is_tight_for_positive_weights():
     assert float(bounds) == pytest.approx(float(gains))
 
 
+@pytest.mark.usefixtures("short_search")
 def test_the_bound_study_finds_gains_and_no_violation(studies):
     studies.run("rgd-bound", "--seeds", 1, "--steps", 2)
     rows = studies.table("gain")

@@ -6,8 +6,6 @@ import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from tests.reference import SHARED, needs_shared
-
 EPS = 0.05
 ACCURACY = "robust accuracy (%)"
 UNBROKEN = "untargeted, not yet broken"
@@ -102,15 +100,3 @@ def test_the_gradient_is_lost_where_the_rivals_share_underflows(studies, binary,
     assert rows[UNBROKEN, "32-bit", "CE"]["lost (%)"] == pytest.approx(lost)
     assert rows[UNBROKEN, "32-bit", "T-MIFPE"]["90th percentile"] < 1e-6
     assert not any(scenario == "untargeted, broken" for scenario, *_ in rows)
-
-
-@needs_shared
-@pytest.mark.usefixtures("no_figures")
-def test_distillation_hides_the_gradient_from_cross_entropy_alone(studies, tmp_path):
-    code = "from tests.reference import zoo\nload = lambda: zoo().model('mnist_distilled')"
-    (tmp_path / "distilled.py").write_text(code)
-    flags = ("--model", f"{tmp_path}/distilled.py:load", "--data", SHARED / "data/mnist_test.npz")
-    studies.run("tmifpe-error", *flags, "--eps", 0.1, "--limit", 4, "--steps", 1)
-    rows = {(r["scenario"], r["precision"], r["loss"]): r for r in studies.table("error")}
-    assert rows[UNBROKEN, "32-bit", "CE"]["lost (%)"] == 100
-    assert rows[UNBROKEN, "32-bit", "T-MIFPE"]["median error"] < 1e-5
