@@ -165,9 +165,12 @@ def codes_in(tree):
     """Those of `Notice(message, code)`, `log.warn(code, message)` and the data's `left_out`."""
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
-        place, form = {"Notice": (1, "{}"), "warn": (0, "{}"), "left_out": (0, "unread-{}s")}.get(
-            name, (len(call.args), "")
-        )
+        place, form = {
+            "Notice": (1, "{}"),
+            "warn": (0, "{}"),
+            "doubt": (0, "{}"),
+            "left_out": (0, "unread-{}s"),
+        }.get(name, (len(call.args), ""))
         for given in call.args[place : place + 1]:
             if isinstance(given, ast.Constant) and " " not in given.value:
                 yield form.format(given.value)
