@@ -217,7 +217,7 @@ def test_a_tables_examples_name_their_columns():
 def test_runs_with_other_reject_classes_get_other_headings():
     header = jostle.compare([run("reject"), evaluate(samples(), reject=2, **OPEN)]).to_csv()
     for number in (2, 3):
-        assert f"other than reject class {number}): Linf 4/255" in header
+        assert f"Correct or rejected (reject class {number}): Linf 4/255" in header
 
 
 def test_a_patch_gets_a_times_sign_in_latex():

@@ -52,7 +52,9 @@ def _questions(goals: list[list[Run]]) -> list[str]:
         if wording.plain_goal(result):
             headings.append("any wrong class" if len(goals) > 1 else "")
         elif asked.count(result.question) > 1:
-            headings.append(f"{result.question} (to {wording.success(result.settings)})")
+            rejecting = wording.named(result.settings, *result.settings.get("reject", ()))
+            detail = f"reject class {rejecting}" if rejecting else wording.success(result.settings)
+            headings.append(f"{result.question} ({detail})")
         else:
             headings.append(result.question)
     return numbered(map(wording.capital, headings))
