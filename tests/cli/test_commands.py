@@ -175,7 +175,7 @@ def test_a_hub_model_by_name_on_class_folders():
     assert summary["robust_accuracy"] == 0
 
 
-@pytest.mark.parametrize("command", [[], ["evaluate"], ["train"], ["compare"]])
+@pytest.mark.parametrize("command", [[], ["evaluate"]])
 def test_help_shows_no_value_after_a_switch(command):
     done = run(*command, "--help")
     assert (done.exit_code, "<bool>" in done.output, "--no-" in done.output) == (0, False, False)

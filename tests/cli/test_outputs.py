@@ -61,11 +61,11 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def assert_refused(home, words):
+def assert_refused(home, words, cure="Choose another path"):
     before = contents(home)
     done = run(*words)
     assert (done.exit_code, done.stdout) == (2, "")
-    assert "Choose another path" in done.stderr
+    assert cure in done.stderr
     assert contents(home) == before
 
 
@@ -106,17 +106,17 @@ def test_every_file_of_a_run_is_protected(home):
         assert_refused(home, [*EVALUATE.split(), "--out", "here/run", flag, path])
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "compare run twin --table twin/samples.csv",
-        "compare run twin --table t.md --table here/t.md",
-        "train --model net.py:build --data d.csv --eps 0.1 --out .",
-        "train --model net.py:build --data d.csv --eps 0.1 --checkpoint far/c.png --out far",
-    ],
-)
-def test_other_commands_overwrite_nothing_that_they_need(home, words):
-    assert_refused(home, words.split())
+@pytest.mark.parametrize("flags", ["--table twin/samples.csv", "--table t.md --table here/t.md"])
+def test_compare_overwrites_nothing_that_it_needs(home, flags):
+    assert_refused(home, f"compare run twin {flags}".split())
+
+
+def test_train_overwrites_nothing_that_it_needs(home):
+    train = "train --model net.py:build --data d.csv --eps 0.1 --batch-size 4 --epochs 1 --out"
+    assert_refused(home, f"{train} .".split(), "new or empty folder")
+    run(*train.split(), "trained")
+    again = f"{train} trained --checkpoint trained/last.safetensors"
+    assert_refused(home, again.split(), "the weights in --checkpoint differ")
 
 
 def test_earlier_outputs_are_replaced_also_in_the_folders_of_data_and_run(home):

@@ -1,22 +1,25 @@
 """Runs that are killed, and runs on several ranks."""
 
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
-import pytest
 import torch
 
 import jostle
+from tests.cli.running import run
 
-FLAGS = ["--radii", "16/255", "--batch-size", "32"]
+FLAGS = ["--radii", "16/255", "--batch-size", "32", "--limit", "100"]
+TORCHRUN = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
+# Forked ranks share torchrun's import of PyTorch, which takes longer than their work.
+FORKED = ["--start-method", "fork", "--run-path", Path(jostle.__file__).with_name("__main__.py")]
 
 
-def launch(arguments, out, ranks=1, kill_at=""):
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    launcher = [*torchrun, "--nproc-per-node", str(ranks)] if ranks > 1 else []
+def on_two_ranks(program, words, kill_at=""):
     return subprocess.run(
-        [sys.executable, *launcher, "-m", "jostle", *arguments, *FLAGS, "--out", out],
+        [sys.executable, *TORCHRUN.split(), *program, *words],
         env=os.environ | {"KILL_AT": kill_at, "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
@@ -24,20 +27,20 @@ def launch(arguments, out, ranks=1, kill_at=""):
     )
 
 
-@pytest.fixture(scope="module")
-def expected(digits):
+def segments(folder):
+    return {path: path.read_bytes() for path in folder.glob("segments/*.safetensors")}
+
+
+def test_a_killed_run_goes_on_with_another_number_of_ranks(arguments, digits, tmp_path):
     model, x, y = digits
-    return jostle.evaluate(model, (x, y), eps=32 / 255, radii=[16 / 255])
-
-
-def test_a_killed_run_goes_on_with_another_number_of_ranks(arguments, expected, tmp_path):
-    earlier = {}
-    for ranks, killed in ((2, "1:30"), (1, "0:90")):
-        assert launch(arguments, tmp_path, ranks, kill_at=killed).returncode != 0
-        stored = {path: path.read_bytes() for path in tmp_path.glob("segments/*.safetensors")}
-        assert len(stored) > max(1, len(earlier))
-        earlier = stored | earlier
-    done = launch(arguments, tmp_path, ranks=2)
+    expected = jostle.evaluate(model, (x[:100], y[:100]), eps=32 / 255, radii=[16 / 255])
+    words = [*arguments, *FLAGS, "--out", tmp_path]
+    assert "SIGKILL" in on_two_ranks(FORKED, words, kill_at="1:30").stderr
+    first = segments(tmp_path)
+    assert not json.loads(run(*words, "--max-passes", 3000, "--json").stdout)["complete"]
+    earlier = segments(tmp_path) | first
+    assert len(earlier) > len(first) > 1
+    done = on_two_ranks(["-m", "jostle"], words)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("upper bound") == 1
     result = jostle.load_result(tmp_path)

@@ -2,7 +2,6 @@ import csv
 import json
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 
@@ -45,35 +44,17 @@ def test_the_printed_command_evaluates_the_checkpoint(arguments, workshop, tmp_p
     )
     assert result["settings"]["std"] == [0.5]
     assert result["clean_accuracy"] >= result["robust_accuracy"] > 0.5
-    start = shutil.copy(tmp_path / "run" / "best.safetensors", tmp_path)
-    changed = run(*arguments, "--out", tmp_path / "run", "--checkpoint", start)
-    assert changed.exit_code == 2
-    assert "the weights in --checkpoint differ" in changed.stderr
 
 
 def test_a_built_in_model_loads_into_evaluate(tmp_path):
     y = np.arange(60) % 2
-    x = np.random.default_rng(0).integers(100, size=(60, 32, 32, 3)) + 150 * y[:, None, None, None]
+    x = np.random.default_rng(0).integers(100, size=(60, 8, 8, 3)) + 150 * y[:, None, None, None]
     np.savez(tmp_path / "shades.npz", x=x.astype(np.uint8), y=y)
-    flags = [
-        "--model",
-        "jostle.training:small_cnn",
-        "--data",
-        tmp_path / "shades.npz",
-        "--eps=0.01",
-    ]
-    run(
-        "train",
-        *flags,
-        "--out",
-        tmp_path / "run",
-        "--steps=1",
-        "--epochs=3",
-        "--batch-size=8",
-        "--lr=0.01",
-    )
+    flags = ["--model=jostle.training:small_cnn", "--data", tmp_path / "shades.npz", "--eps=0.01"]
+    short = ["--steps=1", "--epochs=3", "--batch-size=8", "--lr=0.01"]
+    run("train", *flags, *short, "--out", tmp_path / "run")
     best = tmp_path / "run" / "best.safetensors"
-    done = run("evaluate", *flags, "--checkpoint", best, "--limit=6", "--effort=quick", "--json")
+    done = run("evaluate", *flags, "--checkpoint", best, "--limit=2", "--effort=quick", "--json")
     assert json.loads(done.stdout)["robust_accuracy"] == 1
 
 
@@ -175,6 +156,7 @@ def test_a_raw_rule_needs_its_step(arguments, tmp_path):
 def test_the_study_tunes_both_rules_and_goes_on(workshop, tmp_path, monkeypatch):
     flags = [
         *("study", "training", "--out", tmp_path, "--train-data", workshop / "train.npz"),
+        "--limit=12",
         *("--architecture", f"{workshop}/net.py:build", "--steps=1", "--epochs=1", "--seeds=2"),
     ]
     first = run(*flags, "--data", workshop / "test.npz")

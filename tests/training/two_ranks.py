@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import torch
+import torch._dynamo  # which optimizers import, and here before the fork
 import torch.distributed as dist
 from torch import nn
 from torch.nn.functional import cross_entropy

@@ -31,9 +31,8 @@ def refuse_overwriting(
 ) -> None:
     """Raise an `InputError` if an output would replace an input or another output.
 
-    A folder stands for all that it holds, and None for a flag that was left out. The files of the
-    run folder `run` are outputs too. Files are told apart as the system does it, so no link or
-    other spelling of a path hides one.
+    An input folder stands for all that it holds, and None for a flag that was left out. The files
+    of the run folder `run` are outputs too. No link or other spelling of a path hides a file.
     """
     written = [path.expanduser() for path in (*outputs, *run_files(run)) if path]
     for inner, outer in permutations(written, 2):
@@ -42,14 +41,12 @@ def refuse_overwriting(
     existing: dict[object, Path] = {key: path for path in written if (key := _identity(path))}
     if not existing:  # which spares a large data set from being listed
         return
-    writes_folders = any(path.is_dir() for path in written)
     for source in (path.expanduser() for path in inputs if path):
-        around = _resolved(source).parents if writes_folders and _identity(source) else ()
-        for path in (source, *around, *_files_in(source, run)):
+        for path in (source, *_files_in(source, run)):
             if output := existing.get(_identity(path)):
                 raise InputError(
-                    f"Writing to {output} could overwrite {source if path in around else path}, "
-                    "which this command needs. Choose another path for the output."
+                    f"Writing to {output} would overwrite {path}, which this command needs. "
+                    "Choose another path for the output."
                 )
 
 

@@ -12,7 +12,6 @@ from jostle.cli.crafting import CraftingFlags
 from jostle.cli.exits import Exit, escaped, print_json, stop, tell
 from jostle.cli.groups import training
 from jostle.cli.options import DataFlags, ModelFlags
-from jostle.cli.outputs import data_files, model_files, refuse_overwriting
 
 if TYPE_CHECKING:
     from jostle.loading import LoadedModel
@@ -55,9 +54,6 @@ def train(
     --checkpoint gives weights to start from. For 10 classes of RGB images there
     are the models jostle.training:cnn, :resnet, :wide_resnet and :small_cnn.
     """
-    inputs = [*model_files(model.model), model.checkpoint, data.classes, *data_files(data.data)]
-    refuse_overwriting([out], inputs)
-
     from jostle.cli.sources import check_hub_flags, load, take_device
     from jostle.cli.torchrun import torchrun_group
     from jostle.training import train as train_model

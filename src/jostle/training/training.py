@@ -71,7 +71,8 @@ def train(
         seed: Decides the order, the augmentation, dropout and the attack's random starts.
         trades: Train by TRADES with this β, which is often 6, and with the steps of `attack`.
         ema: Score and keep a moving average of the weights, with this decay for each step.
-        distributed: Share each batch among the default process group. Every rank must call.
+        distributed: Share each batch among the default process group, which may use NCCL. Every
+            rank must call.
         progress: Show progress on standard error.
 
     Returns:
