@@ -12,5 +12,5 @@ def test_the_plain_loop_and_the_lightning_module(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     page = run_page("training.md")
-    assert page.adversary.validate(page.model, page.x_held_out, page.y_held_out) > 0.3
+    assert page.adversary.validate(page.model, *page.held_out) > 0.3
     assert page.trainer.callback_metrics["robust_accuracy"] > 0.3
