@@ -115,8 +115,8 @@ def test_train_overwrites_nothing_that_it_needs(home):
     train = "train --model net.py:build --data d.csv --eps 0.1 --batch-size 4 --epochs 1 --out"
     assert_refused(home, f"{train} .".split(), "new or empty folder")
     run(*train.split(), "trained")
-    again = f"{train} trained --checkpoint trained/last.safetensors"
-    assert_refused(home, again.split(), "the weights in --checkpoint differ")
+    assert_refused(home, f"{train} trained --checkpoint here/trained/last.safetensors".split())
+    assert_refused(home, f"{train} trained --checkpoint w.safetensors".split(), "checkpoint differ")
 
 
 def test_earlier_outputs_are_replaced_also_in_the_folders_of_data_and_run(home):

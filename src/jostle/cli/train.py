@@ -12,6 +12,7 @@ from jostle.cli.crafting import CraftingFlags
 from jostle.cli.exits import Exit, escaped, print_json, stop, tell
 from jostle.cli.groups import training
 from jostle.cli.options import DataFlags, ModelFlags
+from jostle.cli.outputs import refuse_overwriting
 
 if TYPE_CHECKING:
     from jostle.loading import LoadedModel
@@ -54,6 +55,8 @@ def train(
     --checkpoint gives weights to start from. For 10 classes of RGB images there
     are the models jostle.training:cnn, :resnet, :wide_resnet and :small_cnn.
     """
+    refuse_overwriting(out.glob("*.safetensors"), [model.checkpoint])
+
     from jostle.cli.sources import check_hub_flags, load, take_device
     from jostle.cli.torchrun import torchrun_group
     from jostle.training import train as train_model
