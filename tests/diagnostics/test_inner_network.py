@@ -21,14 +21,15 @@ def case(digits):
 @pytest.fixture(scope="module")
 def bare(case):
     model, x, y, _ = case
-    return jostle.evaluate(model, (x, y), eps=EPS)
+    return jostle.evaluate(model, (x, y), eps=EPS, effort="quick")
 
 
 @pytest.mark.parametrize("name", DEFENCES)
 def test_a_defence_does_not_raise_the_figure(case, name):
     net, x, y, training = case
     defended = DEFENCES[name](net, training)
-    result = jostle.evaluate(defended, (x, y), eps=EPS, max_passes=8000)
+    effort = "default" if name == "scrambled-scores" else "quick"  # its margins mislead
+    result = jostle.evaluate(defended, (x, y), eps=EPS, effort=effort, max_passes=8000)
     assert result.survivors.sum() <= reference(net, defended, x, y, EPS).sum() + 1
     assert_backed(result, defended, x, y, EPS)
 

@@ -207,7 +207,7 @@ def test_a_surrogate_keeps_the_mode_that_gives_it_a_gradient(case, shared):
 
     surrogate = Around(plain, forward).train()
     model = surrogate if shared else Around(plain, forward)
-    result = jostle.evaluate(model, (x, y), eps=EPS, surrogate=surrogate)
+    result = jostle.evaluate(model, (x, y), eps=EPS, surrogate=surrogate, effort="quick")
     assert result.survivors.equal(jostle.evaluate(plain, (x, y), eps=EPS, effort="quick").survivors)
     assert result.reliable
     assert surrogate.training

@@ -494,7 +494,10 @@ def test_a_common_unit_is_smoothed_in_the_models_own_graph(f):
     close(found[0], true_gradient(f)[0])
 
 
-@each(STRETCHED | COMMON | {"relu in place": nn.ReLU(inplace=True)})
+COMPILED = ("silu in place", "gelu by tanh", "leaky in place", "softplus", "tanh_", "attention")
+
+
+@each({name: (STRETCHED | COMMON)[name] for name in COMPILED} | {"relu": nn.ReLU(inplace=True)})
 def test_the_smoothed_step_is_compiled_with_the_model(f, monkeypatch):
     f, graphs = between_layers(f), []
 

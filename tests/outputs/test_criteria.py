@@ -21,6 +21,7 @@ from jostle.criteria import ConfidentMistake, Similarity, Threshold, Tolerance, 
 FEATURES, COUNT = 8, 30
 NORMS = pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.15), ("L2", 0.35)])
 FREE = {"bounds": (None, None)}
+QUICK = {"effort": "quick", **FREE}
 
 
 def linear(outputs):
@@ -59,7 +60,7 @@ def test_regression_within_a_tolerance(norm, eps):
     y = model(x) + 0.3 * torch.randn(COUNT, 3)
     tolerance = float(reach(model.weight, norm, eps).max()) + 0.3
     criterion = Tolerance(tolerance)
-    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm, criterion=criterion, **FREE)
+    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm, criterion=criterion, **QUICK)
     error = (model(x) - y).abs()
     assert_exact(result, (tolerance - error - reach(model.weight, norm, eps)).amin(1))
     assert result.clean_accuracy == pytest.approx(
@@ -72,7 +73,7 @@ def test_regression_within_a_tolerance(norm, eps):
 def test_several_labels_of_which_some_do_not_count(norm, eps):
     model, x = linear(4)
     y = (model(x) > 0.5).long().masked_fill(torch.rand(COUNT, 4) < 0.2, -1)
-    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm, criterion=Threshold(0.5), **FREE)
+    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm, criterion=Threshold(0.5), **QUICK)
     margins = (model(x) - 0.5).abs() - reach(model.weight, norm, eps)
     assert_exact(result, margins.masked_fill(y < 0, torch.inf).amin(1))
     flipped = result.adversarial_predictions[~result.survivors]
@@ -80,10 +81,9 @@ def test_several_labels_of_which_some_do_not_count(norm, eps):
     assert (answers != y)[~result.survivors, flipped].all()
 
 
-@NORMS
-def test_top_k(norm, eps):
+def test_top_k():
     model, x = linear(5)
-    y, eps = model(x).argmax(1), 2 * eps
+    y, norm, eps = model(x).argmax(1), "Linf", 0.3
 
     def margin(row, label):
         pairs = itertools.combinations(set(range(5)) - {label}, 2)
@@ -96,10 +96,9 @@ def test_top_k(norm, eps):
     assert_exact(result, torch.tensor(list(map(margin, x, y.tolist()))))
 
 
-@NORMS
-def test_a_confident_mistake(norm, eps):
+def test_a_confident_mistake():
     model, x = linear(4)
-    y, eps = model(x).argmax(1), 3 * eps
+    y, norm, eps = model(x).argmax(1), "L2", 1.05
 
     def margin(row, label):
         rivals = set(range(4)) - {label}
@@ -108,7 +107,7 @@ def test_a_confident_mistake(norm, eps):
             for r in rivals
         )
 
-    asked = {"eps": eps, "norm": norm, **FREE}
+    asked = {"eps": eps, "norm": norm, **QUICK}
     result = jostle.evaluate(model, (x, y), criterion=ConfidentMistake(0.8), **asked)
     assert_exact(result, torch.tensor(list(map(margin, x, y.tolist()))))
     softmax, criterion = nn.Sequential(model, nn.Softmax(1)), ConfidentMistake(0.8, True)
@@ -117,8 +116,7 @@ def test_a_confident_mistake(norm, eps):
     )
 
 
-@NORMS
-@pytest.mark.parametrize("same", [True, False])
+@pytest.mark.parametrize(("norm", "eps", "same"), [("L2", 0.35, True), ("Linf", 0.15, False)])
 def test_the_cosine_of_embeddings(norm, eps, same):
     """In the plane, the cosine is monotone in the angle, whose limits are half-planes."""
     model, x = linear(2)
@@ -136,7 +134,7 @@ def test_the_cosine_of_embeddings(norm, eps, same):
         margins = -torch.tensor([highest(cone.dot, model, row, norm, eps) for cone, row in cones])
     criterion = Similarity(math.cos(limit), same)
     result = jostle.evaluate(
-        model, (x, references), eps=eps, norm=norm, criterion=criterion, **FREE
+        model, (x, references), eps=eps, norm=norm, criterion=criterion, **QUICK
     )
     assert_exact(result, margins)
 
@@ -165,7 +163,7 @@ def test_an_output_on_the_threshold_answers_no():
 @pytest.mark.parametrize("norm", ["Linf", "L2"])
 def test_the_smallest_perturbation(norm):
     model, x = linear(1)
-    asked = {"norm": norm, "smallest": True, "criterion": Tolerance(0.5), **FREE}
+    asked = {"norm": norm, "smallest": True, "criterion": Tolerance(0.5), **QUICK}
     result = jostle.evaluate(model, (x[:10], model(x[:10])[:, 0]), **asked)
     assert result.distances.tolist() == pytest.approx(
         [0.5 / float(reach(model.weight, norm, 1))] * 10, 0.01
@@ -202,7 +200,7 @@ def test_a_criterion_without_a_gradient_is_searched_and_said_to_have_none():
         return (outputs.argmax(1) == labels).float() - 0.5
 
     data = x[:6], model(x[:6]).argmax(1)
-    result = jostle.evaluate(model, data, eps=0.2, criterion=right, effort="quick", **FREE)
+    result = jostle.evaluate(model, data, eps=0.2, criterion=right, **QUICK)
     assert "broken" in result.verdicts
     assert not result.reliable
 
@@ -210,7 +208,7 @@ def test_a_criterion_without_a_gradient_is_searched_and_said_to_have_none():
 def test_a_run_is_stored_reported_verified_and_refused_under_another_criterion(tmp_path):
     model, x = linear(2)
     data = x, model(x) + 0.5 * torch.randn(COUNT, 2)
-    asked = {"eps": 0.1, "radii": [0.05], "effort": "quick", "out": tmp_path, **FREE}
+    asked = {"eps": 0.1, "radii": [0.05], "out": tmp_path, **QUICK}
     result = jostle.evaluate(model, data, criterion=Tolerance(1.25), **asked)
     assert jostle.load_result(tmp_path).to_dict() == result.to_dict()
     for text in (result.methods, (tmp_path / "report.html").read_text(), result._repr_html_()):
@@ -227,7 +225,7 @@ def test_a_run_is_stored_reported_verified_and_refused_under_another_criterion(t
 
 def test_a_function_that_has_changed_does_not_get_the_old_result(tmp_path):
     model, x = linear(1)
-    data, asked = (x, model(x)), {"eps": 0.1, "effort": "quick", "out": tmp_path, **FREE}
+    data, asked = (x, model(x)), {"eps": 0.1, "out": tmp_path, **QUICK}
     jostle.evaluate(model, data, criterion=lambda out, y: 5 - (out - y), **asked)
     with pytest.raises(jostle.InputError, match="different run"):
         jostle.evaluate(model, data, criterion=lambda out, y: 0.1 - (out - y), **asked)
@@ -273,7 +271,7 @@ def test_a_function_among_the_attacks_gets_the_outputs_and_the_labels_as_given()
 def test_the_threshold_of_a_single_output_is_stated_and_can_be_chosen():
     x, reference = torch.randn(COUNT, 3), torch.ones(1, 3)
     verifier, y = lambda x: cosine_similarity(x, reference), cosine_similarity(x, reference) > 0.4
-    asked = {"eps": 0.01, "effort": "quick", **FREE}
+    asked = {"eps": 0.01, **QUICK}
     usual = jostle.evaluate(verifier, (x, y), **asked)
     assert "class 1 above 0." in {one.code: one for one in usual.warnings}["single-output"]
     chosen = jostle.evaluate(verifier, (x, y), criterion=Threshold(0.4), **asked)

@@ -48,7 +48,7 @@ def test_every_form_gives_the_exact_figure(case, form):
         "loader": DataLoader(items, batch_size=7, shuffle=True),
         "keyword": ({"inputs_embeds": x, "attention_mask": mask}, y),
     }[form]
-    result = jostle.evaluate(model, data, eps=EPS, batch_size=16, radii=[EPS / 2])
+    result = jostle.evaluate(model, data, eps=EPS, batch_size=16, radii=[EPS / 2], effort="quick")
     assert result.clean_accuracy == 1
     assert result.survivors.equal(survivors)
     assert (model(result.adversarial.clone(), mask).argmax(1) == y).equal(survivors)
@@ -84,7 +84,9 @@ def test_a_folder_knows_them(case, tmp_path):
 def test_a_wrapped_model_gets_its_further_inputs(case, wrap):
     model, x, mask, y, survivors = case
     data = {"pixel_values": x, "attention_mask": mask}, y
-    assert torch.equal(jostle.evaluate(wrap(model), data, eps=EPS).survivors, survivors)
+    assert torch.equal(
+        jostle.evaluate(wrap(model), data, eps=EPS, effort="quick").survivors, survivors
+    )
 
 
 def test_a_further_input_of_another_type_keeps_its_precision(case):

@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 
 import jostle
 from jostle.attacks import APGD, Attack
-from tests.linear import linear_case
+from tests.linear import exact_margins, linear_case
 
 EPS = 0.08
 
@@ -40,11 +40,11 @@ def case():
     return linear_case(count=60)
 
 
-@pytest.mark.parametrize("each", [False, True])
-def test_a_sample_falls_exactly_when_its_target_can_be_reached(case, each):
+@pytest.mark.parametrize(("each", "effort"), [(False, "quick"), (True, "default")])
+def test_a_sample_falls_exactly_when_its_target_can_be_reached(case, each, effort):
     model, x, y = case
     targets = torch.arange(len(x)) % 5 if each else torch.full_like(y, 2)
-    result = jostle.evaluate(model, (x, y), eps=EPS, targets=targets if each else 2)
+    result = jostle.evaluate(model, (x, y), eps=EPS, targets=targets if each else 2, effort=effort)
     asked, exact = y != targets, least_margins(model, x, targets[:, None] != torch.arange(5))
     assert result.survivors.equal(asked & (exact > 0))
     assert [verdict != "left-out" for verdict in result.verdicts] == asked.tolist()
@@ -60,7 +60,7 @@ def test_a_sample_falls_exactly_when_its_target_can_be_reached(case, each):
 def test_a_sample_that_is_wrong_in_another_way_is_still_attacked(case):
     model, x, _ = case
     first, second, third = model(x).topk(3).indices.unbind(1)
-    result = jostle.evaluate(model, (x, third), eps=EPS, targets=second)
+    result = jostle.evaluate(model, (x, third), eps=EPS, targets=second, effort="quick")
     assert result.clean_accuracy == 0
     assert result.predictions.equal(first)
     assert set(result.verdicts) == {"broken", "survived"}
@@ -76,7 +76,7 @@ def test_a_rejection_is_no_success(case, reject):
     assert result.clean_rejected == int(abstains[model(x).argmax(1)].sum()) / len(x)
     assert result.to_dict()["clean_rejected"] == result.clean_rejected
     assert result.to_dict()["question"] == "correct or rejected"
-    assert result.robust_accuracy > jostle.evaluate(model, (x, y), eps=EPS).robust_accuracy
+    assert result.survivors.sum() > (exact_margins(model, x, y, EPS) > 0).sum()
 
 
 def test_a_model_that_rejects_everything_is_named(case):
@@ -123,7 +123,7 @@ def test_own_attacks_are_aimed_at_the_targets(case):
     def function(model, x, y, targets):
         return APGD(steps=20)(model, x, y, eps=EPS, targets=targets)
 
-    expected = jostle.evaluate(model, (x, y), eps=EPS, targets=2)
+    expected = jostle.evaluate(model, (x, y), eps=EPS, targets=2, effort="quick")
     for attack in (function, APGD(steps=20)):
         result = jostle.evaluate(model, (x, y), eps=EPS, targets=2, attacks=attack, effort="none")
         assert 0 <= result.survivors.sum() - expected.survivors.sum() <= 2

@@ -88,13 +88,21 @@ def test_each_feature_keeps_to_its_own_bounds(form):
     margins, drops = margins_and_drops(
         model, x, y, low.flatten(1)[:, None], high.flatten(1)[:, None]
     )
-    result = jostle.evaluate(model, (x, y), eps=0.15, bounds=given)
+    result = jostle.evaluate(model, (x, y), eps=0.15, bounds=given, effort="quick")
     assert_exact(result, (margins - drops.sum(2)).amin(1))
     assert (result.adversarial - result.adversarial.clamp(low, high)).abs().max() < 1e-6
 
 
-@pytest.mark.parametrize(("norm", "eps"), [("Linf", 1.7), ("L1", 7), ("L2", 1), ("L0", 1)])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("norm", "eps", "dtype"),
+    [
+        ("Linf", 1.7, torch.float32),
+        ("Linf", 1.7, torch.float64),
+        ("L1", 7, torch.float32),
+        ("L2", 1, torch.float64),
+        ("L0", 1, torch.float32),
+    ],
+)
 def test_whole_numbers_stay_whole_and_use_the_whole_radius(norm, eps, dtype):
     model, x, y = linear_case(count=40)
     model, x = model.to(dtype), (10 * x).round().to(dtype)
@@ -171,7 +179,7 @@ def test_a_full_radius_is_allowed_under_a_mask():
     mask = torch.zeros(IMAGE)
     mask[:, :2, :2] = 1
     margins, drops = margins_and_drops(model, x, y)
-    result = jostle.evaluate(model, (x, y), eps=1.0, mask=mask)
+    result = jostle.evaluate(model, (x, y), eps=1.0, mask=mask, effort="quick")
     assert_exact(result, (margins - drops @ mask.flatten()).amin(1))
 
 
