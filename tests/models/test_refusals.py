@@ -145,3 +145,23 @@ def test_a_surrogate_may_checkpoint_late(case):
         for one in (checkpoints_above(8)(plain), deepcopy(plain))
     )
     assert found.verdicts == expected.verdicts
+
+
+def test_a_checkpoint_leaves_the_weights_of_a_loss_alone(case):
+    plain, x, y = case
+    scale = nn.Parameter(torch.ones(10))
+
+    def loss(logits, labels, targets):
+        return nn.functional.cross_entropy(scale * logits, labels, reduction="none")
+
+    attack = jostle.Attack(loss=loss, steps=2)
+    assert attack(checkpoints_above(0)(plain), x, y, eps=EPS).equal(attack(plain, x, y, eps=EPS))
+    assert scale.grad is None
+
+
+def test_a_loss_cannot_change_the_logits_that_decide_on_success(case):
+    def loss(logits, labels, targets):
+        return logits.scatter_(1, labels[:, None], -1e9).amax(1)
+
+    with pytest.raises(RuntimeError, match=r"in-?place"):
+        jostle.Attack(loss=loss, steps=2)(*case, eps=EPS)

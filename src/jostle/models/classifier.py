@@ -60,12 +60,12 @@ class Traits:
     random: bool = False
     batch_dependent: bool = False
     gradient: Literal["own", "reentrant", "zero", "nan", "missing"] = "own"
-    """It is "reentrant" if it is the model's own, and passes through such a checkpoint."""
+    """Here "reentrant" is the model's own gradient, through a reentrant checkpoint."""
     backward_error: str | None = None
 
     @property
     def saturates(self) -> bool:
-        """A plain log_softmax keeps margins and gradients, so it does not."""
+        """Whether the outputs lose margins or gradients. Those of a plain log_softmax do not."""
         harmless = (self.squash, self.output) == ("log_softmax", "log-probabilities")
         return self.output == "probabilities" or not (self.squash is None or harmless)
 

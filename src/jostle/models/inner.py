@@ -80,7 +80,7 @@ class InnerNetwork(nn.Module):
         return _for_all_classes(scores, self._classes)
 
     def _arguments(self, x: Tensor, *further: Any, **named: Any) -> dict[Any, Any]:
-        """By position or by keyword."""
+        """What the model passes to `entry`, by position or by keyword."""
 
         def stop(_: nn.Module, positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:
             raise _Reached(dict(enumerate(positional)) | keywords)

@@ -44,7 +44,7 @@ def halved(rows: int, error: RuntimeError) -> int:
 
 @dataclass
 class Attempt:
-    """A block that may fail in any way, which is noted. Only a batch that is too large gets out."""
+    """Swallows and notes the errors of a block, except for that of a batch that is too large."""
 
     failures: list[str] = field(default_factory=list)
 
@@ -59,7 +59,7 @@ class Attempt:
 
 
 def free_bytes(device: torch.device) -> int:
-    """On a GPU, with the blocks that PyTorch holds in reserve."""
+    """The free memory of a GPU, with the blocks that PyTorch holds in reserve."""
     gpu = torch.get_device_module(device)
     spare = gpu.memory_reserved(device) - gpu.memory_allocated(device)
     return int(gpu.mem_get_info(device)[0] + spare)

@@ -124,14 +124,14 @@ def open_surrogate(model: Model, data: Samples, stack: ExitStack, **options: Any
 
 
 def _weights(model: Model) -> list[Tensor]:
-    """Matrices and kernels first. A scalar such as a temperature may have any type and place."""
+    """The weights, with matrices first. Scalars are left out: they may have any type and place."""
     tensors = chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else ()
     weights = (t for t in tensors if t.is_floating_point() and not nn.parameter.is_lazy(t))
     return sorted((w for w in weights if w.numel() > 1), key=lambda w: w.ndim < 2)
 
 
 def _input_types(weights: list[Tensor], x: Tensor) -> list[torch.dtype | None]:
-    """In the order to try them. Nothing tells which of the weights meets the input."""
+    """The types to try for the inputs, since nothing tells which of the weights meets them."""
     if not weights:
         return [None]
     # The inputs' own type loses nothing, so it comes first if any weight has it.

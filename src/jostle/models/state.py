@@ -133,7 +133,7 @@ class FoundState:
                 setattr(module, name, tensor)
 
     def _replace_inference_tensors(self, module: nn.Module) -> None:
-        """Outside inference mode they can neither be saved for a backward pass nor be changed."""
+        """Swap in copies, since autograd can neither save nor change inference tensors."""
         for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
             if tensor is None or nn.parameter.is_lazy(tensor) or not tensor.is_inference():
                 continue

@@ -14,7 +14,7 @@ import torch
 from jostle.models.context import switch_off_cudnn
 
 TF32_ERROR = 0.015
-"""Of the logits' size. Margins of ResNets move by up to 0.0065, and two runs may err both ways."""
+"""As a share of the logits' size. ResNets err by up to 0.0065, and two runs may err both ways."""
 
 _BACKENDS: Any = torch.backends
 _NEWER = {
@@ -65,7 +65,7 @@ def _switch_off(undo: ExitStack) -> None:
 
 
 def _set(switch: Any, precision: str) -> None:
-    """By inheritance if that gives it, so that a switch for all operations keeps its reach."""
+    """Try inheriting the precision first, so that a switch for all operations keeps its reach."""
     for value in ("none", precision):
         if switch.fp32_precision != precision:
             switch.fp32_precision = value

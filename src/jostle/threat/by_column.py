@@ -14,7 +14,7 @@ _MOST_LISTED = 8
 def column_settings(
     threat: Threat, shape: tuple[int, ...], names: Sequence[str] | None
 ) -> dict[str, Any]:
-    """`shape` is the data's. What differs by sample, or is too long to read, is left out."""
+    """List the rules of the columns, except those that differ by sample or are too many to read."""
     if len(shape) != 2:
         return {}
     columns = names or [f"feature {place}" for place in range(shape[1])]

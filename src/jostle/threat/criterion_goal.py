@@ -89,7 +89,7 @@ class CriterionGoal(Misclassification):
 
 
 def restored_criterion(settings: Mapping[str, Any], given: Criterion | None) -> Criterion | None:
-    """That of a stored run. A function of the user's is not stored, and must be `given` again."""
+    """The criterion of a stored run. A user's function is not stored, and must be `given` again."""
     if (stored := settings.get("criterion")) is None:
         if given is not None:
             raise InputError("This run had no criterion. Leave it out.")

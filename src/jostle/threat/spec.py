@@ -126,7 +126,7 @@ class Threat:
         tables: Mapping[str, Tensor],
         criterion: Criterion | None = None,
     ) -> Self:
-        """From what `settings` and `tables` gave."""
+        """Rebuild a threat from what its `settings` and `tables` returned."""
         goal = goal_for(tables.get("targets"), tuple(settings.get("reject", ())))
         patch, (lowest, highest) = settings.get("patch"), settings["bounds"]
         norm = PatchNorm(tuple(patch)) if patch else parse_norm(settings["norm"])
@@ -146,7 +146,7 @@ class Threat:
         )
 
     def settings(self) -> dict[str, Any]:
-        """As plain data, without the tables."""
+        """The threat as plain data, without its tables."""
         eps = float(self.eps) if self.eps.numel() == 1 else "per sample or feature"
         rare = {"feature_bounds": not self.has_one_range, "integer": self.integer is not None}
         return {

@@ -106,8 +106,10 @@ class Gradients(ABC):
             return None
         self.classifier.passes.backward += len(source)
         if trace.refusals and trace.refusals.reentrant:
+            # In two parts, so that the weights of a user's loss collect no gradient.
+            by_output = torch.autograd.grad(total, trace.output, retain_graph=keep_graph)
             source.grad = None
-            total.backward(retain_graph=keep_graph)
+            trace.output.backward(by_output, retain_graph=keep_graph)
             return source.grad
         return torch.autograd.grad(total, source, retain_graph=keep_graph, allow_unused=True)[0]
 

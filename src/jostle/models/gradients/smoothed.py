@@ -22,7 +22,7 @@ _TOLERANCE = 1e-6  # rounding alone
 
 @dataclass
 class _OwnGraph:
-    """Whether `SmoothedUnits` will do, and the functions that the model called in that trial."""
+    """Whether `SmoothedUnits` gave the tracer's gradient in a trial, and what the model called."""
 
     will_do: bool | None = None
     functions: set[object] | None = None
@@ -30,6 +30,8 @@ class _OwnGraph:
 
 @dataclass(frozen=True)
 class Smoothed(Wrapper):
+    """Smooths in the model's own graph where that is right, and traces the model otherwise."""
+
     shifts: Shifts
     through_detach: bool = False
     compiled: Compiled | None = None
@@ -55,7 +57,8 @@ class Smoothed(Wrapper):
         if softness is None and is_exact:
             return (self.compiled or self.inner).trace(x, None)
         widths = partial(self.shifts.widths, width, all_soft, self.through_detach)
-        # A branch that its trial did not take. A fault of the model's own recurs below.
+        # Smoothing may fail on a branch that its trial did not take. An error of the model's own
+        # is raised again by the plain pass below.
         with Attempt(self.failures):
             if self._own_graph_will_do(x) and (trace := self._in_own_graph(x, widths())):
                 return trace
@@ -79,7 +82,7 @@ class Smoothed(Wrapper):
         return None
 
     def _trial(self, x: Tensor) -> tuple[bool, set[object] | None]:
-        """Nothing else reveals hooks, custom backward passes and scripted parts."""
+        """Compare both ways, since nothing else reveals hooks and custom backward passes."""
         traits = self.classifier.traits
         if not self.shifts.only_common_units or traits.gradient != "own" or traits.random:
             return False, None

@@ -57,7 +57,7 @@ class Curve:
     gate: "Curve | None" = None
     """An earlier comparison with a threshold."""
     name: str = ""
-    """Of its last operation, if all before it only add a bias or copy."""
+    """The name of its last operation, if all before it only add a bias or copy."""
     options: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -107,7 +107,7 @@ def _value(arg: Any, z: Tensor, known: dict[Any, Tensor]) -> Any:
 
 
 def joins_curves(op: Op, args: tuple[Any, ...]) -> bool:
-    """Not where the ends of a secant could leave the operation's domain."""
+    """Whether the operation is pointwise, and defined wherever the ends of a secant may lie."""
     if op.name == "pow":
         return isinstance(args[1], int | float) and args[1] >= 0 and args[1] % 1 == 0
     return op.pointwise and op.name not in HALF_LINE

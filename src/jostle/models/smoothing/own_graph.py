@@ -9,14 +9,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from jostle.models.smoothing.curves import COMMON_UNITS
-from jostle.models.smoothing.secants import (
-    STRETCHES,
-    Link,
-    Widths,
-    soft_softmax,
-    stretch,
-    unit_slope,
-)
+from jostle.models.smoothing.secants import STRETCHES, Link, Widths, soft_softmax, unit_slope
 
 _NAMES = {
     getattr(module, spelling): name
@@ -51,7 +44,7 @@ class SmoothedUnits(TorchFunctionMode):
         options = {key: value for key, value in kwargs.items() if key != "inplace"}
         if name in STRETCHES and not self._compiling:
             result = func(saved := z.clone(), **options)
-            saved.data.div_(stretch(name, z, self._widths))  # where autograd will read the slope
+            saved.data.div_(self._widths.stretch(z, name))  # where autograd will read the slope
             return z.copy_(result) if kwargs.get("inplace") else result
         slope = unit_slope(
             name, lambda z: func(z.clone(), *rest, **kwargs), z.detach(), options, self._widths

@@ -86,7 +86,7 @@ def _fills_mask(target: Tensor, indices: Any, value: Tensor, accumulate: bool = 
 
 
 def _curve(call: Call) -> Curve | None:
-    """If all operands are pointwise functions of one tensor, or one is a threshold for it."""
+    """A curve, if all operands are pointwise functions of one tensor or a threshold for it."""
     operands, shadows = call.operands, call.shadows
     parts: dict[int, Curve | Source | Threshold] = {}
     if call.op.name in COMPARISONS and len(operands) == 2:

@@ -1,5 +1,6 @@
 """The slope of a curve: the mean of two secants (f(z + w) − f(z − w)) / 2w."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +15,17 @@ TINY = 1e-15
 
 STRETCHES = {"silu": 2.0, "gelu": 3.2}  # for each width, to rise as fast as a smoothed ReLU
 
-Widths = Callable[[Tensor, Kind], tuple[Tensor, Tensor, bool]]
-"""A layer's inputs to (a width for each row, a shift for each unit, whether no width is zero)."""
+
+class Widths(ABC):
+    """How wide the secants are in one forward pass. It is asked once for each layer, in order."""
+
+    @abstractmethod
+    def of(self, z: Tensor, kind: Kind) -> tuple[Tensor, Tensor, bool]:
+        """A width for each row of `z`, a shift for each unit, and whether no width is zero."""
+
+    @abstractmethod
+    def stretch(self, z: Tensor, name: str) -> Tensor:
+        """SiLU and GELU are smoothed ReLUs already, so they get their slope at z / stretch."""
 
 
 class Link(torch.autograd.Function):
@@ -45,7 +55,7 @@ def node_of(curve: Curve, shape: torch.Size, widths: Widths) -> Tensor:
         slope = unit_slope(curve.name, lambda z: curve.function(z, *rest), z, curve.options, widths)
         return Link.apply(node, slope)
     z = source.values.to(wide(source.values.dtype))
-    slope, reach = _slope(curve, z, shape, *widths(z, curve.kind))
+    slope, reach = _slope(curve, z, shape, *widths.of(z, curve.kind))
     node, gate = Link.apply(source.node, slope), curve.gate or curve
     if threshold := gate.threshold:
         moved = _by_rank(gate, threshold, z, reach) if threshold.node is None else threshold.node
@@ -60,23 +70,16 @@ def unit_slope(
     z = z.to(wide(z.dtype))
     if name in STRETCHES:
         backward: Callable[..., Tensor] = getattr(torch.ops.aten, f"{name}_backward")
-        return backward(torch.ones_like(z), z / stretch(name, z, widths), **options)
-    width, shift, all_soft = widths(z, Kind.BENT)
+        return backward(torch.ones_like(z), z / widths.stretch(z, name), **options)
+    width, shift, all_soft = widths.of(z, Kind.BENT)
     if name == "relu":
         return _relu_slope(z, width, shift)
     return _slope(unit, z, z.shape, width, shift, all_soft)[0]
 
 
-def stretch(name: str, z: Tensor, widths: Widths) -> Tensor:
-    """SiLU and GELU are smoothed ReLUs already, so they get their slope at z / stretch."""
-    width, shift, _ = widths(z, Kind.BENT)
-    reach = width * shift
-    return reach.new_ones(()).addcmul(reach, reach, value=STRETCHES[name] ** 2).sqrt_()
-
-
 def soft_softmax(scores: Tensor, axis: int, widths: Widths, kind: Kind = Kind.BENT) -> Tensor:
     """Softer where an attack moves the scores further than it responds. A step is an argmax."""
-    width, shift, _ = widths(scores.detach(), kind)
+    width, shift, _ = widths.of(scores.detach(), kind)
     temperature = width * shift.expand_as(scores).mean(axis, keepdim=True)
     return (scores / temperature.clamp_min(1 if kind is Kind.BENT else TINY)).softmax(axis)
 
@@ -84,7 +87,7 @@ def soft_softmax(scores: Tensor, axis: int, widths: Widths, kind: Kind = Kind.BE
 def _slope(
     function: Any, z: Tensor, shape: torch.Size, width: Tensor, shift: Tensor, all_soft: bool
 ) -> tuple[Tensor, Tensor]:
-    """With the reach of the secants. A row without width gets the true slope."""
+    """The slope, and the reach of its secants. A row without width gets the true slope."""
     reach = width.clamp_min(TINY) * shift
     slope = _secants(function, z, reach)
     if not all_soft:
