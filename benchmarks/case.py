@@ -62,16 +62,17 @@ class Case:
 
 
 class Metered(nn.Module):
-    """Counts passes in the same way for every tool."""
+    """Counts passes and calls in the same way for every tool."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model, self.forwards, self.backwards = model, 0, 0
+        self.model, self.forwards, self.backwards, self.calls = model, 0, 0, 0
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
         logits = self.model(x)
         self.forwards += len(x)
+        self.calls += 1
         if logits.requires_grad:
             logits.register_hook(self._count_backward)
         return logits

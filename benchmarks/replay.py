@@ -29,16 +29,17 @@ from jostle.threat import Threat
 
 @dataclass(frozen=True)
 class Replayed:
-    """`passes` is what the clean pass and the jobs took when they ran."""
+    """The `passes` that the clean pass and the jobs took, and the jobs' `calls` in one batch."""
 
     evidence: Evidence
     passes: int
+    calls: int
 
 
 @contextmanager
 def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[..., Replayed]]:
     """Gives a function that searches with the default plan after a change to it."""
-    data, keys, passes = Tensors(x, y), torch.arange(len(x)), []
+    data, keys, passes, calls = Tensors(x, y), torch.arange(len(x)), [], []
     request = Request(threat=Threat.build(data.shape, **threat))
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -46,6 +47,7 @@ def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[...,
         def run(self, *arguments):
             found = super().run(*arguments)
             passes.append(int((found.steps + found.gradients + 1).sum()))
+            calls.append(int(found.steps.max()) + 1 + bool(found.broken.any()))
             return found
 
     with open_model(model, data) as classifier, ExitStack() as stack:
@@ -62,7 +64,8 @@ def replaying(model, x, y, threat: dict, folder: Path) -> Iterator[Callable[...,
 
         def search(change: Callable[[Plan], Plan] = lambda plan: plan) -> Replayed:
             passes.clear()
+            calls.clear()
             evidence = executor.search(change(plan), first)
-            return Replayed(evidence, len(x) + sum(passes))
+            return Replayed(evidence, len(x) + sum(passes), sum(calls))
 
         yield search

@@ -12,11 +12,9 @@ from benchmarks.case import Case, add_case_arguments
 
 
 def measure(case: Case, batch_size: int | None, apgd: bool) -> dict[str, str]:
-    calls = []
-    with case.model.register_forward_pre_hook(lambda *_: calls.append(None)):
-        began = time.process_time()
-        result = jostle.evaluate(case.model, (case.x, case.y), batch_size=batch_size, **case.threat)
-        seconds = time.process_time() - began
+    began = time.process_time()
+    result = jostle.evaluate(case.model, (case.x, case.y), batch_size=batch_size, **case.threat)
+    seconds = time.process_time() - began
     passes, standing = (
         result.forward_passes + result.backward_passes,
         case.survivors(result.adversarial),
@@ -26,7 +24,7 @@ def measure(case: Case, batch_size: int | None, apgd: bool) -> dict[str, str]:
         "survivors": f"{int(standing.sum()):,}",
         "passes": f"{passes:,}",
         "passes a sample": f"{passes / result.count:.1f}",
-        "model calls": f"{len(calls):,}",
+        "model calls": f"{result.model_calls:,}",
         "CPU seconds": f"{seconds:.0f}",
     }
     if apgd:

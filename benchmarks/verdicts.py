@@ -64,6 +64,7 @@ def measure(case: Recorded, seed: int, max_passes: int | None, effort: str = "de
         "jostle": figure if result.reliable else f"{figure} (unreliable)",
         "missed": int((ours & ~theirs).sum()),
         "passes": cost["passes"],
+        "model calls": result.model_calls,
         **({"seconds": f"{seconds:.1f}", "record's": f"{their_time:.0f}"} if their_time else {}),
         **{
             name: their_cost[key] / cost[key]

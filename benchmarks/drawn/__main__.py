@@ -34,6 +34,7 @@ def measure(seed: int, folder: Path) -> dict:
         "reliable": result.reliable,
         "reference passes": record["forward"] + record["backward"],
         "passes": result.forward_passes + result.backward_passes,
+        "model calls": result.model_calls,
         "reference seconds": round(record["cpu_seconds"], 1),
         "seconds": round(seconds, 1),
     }
@@ -53,6 +54,7 @@ def summary(rows: list[dict]) -> dict[str, str]:
         "the most samples above it": f"{max(0, *excess)}",
         "models called unreliable": f"{sum(not row['reliable'] for row in rows)}",
         "median passes": f"{median(row['passes'] for row in rows):,.0f}",
+        "median model calls": f"{median(row['model calls'] for row in rows):,.0f}",
         "fewer passes, in the geometric mean": (
             f"{geometric_mean(row['reference passes'] / row['passes'] for row in rows):.1f}×"
         ),

@@ -14,6 +14,7 @@ from jostle.engine.loop import Queue, run_jobs
 from jostle.models.classifier import Classifier
 from jostle.models.gradients import Backprop, Smoothed
 from jostle.models.smoothing import Shifts, secants
+from jostle.parts.losses import RivalMargin
 from jostle.rows import concat, take
 from jostle.streams import Streams
 from jostle.threat import Threat
@@ -35,7 +36,7 @@ def smoothed(model, device, eps):
     return Smoothed(plain, Shifts({False: units}, eps, has_steps=False, cuts_gradients=False))
 
 
-def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16, company=()):
+def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16, company=(), **more):
     """The findings in the order of the jobs."""
     threat = Threat.build(x.shape, eps, norm)
     reader = smoothed(model, x.device, eps)
@@ -50,6 +51,7 @@ def found_by(attack, model, x, y, norm="Linf", eps=0.15, batch_size=16, company=
             targets=(y[rows] + 1) % 10,
             enough=torch.zeros(len(jobs), device=x.device),
             rivals=(y[rows, None] + 1) % 10,
+            **more,
         )
 
     queues = [Queue(one, torch.arange(len(x)), load, reader) for one in (attack, *company)]
@@ -98,6 +100,14 @@ def test_different_attacks_share_their_model_calls(digits):
     assert counting.forwards[:6] == [20] * 6
 
 
+def test_a_few_rows_without_a_gradient_join_a_call_with_one(digits):
+    model, x, _ = digits
+    counting = Counting(model)
+    job = counting, x[:5], model(x[:5]).argmax(1)
+    found_by(ATTACKS[0], *job, eps=1e-4, company=[Square(queries=6)])
+    assert counting.forwards[:6] == [10] * 6
+
+
 def test_the_host_knows_which_steps_are_smoothed(monkeypatch):
     """The last quarter of the steps are not, and only a mixed batch needs the true slopes too."""
     with torch.device("meta"):
@@ -133,6 +143,21 @@ def test_late_news_of_a_success_changes_no_finding(digits, attack, monkeypatch):
     assert 0 < (prompt.margin < 0).sum() < 40
     for name in {field.name for field in fields(prompt)}:
         assert getattr(late, name).equal(getattr(prompt, name)), name
+
+
+@pytest.mark.parametrize("news", [EarlyStopping, Late])
+def test_a_job_gives_up_only_where_it_is_too_slow_to_close_its_margin(news, monkeypatch):
+    """Each step lowers the margin by 0.01. After 11 it gives up if more than 16 are missing."""
+    monkeypatch.setattr(loop, "EarlyStopping", news)
+    x, y = torch.tensor([[0.105], [0.145], [0.265], [0.275], [0.5]]) + 0.25, torch.zeros(5).long()
+    attack = Attack(loss=RivalMargin(), update=parts.SignPGD(1 / 16), steps=16)
+
+    def model(x):
+        return torch.cat([x - 0.25, 0 * x], 1)
+
+    found = found_by(attack, model, x, y, eps=0.16, gives_up=True)
+    assert found.steps.tolist() == [12, 16, 16, 12, 12]
+    assert (found.margin < 0).tolist() == [True, True, False, False, False]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

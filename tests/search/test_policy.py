@@ -23,18 +23,20 @@ PLAN = Plan(
 )
 
 
-def search(scores, gains, plan=PLAN, seed=0):
+def search(scores, gains, plan=PLAN, seed=0, waves=None):
     """The sweep lowers every margin by 1, to its score. `gains` says how far each stage gets."""
     count, scores = len(scores), scores.double()
-    none = torch.zeros_like(scores)
+    none, waves = torch.zeros_like(scores), [] if waves is None else waves
     evidence = Evidence.before_attacks(
         none == 0, count, none[:, None].int(), scores[:, None] + 1, none, none
     )
-    while round_ := policy.next_round(plan, evidence, seed):
-        samples = round_.samples
-        margins = (scores - gains.get(round_.stage.name, 0))[samples]
-        seen = {"margin": margins, "rival_margins": margins[:, None], "broken": margins < 0}
-        evidence = evidence.add(round_, Outcomes.blank(samples, samples, **seen))
+    while rounds := policy.next_rounds(plan, evidence, seed):
+        waves.append([round_.stage.name for round_ in rounds])
+        for round_ in rounds:
+            samples = round_.samples
+            margins = (scores - gains.get(round_.stage.name, 0))[samples]
+            seen = {"margin": margins, "rival_margins": margins[:, None], "broken": margins < 0}
+            evidence = evidence.add(round_, Outcomes.blank(samples, samples, **seen))
     return evidence
 
 
@@ -62,6 +64,22 @@ def test_a_target_climbs_the_ladder_in_order():
     assert evidence.standing.equal(SCORES >= 0.2)
     assert met(evidence, "dear").sum() > 500
     assert met(evidence, "cheap")[met(evidence, "dear")].all()
+
+
+def test_only_a_round_of_few_jobs_is_joined_by_the_next_stage():
+    few, many = [], []
+    search(SCORES[::100], {"cheap": 0.1}, waves=few)
+    search(SCORES, {"cheap": 0.1}, waves=many)
+    assert few[1] == ["cheap", "dear"]
+    assert many[1] == ["cheap"]
+
+
+def test_a_stage_of_far_more_steps_waits_for_its_turn():
+    long = Stage("long", (SearchAttack("long", jostle.Attack(steps=100), 200),), 1)
+    ladder, waves = replace(PLAN.ladders[0], stages=(PLAN.ladders[0].stages[0], long)), []
+    search(SCORES[::100], {"cheap": 0.1}, replace(PLAN, ladders=(ladder,)), waves=waves)
+    assert ["long"] in waves
+    assert all(len(wave) == 1 for wave in waves)
 
 
 def test_samples_whose_margins_never_moved_climb_the_whole_ladder():

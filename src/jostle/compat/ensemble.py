@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from jostle.compat import checks
+from jostle.compat.deepening import deepen
 from jostle.compat.log import Log
 from jostle.compat.plan import Stage
 from jostle.compat.state import UNBROKEN, WRONG_ALREADY, Progress, StateFile
@@ -21,7 +22,7 @@ from jostle.engine.best_points import BestPoints
 from jostle.engine.driver import Driver
 from jostle.engine.outcomes import Checked
 from jostle.engine.runner import outcomes_of
-from jostle.evaluation.deepening import clear_margins, deepen
+from jostle.evaluation.clean import clear_margins
 from jostle.models.classifier import Classifier
 from jostle.models.gradients import Backprop
 from jostle.models.tf32 import without_tf32

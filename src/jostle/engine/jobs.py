@@ -26,6 +26,8 @@ class Jobs:
     the goal as a misclassification, and a target only steers its loss."""
     enough: Tensor | None = None
     """A job succeeds once its margin is below this, and ends unless it seeks the nearest point."""
+    gives_up: bool = False
+    """A job ends after three quarters of its steps if it is too slow to close any margin."""
     rivals: Tensor | None = None
     """Classes whose least margins are wanted."""
     store_below: Tensor | None = None
@@ -81,6 +83,9 @@ class Findings:
 
     def __len__(self) -> int:
         return len(self.job)
+
+    def all_margins(self) -> Tensor:
+        return torch.cat([self.margin[:, None], self.rival_margins], 1)
 
     @classmethod
     def blank(cls, job: Tensor, task: Task) -> Self:

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from jostle.devices import send
 from jostle.engine.early_stopping import EarlyStopping
 from jostle.engine.jobs import Findings, Task
 from jostle.engine.probe import Probe
@@ -17,6 +18,8 @@ from jostle.rows import Pool, Rows, concat, take
 from jostle.threat import Norm
 
 State = TypeVar("State")
+
+_SPEED_UP = 4.0
 
 
 class Method(ABC, Generic[State]):
@@ -58,6 +61,10 @@ class _Batch:
     age: Tensor
     state: Any
     """Of a finished job, only the point that is still unread."""
+    halfway: Tensor
+    """All its margins after half of the steps."""
+    running: Tensor
+    """A job may go on for a few steps after its end. What it sees then does not count."""
 
     def __len__(self) -> int:
         return len(self.age)
@@ -84,7 +91,8 @@ class Queue:
         if len(jobs):
             task = self._load(jobs)
             step, age = torch.zeros_like(task.labels), torch.zeros_like(jobs)
-            fresh = _Batch(task, Findings.blank(jobs, task), step, age, self._method._begin(task))
+            found, state = Findings.blank(jobs, task), self._method._begin(task)
+            fresh = _Batch(task, found, step, age, state, found.all_margins(), step == 0)
             self.running = concat([self.running, fresh]) if self.running else fresh
         return room - len(jobs)
 
@@ -96,8 +104,11 @@ class Queue:
         findings.steps = findings.steps + probe.running
         batch.state = yield from method._step(task, batch.state, batch.step, probe)
         batch.step, batch.age = batch.step + 1, batch.age + 1
+        if task.gives_up:
+            _give_up(batch, method._length())
         if task.ends_below is not None:
-            self._stopping.post(findings.job, findings.margin < task.ends_below)
+            batch.running = batch.running & ~(findings.margin < task.ends_below)
+            self._stopping.post(findings.job, ~batch.running)
         done = (batch.age >= method._length()) | self._stopping.has_seen(findings.job)
         if not done.any():
             return None
@@ -117,7 +128,7 @@ class Queue:
 
     def _probe(self, batch: _Batch) -> Probe:
         loss = self._method._objective(batch.task) if batch.task.keep == "loss" else None
-        return Probe(self._gradients, batch.task, batch.findings, batch.age, loss)
+        return Probe(self._gradients, batch.task, batch.findings, batch.age, batch.running, loss)
 
 
 def run_jobs(queues: Sequence[Queue], batch_size: int) -> Iterator[tuple[int, Findings]]:
@@ -139,6 +150,16 @@ def run_jobs(queues: Sequence[Queue], batch_size: int) -> Iterator[tuple[int, Fi
                 full += ended[number].rest()
             for part in full:
                 yield number, answer_together([queue.close(part)])[0]
+
+
+def _give_up(batch: _Batch, length: int) -> None:
+    """End the jobs that even several times their last quarter's progress would not bring to 0."""
+    margins = batch.findings.all_margins()
+    if (halfway := batch.age == length // 2).any():
+        batch.halfway = margins.where(send(halfway[:, None], margins.device), batch.halfway)
+    if (due := batch.age == 3 * length // 4).any():
+        hopeless = (margins > _SPEED_UP * (batch.halfway - margins)).all(1)
+        batch.running = batch.running & ~(hopeless & send(due, margins.device))
 
 
 def _rows(table: Rows, chosen: Tensor) -> Rows:

@@ -35,13 +35,13 @@ class Probe:
         task: Task,
         findings: Findings,
         age: Tensor,
+        running: Tensor,
         loss: Objective | None,
     ) -> None:
         self.age = age
         """Each job's step, on the host."""
         self._gradients, self._task, self._findings, self._loss = gradients, task, findings, loss
-        self.running = True if task.ends_below is None else ~(findings.margin < task.ends_below)
-        """A job may run on for a few steps after its success. What it sees then does not count."""
+        self.running: Tensor | bool = True if task.ends_below is None else running
 
     def logits(self, points: Tensor, inside: Tensor | None = None) -> Asking[Tensor]:
         points = self._storable(points, inside)

@@ -1,7 +1,7 @@
 """What attacks ask of the model, and how the questions of several attacks share one call."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
@@ -14,6 +14,8 @@ from jostle.models.gradients import Gradients, Objective, Reading, Softness
 from jostle.rows import concat, take
 
 Value = TypeVar("Value")
+
+_FEW_ROWS = 16  # a needless backward pass of so many costs less than a call of their own
 
 
 @dataclass(frozen=True)
@@ -36,25 +38,33 @@ def answer_together(askers: Sequence[Asking[Value]]) -> list[Value]:
     values: dict[int, Value] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(askers)))
     while answers:
-        alike: dict[object, dict[int, Query]] = defaultdict(dict)
+        waiting: dict[int, Query] = {}
         for number, answer in answers.items():
             try:
-                query = askers[number].send(answer)
+                waiting[number] = askers[number].send(answer)
             except StopIteration as end:
                 values[number] = end.value
-                continue
-            count = len(query.objectives)
-            alike[(id(query.gradients), count) if count < 2 else number][number] = query
         answers = {}
-        for queries in alike.values():
-            answers |= zip(queries, _answer(list(queries.values())), strict=True)
+        for numbers in _calls(waiting):
+            answers |= zip(numbers, _answer([waiting[n] for n in numbers]), strict=True)
     return [values[number] for number in range(len(askers))]
+
+
+def _calls(waiting: dict[int, Query]) -> Iterable[list[int]]:
+    """Group the queries by the model call that answers them."""
+    forward_rows = sum(len(query.x) for query in waiting.values() if not query.objectives)
+    groups: dict[object, list[int]] = defaultdict(list)
+    for number, query in waiting.items():
+        backward = bool(query.objectives) or forward_rows <= _FEW_ROWS
+        shared = id(query.gradients), backward
+        groups[shared if len(query.objectives) < 2 else number].append(number)
+    return groups.values()
 
 
 def _answer(queries: Sequence[Query]) -> Sequence[Any]:
     first, sizes = queries[0], [len(query.x) for query in queries]
     x, extras = concat([(query.x, query.extras) for query in queries])
-    if not first.objectives:
+    if not any(query.objectives for query in queries):
         with passing(extras):
             return first.gradients.logits(x).split(sizes)
     if len(queries) == 1:
@@ -62,16 +72,17 @@ def _answer(queries: Sequence[Query]) -> Sequence[Any]:
 
     def objective(logits: Tensor) -> Tensor:
         parts = zip(queries, logits.split(sizes), strict=True)
-        return torch.cat([query.objectives[0](part) for query, part in parts])
+        return torch.cat(
+            [one.objectives[0](z) if one.objectives else z.new_zeros(len(z)) for one, z in parts]
+        )
 
-    soft = any(query.softness for query in queries)
-    softness = (
-        concat([query.softness or Softness.even(query.x, 0.0, 1.0) for query in queries])
-        if soft
-        else None
-    )
-    reading = next(_read(Query(first.gradients, x, extras, [objective], softness)))
-    return [[take(reading, slice(*ends))] for ends in pairwise([0, *accumulate(sizes)])]
+    softness = None
+    if any(query.softness for query in queries):
+        softness = concat([one.softness or Softness.even(one.x, 0.0, 1.0) for one in queries])
+    whole = next(_read(Query(first.gradients, x, extras, [objective], softness)))
+    readings = (take(whole, slice(*ends)) for ends in pairwise([0, *accumulate(sizes)]))
+    pairs = zip(queries, readings, strict=True)
+    return [[reading] if query.objectives else reading.logits for query, reading in pairs]
 
 
 def _read(query: Query) -> Iterator[Reading]:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from jostle.engine import Runner
-from jostle.evaluation.deepening import clear_margins
 from jostle.evaluation.executor import Executor
 from jostle.models.extras import passing
 from jostle.parts.logits import as_seen, nearest_rivals, widen
@@ -90,9 +89,16 @@ def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
             yield rows, None
 
     samples, cost = torch.arange(len(runner.data)), runner.checker.votes + rereads
-    clean = dispatcher.run(Work("clean pass", "clean", samples, 0, cost, classify, CleanPass, True))
+    stages = [("clean pass", len(samples))]
+    clean = dispatcher.run(Work(stages, "clean", samples, 0, cost, classify, CleanPass, True))
     assert clean is not None
     return clean
+
+
+def clear_margins(sizes: Tensor, error: float) -> Tensor:
+    """The margins below which examples outlast a relative `error` in logits of these sizes."""
+    # Logits that happen to be near zero carry the same absolute error as the others.
+    return -error * torch.maximum(sizes, sizes.median())
 
 
 def first_evidence(executor: Executor, clean: CleanPass) -> Evidence:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from jostle.evaluation.record import Record
 from jostle.models.classifier import Traits
 from jostle.results.examples import Examples
 from jostle.rows import take
-from jostle.runs.dispatcher import Dispatcher, Work
+from jostle.runs.dispatcher import Dispatcher, Stages, Work
 from jostle.search import policy
 from jostle.search.efforts import SEARCH_VERSION
 from jostle.search.evidence import Evidence, Round
@@ -42,6 +42,7 @@ class Order:
         starts: For each sample, the segment and the row of the point to go on from.
     """
 
+    stage: str
     attack: SearchAttack
     jobs: Jobs
     variants: Tensor
@@ -84,10 +85,15 @@ class Executor:
 
     def search(self, plan: Plan, evidence: Evidence) -> Evidence:
         """Run the rounds that the policy asks for, until it is done or a limit is reached."""
-        while not self.stopped and (round_ := policy.next_round(plan, evidence, self.seed)):
-            stage, orders = round_.stage, self._orders(round_, evidence)
-            outcomes = self.attack(stage.name, orders, stage.short)
-            evidence = evidence.note(outcomes) if self.stopped else evidence.add(round_, outcomes)
+        while not self.stopped and (rounds := policy.next_rounds(plan, evidence, self.seed)):
+            orders = [self._orders(round_, evidence) for round_ in rounds]
+            short = all(round_.stage.short for round_ in rounds)
+            outcomes, first = self.attack([*chain.from_iterable(orders)], short), 0
+            for round_, own in zip(rounds, orders, strict=True):
+                end = first + sum(len(order.jobs) for order in own)
+                rows = ((outcomes.job >= first) & (outcomes.job < end)).nonzero()[:, 0]
+                found, first = take(outcomes, rows), end
+                evidence = evidence.note(found) if self.stopped else evidence.add(round_, found)
         return evidence
 
     def order(
@@ -109,32 +115,34 @@ class Executor:
             Streams.of(self.seed, samples, f"{stage}/{attack.name}").fork(variants),
             targets,
             enough=evidence.enough[samples],
+            gives_up=attack.gives_up,
             rivals=evidence.rivals[samples].long(),
             factors=torch.tensor(attack.restarts)[restart],
         )
         if aim is not None and attack.published:
             jobs = replace(jobs, targets=aim[samples], must_reach_target=True)
         if not attack.warm:
-            return Order(attack, jobs, variants)
+            return Order(stage, attack, jobs, variants)
         start = evidence.point_margin[samples].double().view(torch.int64)
-        return Order(attack, jobs, variants + _ODD * start, evidence.point)
+        return Order(stage, attack, jobs, variants + _ODD * start, evidence.point)
 
     def attack(
-        self, stage: str, orders: Sequence[Order], short: bool = False, kind: str | None = None
+        self, orders: Sequence[Order], short: bool = False, kind: str | None = None
     ) -> Outcomes:
         """Run all orders side by side. Without a `kind`, jobs are stored under their attacks."""
         setup, variants, costs = self.gradients, [], []
         for order in orders:
             gradients = setup.stack(setup.second if order.attack.second_opinion else None)
-            name = 0 if kind else int(_digest(order.attack, gradients.name)[:15], 16)
+            name = 0 if kind else int(_digest(order.stage, order.attack, gradients.name)[:15], 16)
             variants.append(order.variants + name)
             cost = order.attack.cost * gradients.cost + self.checker.votes
             costs.append(torch.full_like(order.variants, cost))
         samples = torch.cat([order.jobs.samples for order in orders])
         in_half = short and "half" in setup.shortcuts()
         work = partial(self._in_half_first if in_half else self._attack, orders)
-        kind = kind or self.kind(stage)
-        return self.run(stage, kind, samples, torch.cat(variants), torch.cat(costs), work)
+        stages = [(order.stage, len(order.jobs)) for order in orders]
+        kind = kind or self.kind("attacks")
+        return self.run(stages, kind, samples, torch.cat(variants), torch.cat(costs), work)
 
     def measure(
         self,
@@ -146,11 +154,11 @@ class Executor:
     ) -> Outcomes:
         """Find how low an attack takes the margins. No job ends early, and no example counts."""
         order = self.order(stage, attack, evidence, samples, targets)
-        return self.attack(stage, [replace(order, jobs=replace(order.jobs, enough=None))])
+        return self.attack([replace(order, jobs=replace(order.jobs, enough=None))])
 
     def run(
         self,
-        stage: str,
+        stages: str | Stages,
         kind: str,
         samples: Tensor,
         variants: Tensor | int,
@@ -161,13 +169,16 @@ class Executor:
         if self.other_radius == _OWN_RADII:  # at another radius, it is another job
             radii = self.threat.eps.expand(len(self.data), 1)[samples, 0]
             variants = variants + _ODD**2 * radii.view(torch.int64)
+        stages = [(stages, len(samples))] if isinstance(stages, str) else stages
         if self.other_radius:
             own = self.other_radius == _OWN_RADII
-            stage += f" at {_OWN_RADII if own else f'eps {float(self.threat.eps):.4g}'}"
-        found = self.dispatcher.run(Work(stage, kind, samples, variants, costs, work, Outcomes))
+            where = _OWN_RADII if own else f"eps {float(self.threat.eps):.4g}"
+            stages = [(f"{stage} at {where}", count) for stage, count in stages]
+        found = self.dispatcher.run(Work(stages, kind, samples, variants, costs, work, Outcomes))
         if found is None:
             return Outcomes.blank(samples[:0], samples[:0])
-        self.record.note_progress(stage, found.sample[found.broken])
+        for (stage, _), end in zip(stages, accumulate(count for _, count in stages), strict=True):
+            self.record.note_progress(stage, found.sample[found.broken & (found.job < end)])
         return found
 
     def kind(self, *deciding: object, prefix: str = OWN_KINDS) -> str:

@@ -53,6 +53,7 @@ def summarize(
         warnings=final_warnings(record, request, int((correct & ~best.broken).sum())),
         forward_passes=dispatcher.spent.forward,
         backward_passes=dispatcher.spent.backward,
+        model_calls=dispatcher.spent.calls,
         seconds=dispatcher.seconds,
         complete=not executor.stopped,
         expected_accuracy=ending.expected_accuracy,

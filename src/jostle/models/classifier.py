@@ -26,6 +26,7 @@ class Passes:
 
     forward: int = 0
     backward: int = 0
+    calls: int = 0
     before_each: Callable[[], None] = field(default=lambda: None, compare=False)
     """Called before each call of the model."""
 
@@ -120,6 +121,7 @@ class Classifier:
     def scores(self, x: Tensor) -> Tensor:
         """One call of the model."""
         self.passes.before_each()
+        self.passes.calls += 1
         try:
             with self.as_given():
                 output = self._output(x, self.layout)

@@ -171,8 +171,9 @@ def bounds(settings: Mapping[str, Any]) -> tuple[float, float]:
 
 
 def work(result: Measurement) -> str:
+    calls = f" in {result.model_calls:,} model calls," if result.model_calls else ""
     return (
-        f"{result.forward_passes:,} forward and {result.backward_passes:,} backward passes "
+        f"{result.forward_passes:,} forward and {result.backward_passes:,} backward passes{calls} "
         f"in {duration(result.seconds)}"
     )
 

@@ -97,6 +97,8 @@ class Measurement:
         warnings: Strings that also have a stable `code` and a flag `unreliable`.
         forward_passes: How often a sample went forward through the model.
         backward_passes: How often one went backward.
+        model_calls: How often the model was called, each time on a batch. A GPU's time depends on
+            this too. None in a result that an earlier release stored.
         seconds: The time that the evaluation took.
         complete: False if a limit on time or passes ended the search.
         check: What the last check on random survivors bounds. None if there was no such check: at
@@ -125,6 +127,7 @@ class Measurement:
     audit: Audit | None
     history: tuple[Milestone, ...]
     settings: Mapping[str, Any]
+    model_calls: int | None = None
     expected_accuracy: float | None = None
     check: Check | None = None
     _examples: Examples
@@ -236,6 +239,7 @@ class Measurement:
         """Summarise the result as plain data."""
         median, kinds = self.median_distance, VERDICTS[: None if "targets" in self.settings else -1]
         optional = {
+            "model_calls": self.model_calls,
             "expected_accuracy": self.expected_accuracy,
             "check": self.check and asdict(self.check),
             "clean_rejected": self.clean_rejected,

@@ -6,8 +6,12 @@ it simply starts again, and the outcomes that the journal holds are not computed
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, fields
+from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -28,6 +32,9 @@ _CUT_OFF = "cut-off"  # the kind of a segment that holds passes and no outcome
 
 _Rows = TypeVar("_Rows")
 
+Stages = Sequence[tuple[str, int]]
+"""In the order of the jobs: the name of a stage, and how many of them belong to it."""
+
 
 @dataclass(frozen=True)
 class Work(Generic[_Rows]):
@@ -37,11 +44,12 @@ class Work(Generic[_Rows]):
         kind, samples, variants: Together they name all that a job's outcome depends on.
         costs: The most passes that each job takes, or None for code whose cost is not known.
         run: From (job numbers, batch size) to batches of outcomes with their examples, if any.
+            The jobs of one batch belong to one stage.
         rows: The dataclass of those outcomes. It has the fields `job` and `sample`.
         essential: Whether the jobs run to their end whatever the limits say.
     """
 
-    stage: str
+    stages: Stages
     kind: str
     samples: Tensor
     variants: Tensor | int
@@ -49,6 +57,10 @@ class Work(Generic[_Rows]):
     run: Callable[[Tensor, int], Iterator[tuple[_Rows, Tensor | None]]]
     rows: type[_Rows]
     essential: bool = False
+
+    def stage_of(self, job: int) -> str:
+        ends = list(accumulate(count for _, count in self.stages))
+        return self.stages[min(bisect_right(ends, job), len(ends) - 1)][0]
 
 
 @dataclass(frozen=True)
@@ -101,7 +113,7 @@ class Dispatcher:
             names: list[str] = []
             with self._ranks.together():
                 share = jobs[self._ranks.index :: self._ranks.count]
-                self.progress.begin(work.stage, int(costs[share].sum()))
+                self.progress.begin(work.stage_of(int(jobs[0])), int(costs[share].sum()))
                 if not work.essential:
                     share = self._put_under_limits(
                         share, costs[share], left, work.costs is not None
@@ -124,9 +136,10 @@ class Dispatcher:
     def count(self, segments: Iterable[int]) -> None:
         """Add the work of these segments to `spent`, unless it has been added."""
         for number in set(segments) - self._counted:
-            forward, backward, seconds = self.journal.segments[number].spent.tolist()
+            forward, backward, seconds, calls = self.journal.segments[number].spent.tolist()
             self.spent.forward += int(forward)
             self.spent.backward += int(backward)
+            self.spent.calls += int(calls)
             self.seconds += seconds
             self._counted.add(number)
 
@@ -158,18 +171,20 @@ class Dispatcher:
         self, work: Work[Any], jobs: Tensor, keys: Tensor, order: int, names: list[str]
     ) -> str | None:
         """Run this rank's jobs and list their segments in `names`. Returns a limit that was hit."""
-        unsaved, size = list[Table](), 0
+        unsaved, size = defaultdict[str, list[Table]](list), 0
 
         def save() -> None:
-            table = concat(unsaved)
-            kind = work.kind if len(table["job"]) else _CUT_OFF
-            entries = {"job_key": keys[table["job"]], "spent": self._spent_since_saving()}
-            unsaved.clear()
-            names.append(self.journal.write(kind, work.stage, order, table | entries))
+            for rank, stage in enumerate(dict(work.stages)):
+                if stage not in unsaved:
+                    continue
+                table = concat(unsaved.pop(stage))
+                kind = work.kind if len(table["job"]) else _CUT_OFF
+                entries = {"job_key": keys[table["job"]], "spent": self._spent_since_saving()}
+                names.append(self.journal.write(kind, stage, order + rank, table | entries))
 
         try:
             for table in self._tables(work, jobs):
-                unsaved.append(table)
+                unsaved[work.stage_of(int(table["job"][:1].sum()))].append(table)
                 self._advanced |= not work.essential
                 size += table[EXAMPLES].nbytes if EXAMPLES in table else 0
                 if size > _SEGMENT_BYTES or time.monotonic() - self._saved_at > _SAVE_EVERY:
@@ -177,14 +192,13 @@ class Dispatcher:
                     size = 0
         except (_LimitReached, KeyboardInterrupt) as end:
             if not unsaved and self._passes.total > self._saved.total:  # their passes still count
-                unsaved.append({"job": jobs[:0], "sample": jobs[:0]})
+                unsaved[work.stage_of(0)].append({"job": jobs[:0], "sample": jobs[:0]})
             if isinstance(end, KeyboardInterrupt):
                 raise
             return str(end)
         finally:
             self._in_force = Limits()
-            if unsaved:
-                save()
+            save()
         return None
 
     def _tables(self, work: Work[Any], jobs: Tensor) -> Iterator[Table]:
@@ -200,8 +214,9 @@ class Dispatcher:
     def _spent_since_saving(self) -> Tensor:
         now, passes, saved = time.monotonic(), self._passes, self._saved
         seconds = (now - self._saved_at) / self._ranks.count
-        self._saved, self._saved_at = Passes(passes.forward, passes.backward), now
-        spent = [passes.forward - saved.forward, passes.backward - saved.backward, seconds]
+        self._saved, self._saved_at = copy(passes), now
+        forward, backward = passes.forward - saved.forward, passes.backward - saved.backward
+        spent = [forward, backward, seconds, passes.calls - saved.calls]
         return torch.tensor(spent, dtype=torch.float64)
 
 

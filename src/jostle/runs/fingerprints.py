@@ -23,7 +23,7 @@ from jostle.threat import Threat
 
 _READ_VALUES = 4_000_000
 _RECORDED_CLASSES = 16
-_PROBES, _PROBES_AT_A_TIME = 32, 8
+_PROBES = 32
 _LEAST_TOLERANCE = 5e-3  # devices round differently
 
 
@@ -146,7 +146,7 @@ def _on_probes(classifier: Classifier, data: Samples) -> Tensor:
         with passing(data.extras(samples[rows])):
             logits.append(widen(_seeded(classifier, probes, 0)).cpu())
 
-    Driver(classifier.fitting(_PROBES_AT_A_TIME)).map(classify, torch.arange(count))
+    Driver(classifier.fitting(count)).map(classify, torch.arange(count))
     return torch.cat(logits)
 
 

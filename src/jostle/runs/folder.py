@@ -142,6 +142,7 @@ class RunFolder:
             audit=header["audit"] and Audit(**header["audit"]),
             check=Check(**header["check"]) if "check" in header else None,
             history=tuple(Milestone(**milestone) for milestone in header["history"]),
+            model_calls=header.get("model_calls"),
             expected_accuracy=header.get("expected_accuracy"),
             _examples=Examples(self.store, header["segments"], table["segment"], table["row"]),
             _origin=origin,

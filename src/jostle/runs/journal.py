@@ -24,7 +24,7 @@ class Segment:
     """Jobs of one `kind` that were stored together, as the `order`-th piece of work in the run.
 
     Attributes:
-        spent: Forward passes, backward passes and seconds.
+        spent: Forward passes, backward passes, seconds and model calls.
         samples: For each job, the position of its sample in the data at hand, or −1.
         broken: The jobs that found an example for one of those samples.
     """
@@ -64,6 +64,7 @@ class Journal:
         if not self._earlier.get(kind):
             return []
         table = concat(self._earlier[kind])
+        self._earlier[kind] = [table]
         rows = positions_of(keys, table["job_key"].sort(stable=True))
         job = (rows >= 0).nonzero()[:, 0]
         return [take(table, rows[job]) | {"job": job}] if len(job) else []

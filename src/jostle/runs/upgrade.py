@@ -63,6 +63,7 @@ def segments(store: DiskStore, keys: Tensor) -> Iterator[tuple[str, Table]]:
             # Its examples are kept. No job has this key, so all its other work is redone.
             table |= {"sample_key": first[samples], "job_key": torch.full_like(samples, -1)}
         table = {"sample": samples, "stage": as_bytes("an earlier search")} | table
+        table["spent"] = torch.cat([table["spent"][:3], torch.zeros(1)])  # calls were not counted
         table.setdefault("order", torch.tensor(-1))
         if "broken" in table:
             table = {"stored": table["broken"], "margin": table["checked_margin"]} | table

@@ -85,16 +85,16 @@ def _without_gradients(situation: Situation) -> tuple[Plan, Plan, tuple[SearchAt
 
 
 def _default(situation: Situation) -> Plan:
-    _, apgd_t, _, square = autoattack(situation.norm)
+    apgd_t, square = autoattack(situation.norm, apgd_steps=62)[1::2]  # as long as the restarts
     with_gradients = (
         Stage("1-step descent", (descent(1, 0.8),), TRACKED_RIVALS, short=True),
         Stage("5-step descent", (descent(5),), TRACKED_RIVALS, short=True),
-        Stage("16-step descent", (descent(16),), TRACKED_RIVALS),
-        Stage("first restarts", (restarts(24, 2),), 9),
-        Stage("short restarts", (restarts(32, 3, first=2),), 5),
-        Stage("restarts and APGD-T", (restarts(64, 2, first=5), apgd_t, polishing(32)), 3),
-        Stage("long restarts", (restarts(64, 7),), 2),
-        Stage("last restarts", (restarts(64, 14), polishing(32)), 1),
+        _ranked("16-step descent", TRACKED_RIVALS, descent(16)),
+        _ranked("first restarts", 9, restarts(24, 2)),
+        _ranked("short restarts", 5, restarts(32, 3, first=2)),
+        _ranked("restarts and APGD-T", 3, restarts(64, 2, first=5), apgd_t, polishing(32)),
+        _ranked("long restarts", 2, restarts(64, 7)),
+        _ranked("last restarts", 1, restarts(64, 14), polishing(32)),
     )
     without_gradients = (
         Stage("gradient-free probe", (random_search(24),)),
@@ -123,6 +123,11 @@ def _default(situation: Situation) -> Plan:
         # A threat in whole steps has so many optima that one restart says little.
         required_checks=2 if situation.discrete else 1,
     )
+
+
+def _ranked(name: str, rivals: int, *attacks: SearchAttack) -> Stage:
+    """Make a stage whose jobs may give up. Those of the checks never do, and so they test that."""
+    return Stage(name, tuple(replace(one, gives_up=True) for one in attacks), rivals)
 
 
 def _checks(situation: Situation) -> tuple[Stage, ...]:

@@ -36,6 +36,10 @@ class Round:
     slots: Tensor | None = None
     prediction: Prediction | None = None
 
+    @property
+    def jobs(self) -> int:
+        return len(self.samples) * sum(len(one.restarts) for one in self.stage.attacks)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -180,8 +184,10 @@ class Evidence:
         """The evidence after a whole round."""
         after, stage, samples = self.note(outcomes), round_.stage, round_.samples
         targets = samples, torch.zeros_like(samples) if round_.slots is None else round_.slots
+        # A sample that a round beside this one has broken says nothing about the stage's gain.
+        targets = take(targets, self.standing[samples].nonzero()[:, 0])
         fall = (self.margins(stage) - after.margins(stage).clamp_min(0))[targets]
-        gains = (fall - self.noise[samples]) / self.drops[samples, 0]
+        gains = (fall - self.noise[targets[0]]) / self.drops[targets[0], 0]
         old, broken = after.trial(stage), int((self.standing & ~after.standing).sum())
         trial = replace(
             old,

@@ -29,6 +29,7 @@ class SearchAttack:
         restarts: For each run, the factors on the method's settings.
         warm: It starts from the sample's best point so far.
         published: It pursues a target class in its own way, and not as a misclassification.
+        gives_up: A job ends early if it is too slow to close its margin.
         second_opinion: It takes the gradients that came second in their trial.
     """
 
@@ -39,6 +40,7 @@ class SearchAttack:
     restarts: tuple[Factors, ...] = (Factors(),)
     warm: bool = False
     published: bool = False
+    gives_up: bool = False
     second_opinion: bool = False
 
 
@@ -57,6 +59,11 @@ class Stage:
     attacks: tuple[SearchAttack, ...]
     rivals: int = 0
     short: bool = False
+
+    @property
+    def steps(self) -> int:
+        """The model calls of one round, if all its jobs fit in a batch."""
+        return max(one.method._length() for one in self.attacks) + 1
 
     def cost(self, rivals: int = 1) -> int:
         """The most passes for one sample with so many rivals."""

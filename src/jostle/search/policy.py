@@ -1,8 +1,9 @@
 """What runs next: the ranking's jobs, and then checks of the ranking on random survivors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -16,16 +17,16 @@ from jostle.search.settings import Settings
 from jostle.streams import Streams
 
 
-def next_round(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
-    """None once the search is over."""
+def next_rounds(plan: Plan, evidence: Evidence, seed: int) -> list[Round]:
+    """The rounds that run next, side by side. There are none once the search is over."""
     if not evidence.standing.any():
-        return None
+        return []
     refuted = [stage for stage in plan.checks if evidence.trial(stage).refuted]
     successful = [stage for stage in refuted if evidence.trial(stage).broken]
     settings = _widened(plan.settings, len(refuted) + _outdone(plan, evidence))
     return (
         _on_all((*plan.opening, *successful), evidence)
-        or _ranked(plan, evidence, settings)
+        or _ranked(plan, evidence, settings, seed)
         or _next_check(plan, evidence, seed)
         or _on_all(plan.closing, evidence)
         or _audit(plan, evidence, seed)
@@ -71,27 +72,45 @@ def _widened(settings: Settings, refutations: int) -> Settings:
     )
 
 
-def _on_all(stages: Sequence[Stage], evidence: Evidence) -> Round | None:
+def _on_all(stages: Sequence[Stage], evidence: Evidence) -> list[Round]:
     for stage in stages:
         if len(samples := (evidence.standing & ~evidence.trial(stage).met[:, 0]).nonzero()[:, 0]):
-            return Round(stage, samples)
-    return None
+            return [Round(stage, samples)]
+    return []
 
 
-def _ranked(plan: Plan, evidence: Evidence, settings: Settings) -> Round | None:
-    rounds = (ranking.next_round(ladder, evidence, settings) for ladder in plan.ladders)
-    return next(filter(None, rounds), None)
+def _ranked(plan: Plan, evidence: Evidence, settings: Settings, seed: int) -> list[Round]:
+    for ladder in plan.ladders:
+        due = ranking.due_rounds(ladder, evidence, settings)
+        # Without gradients, a stage takes so many steps that none runs before it is needed.
+        if rounds := _side_by_side(due if ladder.needs_gradients else islice(due, 1), settings):
+            # A trial rarely finds anything, so the check need not wait for it.
+            is_trial = ladder.trial and ladder.stages[0].name not in evidence.trials
+            return rounds + (_next_check(plan, evidence, seed) if is_trial else [])
+    return []
 
 
-def _next_check(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
+def _side_by_side(due: Iterable[Round], settings: Settings) -> list[Round]:
+    """The first round. If it has few jobs, those of the next stages share its model calls."""
+    rounds: list[Round] = []
+    for one in due:
+        if rounds and one.stage.steps > settings.overtaking * rounds[0].stage.steps:
+            break
+        rounds.append(one)
+        if sum(each.jobs for each in rounds) >= settings.width:
+            break
+    return rounds
+
+
+def _next_check(plan: Plan, evidence: Evidence, seed: int) -> list[Round]:
     """Beyond the required ones, a stronger check follows a refutation or runs where it is cheap."""
     refuted, required = False, max(plan.required_checks, 1 + _outdone(plan, evidence))
     for number, stage in enumerate(plan.checks):
         if stage.name not in evidence.trials:
             due = refuted or number < required or _is_cheap(stage, plan, evidence)
-            return _check(plan, number, evidence, seed) if due else None
+            return [_check(plan, number, evidence, seed)] if due else []
         refuted = evidence.trial(stage).refuted
-    return None
+    return []
 
 
 def _check(plan: Plan, number: int, evidence: Evidence, seed: int) -> Round:
@@ -110,16 +129,16 @@ def _check(plan: Plan, number: int, evidence: Evidence, seed: int) -> Round:
     return Round(stage, drawn, prediction=Prediction(len(survivors), len(drawn), floors))
 
 
-def _audit(plan: Plan, evidence: Evidence, seed: int) -> Round | None:
+def _audit(plan: Plan, evidence: Evidence, seed: int) -> list[Round]:
     if (audit := plan.audit) is None:
-        return None
+        return []
     if audit.stage.name in evidence.trials:
-        return _on_all([audit.stage], evidence) if evidence.trial(audit.stage).refuted else None
+        return _on_all([audit.stage], evidence) if evidence.trial(audit.stage).refuted else []
     order = ranking.scores(evidence, audit.stage)[:, 0].argsort(stable=True)
     others = order[audit.nearest : len(evidence.survivors)]
     drawn = _shuffled(others, audit.stage, seed)[: audit.size]
     samples = torch.cat([order[: min(audit.nearest, len(evidence.survivors))], drawn])
-    return Round(audit.stage, samples, prediction=Prediction(len(others), len(drawn)))
+    return [Round(audit.stage, samples, prediction=Prediction(len(others), len(drawn)))]
 
 
 def _is_cheap(stage: Stage, plan: Plan, evidence: Evidence) -> bool:

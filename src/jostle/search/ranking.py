@@ -15,14 +15,16 @@ from jostle.search.plan import Ladder, Stage
 from jostle.search.settings import Settings
 
 
-def next_round(ladder: Ladder, evidence: Evidence, settings: Settings) -> Round | None:
-    """The first stage that has targets within reach, on the nearest of them."""
+def due_rounds(ladder: Ladder, evidence: Evidence, settings: Settings) -> Iterator[Round]:
+    """For each stage that has targets within reach, a round on the nearest of them."""
     if not ladder.stages:
-        return None
+        return
     ranked = scores(evidence, ladder.stages[0])
     ranked[evidence.flat & evidence.standing] = torch.inf if ladder.needs_gradients else 0
     if is_alarmed(ladder, evidence):
         ranked[evidence.standing] = 0
+    joined = False
+    faded = 1.0  # by the earlier of these rounds, as if they had already gained nothing
     for stage, presumed, measured in _gains(ladder, evidence, settings):
         trial = evidence.trial(stage)
         waiting = ranked.masked_fill(trial.met, torch.inf)
@@ -32,16 +34,18 @@ def next_round(ladder: Ladder, evidence: Evidence, settings: Settings) -> Round 
         # Rounds grow, so that a gain is measured before much is spent on the strength of it.
         size = max(settings.growth * done, _jobs_to_halve(stage, settings) * settings.growth)
         place = torch.arange(min(waiting.numel(), int(size) + ladder.trial + 1))
-        fading = presumed * 0.5 ** (place.double() / _jobs_to_halve(stage, settings))
+        fading = faded * presumed * 0.5 ** (place.double() / _jobs_to_halve(stage, settings))
         limits = settings.reach * fading.clamp_min(measured)
         if stage is ladder.stages[0]:
             limits[done + place < ladder.trial] = torch.inf
         near = (waiting.flatten() <= limits[0].nan_to_num()).nonzero()[:, 0]
         values, order = (part[: len(limits)] for part in waiting.flatten()[near].sort(stable=True))
-        if len(due := near[order[values <= limits[: len(values)]]]):
+        due = near[order[values <= limits[: len(values)]]]
+        if len(due) and (joined or values[0] <= limits[0] * settings.trigger):
+            joined = True
             slots = due % waiting.shape[1] if stage.rivals else None
-            return Round(stage, due // waiting.shape[1], slots)
-    return None
+            yield Round(stage, due // waiting.shape[1], slots)
+            faded *= 0.5 ** (settings.fade * len(due) / _jobs_to_halve(stage, settings))
 
 
 def scores(evidence: Evidence, stage: Stage) -> Tensor:

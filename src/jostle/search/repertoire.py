@@ -100,14 +100,15 @@ def boundary_walk(queries: int) -> SearchAttack:
     return SearchAttack(f"a boundary walk of {queries:,} queries", method, queries)
 
 
-def autoattack(norm: Norm) -> tuple[SearchAttack, ...]:
+def autoattack(norm: Norm, apgd_steps: int = APGD.steps) -> tuple[SearchAttack, ...]:
     """APGD-CE, APGD-T, FAB-T and Square, as in the standard version."""
     is_l1 = norm is L1
-    cost = 2 * 103  # with large radii, each of three phases reads one point more
+    cost = 2 * (apgd_steps + 3)  # with large radii, each of three phases reads one point more
     runs = (Factors(),) * (5 if is_l1 else 1)
+    apgd = APGD(steps=apgd_steps, large_radii=is_l1)
     attacks = (
-        SearchAttack("APGD-CE", APGD(loss=CrossEntropy(), large_radii=is_l1), cost, 0, runs),
-        SearchAttack("APGD-T", APGD(loss=DLR(), large_radii=is_l1), cost, 5 if is_l1 else 9),
+        SearchAttack("APGD-CE", replace(apgd, loss=CrossEntropy()), cost, 0, runs),
+        SearchAttack("APGD-T", replace(apgd, loss=DLR()), cost, 5 if is_l1 else 9),
         SearchAttack("FAB-T", FAB(), 3 * 100 + 1, rivals=9),
         SearchAttack("Square", Square(), 5001),
     )

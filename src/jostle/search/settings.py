@@ -12,6 +12,8 @@ class Settings:
         power: A stage's gain is the power mean of its jobs' gains, so the largest weigh most.
         patience: The passes after which a presumed gain counts half.
         growth: Each round of a stage has up to this many times the jobs of all before it.
+        width: A round of fewer jobs is joined by those of the next stages, to fill its model calls.
+        overtaking: Those stages may have up to this many times its steps.
         widening: The factor on `reach` for each check that has refuted the ranking.
         deepening: Likewise on `patience`.
         tolerance: The share of all samples that a passed check may leave in doubt.
@@ -23,6 +25,10 @@ class Settings:
     power: float = 8.0
     patience: float = 400.0
     growth: int = 3
+    width: int = 64
+    overtaking: float = 3.5
+    trigger: float = 1.0
+    fade: float = 1.0
     widening: float = 1.5
     deepening: float = 4.0
     tolerance: float = 0.01

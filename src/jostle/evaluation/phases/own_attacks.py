@@ -91,7 +91,7 @@ def _run_method(
         order = executor.order(own.name, attack, evidence, samples, targets)
         order = replace(order, jobs=replace(order.jobs, store_below=evidence.point_margin[samples]))
         before = replace(history[-1], stage=own.name, passes=executor.dispatcher.spent.total)
-        outcomes = executor.attack(own.name, [order], kind=kind_of(executor, own))
+        outcomes = executor.attack([order], kind=kind_of(executor, own))
         evidence = evidence.note(outcomes)
         if by_step and len(outcomes):
             curve += [*_by_step(outcomes, before, history[-1]), history[-1]]

@@ -1,6 +1,7 @@
 """Improve examples: ones that are clearly adversarial, and ones for the smaller radii."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,12 +9,12 @@ from torch import Tensor
 from jostle.engine import Outcomes
 from jostle.engine.outcomes import Checked
 from jostle.evaluation import diagnostics
-from jostle.evaluation.deepening import DEEPENING
 from jostle.evaluation.executor import Executor
 from jostle.evaluation.request import Request
 from jostle.parts.logits import lead, widen
 from jostle.search.evidence import Evidence
 from jostle.search.plan import Plan
+from jostle.search.repertoire import polishing
 
 Attacking = Callable[[Executor, Evidence, Plan], Evidence]
 """The search and the user's attacks, at the executor's radius."""
@@ -22,13 +23,13 @@ _BISECTIONS = 8
 
 
 def widen_narrow_margins(executor: Executor, evidence: Evidence) -> Evidence:
-    """One more descent for each example that another batch size or device might undo."""
+    """Push on each example that another batch size or device might undo."""
     samples = evidence.barely_broken.nonzero()[:, 0]
     if not len(samples) or executor.gradients.black_box:
         return evidence
     stage, targets = "deepening", evidence.rivals[samples, evidence.least[samples].argmin(1)]
-    order = executor.order(stage, DEEPENING, evidence, samples, targets)
-    return evidence.note(executor.attack(stage, [order]))
+    order = executor.order(stage, polishing(6), evidence, samples, targets)
+    return evidence.note(executor.attack([replace(order, starts=evidence.best.place)]))
 
 
 def descend(

@@ -133,8 +133,8 @@ def _minimise(
         clean_margin=margins.amin(1),
     )
     variants = so_far.view(torch.int64) + (0 if targets is None else 1 + targets)
-    order = Order(attack, jobs, variants, evidence.best.place if attack.warm else None)
-    outcomes = executor.attack(attack.name, [order])
+    order = Order(attack.name, attack, jobs, variants, evidence.best.place if attack.warm else None)
+    outcomes = executor.attack([order])
     return evidence.with_gradients(outcomes).with_nearest(outcomes)
 
 

@@ -109,7 +109,14 @@ def _vote(executor: Executor, places: Tensor) -> Vote:
     samples, points = torch.arange(len(places)), names[places[:, 0]] + places[:, 1]
     vote = executor.dispatcher.run(
         Work(
-            STAGE, executor.kind("vote"), samples, points, _LEAST_DRAWS, work, Vote, essential=True
+            [(STAGE, len(samples))],
+            executor.kind("vote"),
+            samples,
+            points,
+            _LEAST_DRAWS,
+            work,
+            Vote,
+            essential=True,
         )
     )
     assert vote is not None

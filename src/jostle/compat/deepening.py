@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from jostle.engine import Jobs, Runner
@@ -11,13 +10,7 @@ from jostle.rows import put, take
 from jostle.search import repertoire
 from jostle.streams import Streams
 
-DEEPENING = repertoire.descent(16, 0.3)
-
-
-def clear_margins(sizes: Tensor, error: float) -> Tensor:
-    """The margins below which examples outlast a relative `error` in logits of these sizes."""
-    # Logits that happen to be near zero carry the same absolute error as the others.
-    return -error * torch.maximum(sizes, sizes.median())
+_DESCENT = repertoire.descent(16, 0.3)
 
 
 def deepen(runner: Runner, found: Checked, clear: Tensor, batch_size: int) -> None:
@@ -36,7 +29,7 @@ def deepen(runner: Runner, found: Checked, clear: Tensor, batch_size: int) -> No
 
     runner, samples = replace(runner, starts=starts), first.sample
     jobs = Jobs(samples, Streams.of(0, samples), first.prediction, enough=clear[samples])
-    for findings in runner.run(DEEPENING.method, jobs, batch_size):
+    for findings in runner.run(_DESCENT.method, jobs, batch_size):
         new, points = runner.outcomes(jobs, findings)
         deeper = new.broken & (new.checked_margin < first.checked_margin[new.job])
         places = barely[new.job[deeper]]
