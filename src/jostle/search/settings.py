@@ -27,8 +27,8 @@ class Settings:
     growth: int = 3
     width: int = 64
     overtaking: float = 3.5
-    trigger: float = 1.0
-    fade: float = 1.0
+    trigger: float = 0.7
+    fade: float = 0.5
     widening: float = 1.5
     deepening: float = 4.0
     tolerance: float = 0.01
