@@ -16,6 +16,7 @@ from torch import Tensor, nn
 import jostle
 from benchmarks.case import Case, add_case_arguments
 
+ACCESS = ["scores", "labels"]
 _FIRST_GRADIENT, _SEARCHES = 100, 20  # HopSkipJump's queries in a step
 
 
@@ -72,7 +73,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add_case_arguments(parser, count=100)
-    case = Case.load(parser.parse_args())
+    parser.add_argument("--access", nargs="+", default=ACCESS, choices=ACCESS)
+    args = parser.parse_args()
+    case = Case.load(args)
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     model, data = Hidden(case), (case.x, case.y)
@@ -91,8 +94,9 @@ def main() -> None:
         ("scores", jostle.BlackBox(model.scores), "Square", square),
         ("labels", labels, "HopSkipJump", hop_skip_jump),
     ):
-        each = row(access, "jostle", jostle.evaluate(box, data, **case.threat).adversarial)
-        row(access, name, peer(case, model, each))
+        if access in args.access:
+            each = row(access, "jostle", jostle.evaluate(box, data, **case.threat).adversarial)
+            row(access, name, peer(case, model, each))
 
 
 if __name__ == "__main__":

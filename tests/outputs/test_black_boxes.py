@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.datasets import make_classification
+from sklearn.datasets import load_digits, make_classification
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -133,6 +133,52 @@ def test_labels_alone_come_close_to_the_exact_figure(features, eps):
     exact = (margins > eps * np.abs(slopes).sum(2)).all(1).sum()
     assert exact <= result.survivors.sum() <= exact + 1 < 30 * result.clean_accuracy - 2
     assert "model's labels" in result.methods
+
+
+@pytest.fixture(scope="module")
+def digits():
+    """A network of ten classes on 8 × 8 images, and 16 of those."""
+    x, y = map(torch.tensor, load_digits(return_X_y=True))
+    x = x.view(-1, 1, 8, 8).float() / 16
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(100):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x[16:600]), y[16:600]).backward()
+        optimizer.step()
+    return model.eval().requires_grad_(False), x[:16], y[:16]
+
+
+@pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.12), ("L2", 0.7)])
+def test_labels_alone_find_the_nearest_of_many_classes(digits, norm, eps):
+    model, x, y = digits
+    box = jostle.BlackBox(lambda x: model(torch.tensor(x)).argmax(1), classes=10)
+    seen = jostle.evaluate(model, (x, y), eps=eps, norm=norm)
+    hidden = jostle.evaluate(box, (x, y), eps=eps, norm=norm, effort="quick")
+    assert hidden.survivors.sum() <= seen.survivors.sum() + 1 < 10
+
+
+def test_scores_that_are_flat_hide_nothing():
+    x_train, y_train, x, y = table(24)
+    model, x, y = LogisticRegression().fit(x_train, y_train), x[:30], y[:30]
+    box = jostle.BlackBox(lambda x: 0.05 + np.round(model.predict_proba(x)) * [0.8, 0.9])
+    result = jostle.evaluate(box, (x, y), eps=1.0, norm="L2", effort="quick", **FREE)
+    margins, slopes = margins_of(model, x, y)
+    exact = (margins > np.linalg.norm(slopes, axis=2)).all(1).sum()
+    assert exact <= result.survivors.sum() <= exact + 1 < 30 * result.clean_accuracy - 2
+
+
+def test_a_model_of_whole_numbers_is_asked_about_no_others():
+    weight, x = np.arange(20) % 5 - 2.0, np.random.default_rng(0).integers(0, 10, (20, 20))
+
+    def predict(x):
+        assert np.array_equal(x, x.round().clip(-20, 30))
+        return (x @ weight > 0.5).astype(int)
+
+    box, data = jostle.BlackBox(predict, classes=2), (x.astype(float), predict(x))
+    result = jostle.evaluate(box, data, eps=1, integer=True, bounds=(-20, 30), effort="quick")
+    assert np.array_equal(result.survivors, abs(x @ weight - 0.5) > abs(weight).sum())
 
 
 def test_a_search_that_was_still_finding_examples_is_unreliable():

@@ -11,6 +11,12 @@ from jostle.errors import InputError, require_count
 from jostle.names import listed, normalized
 from jostle.types import Array
 
+_LEAD = 0.01  # of a class that `predict` prefers to one of no lower score
+_BEYOND_EPS = (
+    "jostle queries a black box beyond eps too. If the model refuses some values, rule them out "
+    "with bounds, integer or one_hot."
+)
+
 
 class Estimator(Protocol):
     """A fitted model in scikit-learn's manner, as XGBoost's and LightGBM's are too."""
@@ -44,7 +50,13 @@ class BlackBox(nn.Module):
 
     def forward(self, x: Tensor, *further: Tensor, **named: Tensor) -> Tensor:
         arrays = [one.detach().cpu().numpy() for one in (x, *further)]
-        answer = self._answer(*arrays, **{name: one.cpu().numpy() for name, one in named.items()})
+        by_name = {name: one.cpu().numpy() for name, one in named.items()}
+        try:
+            answer = self._answer(*arrays, **by_name)
+        except ValueError as error:
+            if not isinstance(error, InputError):
+                error.add_note(_BEYOND_EPS)
+            raise
         return torch.tensor(answer if answer.dtype.kind == "f" else answer.astype(np.float64))
 
     def _answer(self, x: np.ndarray, *further: np.ndarray, **named: np.ndarray) -> np.ndarray:
@@ -53,8 +65,12 @@ class BlackBox(nn.Module):
             answer = answer[0]  # ONNX Runtime gives a list of outputs
         is_column = answer.size == len(x)
         if is_column and hasattr(self, "classes_"):
-            # With two classes, a floating-point number is a score, such as a probability.
-            if answer.dtype.kind != "f" or len(self.classes_) > 2:
+            # With two classes, a floating-point number is a score, unless the classes are such too.
+            if (
+                answer.dtype.kind != "f"
+                or len(self.classes_) > 2
+                or self.classes_.dtype.kind == "f"
+            ):
                 return self._one_hot(answer)
         elif is_column and answer.dtype.kind != "f":
             raise InputError(
@@ -74,15 +90,16 @@ class BlackBox(nn.Module):
 
 
 class _Estimator(BlackBox):
-    """With `scores_only`, a criterion reads the probabilities or a regressor's predictions."""
+    """With `scores_only`, a criterion reads probabilities, else other scores, else predictions."""
 
     def __init__(self, estimator: Any, scores_only: bool) -> None:
         super().__init__(estimator.predict, getattr(estimator, "classes_", None))
         if (names := getattr(estimator, "feature_names_in_", None)) is not None:
             self.feature_names_in_ = names
         # A decision function does not saturate, but one against one has a column for each pair.
-        ways = ["predict_proba"] if scores_only else ["decision_function", "predict_proba"]
+        ways = ["decision_function", "predict_proba"]
         ways = ways[getattr(estimator, "decision_function_shape", None) == "ovo" :]
+        ways = ways[::-1] if scores_only else ways
         self._scores = next(filter(None, (getattr(estimator, way, None) for way in ways)), None)
         self._scores_only = scores_only or not hasattr(self, "classes_")
 
@@ -101,9 +118,10 @@ class _Estimator(BlackBox):
         scores = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
         if scores.shape != predicted.shape:
             return predicted
-        # `predict` has the last word, since a tuned threshold may set it apart from the scores.
-        overruled = (scores.argmax(1) != predicted.argmax(1))[:, None] & (predicted > 0)
-        return np.where(overruled, scores.max(1, keepdims=True) + 1, scores)
+        # `predict` has the last word: it decides ties, and may have a tuned threshold.
+        highest_other = np.where(predicted > 0, -np.inf, scores).max(1, keepdims=True)
+        ahead = highest_other + _LEAD * (1 + abs(highest_other))
+        return np.where((predicted > 0) & (scores <= highest_other), ahead, scores)
 
 
 def is_estimator(model: object) -> bool:

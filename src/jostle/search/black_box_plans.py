@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Literal
 
-from jostle.search.plan import Ladder, Plan, SearchAttack, Stage
+from jostle.attacks.boundary_walk import BoundaryWalk
+from jostle.search.plan import Factors, Ladder, Plan, SearchAttack, Stage
 from jostle.search.repertoire import (
-    boundary_walk,
     corners,
     linear_fit,
     local_search,
@@ -18,29 +18,28 @@ Answers = Literal["labels", "scores", "linear scores"]
 """What a black box gives away."""
 
 _FEW_FEATURES = 64
-_WALKS = (1500, 8000, 24_000)  # queries, and fewer in proportion on few features
 _MOST_FITTED = 4096  # features, each of which costs a query
+_WALKS = ((4, 1000), (12, 4000), (24, 10_000), (48, 20_000))
+"""For each stage, the queries of one walk for each feature, and the most of all its walks."""
 
 
 def black_box_plan(answers: Answers, features: int, rivals: int, discrete: bool) -> Plan:
-    """For `features` that may change. A `discrete` threat keeps every query inside the ball."""
+    """For `features` that may change. A `discrete` threat has no slopes to fit."""
     fits = answers != "labels" and not discrete and features <= _MOST_FITTED
     fit = [linear_fit(features, rivals)] * fits
-    walks = answers == "labels" and not discrete
     if features <= _FEW_FEATURES:
-        opening = [*fit, corners(4, 16), random_points(8, 16)]
+        opening = [*fit, corners(4, 16), random_points(8, 16), local_search(32, 4)]
         checks = [
-            [local_search(32 << n, 4 << n), local_search(32 << n, warm=True)] for n in range(4)
+            [local_search(32 << n, 4 << n), local_search(32 << n, warm=True)] for n in (1, 2, 3)
         ]
-    elif walks:
-        opening, checks = [corners(1, 16)], [[] for _ in range(4)]
+    elif answers == "labels":
+        opening, checks = [corners(1, 16)], [[], [], []]
     else:
         opening = [square(500)]
-        checks = [fit, [random_search(2000)], [square(5000)], [random_search(10_000)]]
-    if walks:
-        lengths = (n * min(max(features, 4), _FEW_FEATURES) // _FEW_FEATURES for n in _WALKS)
-        checks = [[*some, boundary_walk(n)] for some, n in zip(checks[1:], lengths, strict=True)]
-    checks = [attacks for attacks in checks if attacks]
+        checks = [[*fit, random_search(2000)], [square(5000)], [random_search(10_000)]]
+    # Scores get the walks too, since they can be flat or misleading.
+    for attacks, (length, budget) in zip([opening, *checks], _WALKS, strict=True):
+        attacks.append(_boundary_walks(features, length, budget))
     if not (fits and answers == "linear scores"):
         return Plan(
             _stages("first queries", [opening]), (), _stages("check", checks), len(checks) - 1
@@ -51,6 +50,14 @@ def black_box_plan(answers: Answers, features: int, rivals: int, discrete: bool)
     checks = [[light, replace(light, name="16 queries from a corner", warm=False)], *checks]
     plan = Plan(_stages("linear fit", [fit]), (probe,), _stages("check", checks))
     return plan.with_settings(spare_passes=0)
+
+
+def _boundary_walks(features: int, length: int, budget: int) -> SearchAttack:
+    """From two to eight, since each ends at the boundary of one class."""
+    queries = min(length * max(features, 8), budget // 2)
+    runs, method = min(8, budget // queries), BoundaryWalk(queries, max(features, 1))
+    name = f"{runs} boundary walks of {queries:,} queries"
+    return SearchAttack(name, method, queries, restarts=(Factors(),) * runs)
 
 
 def _stages(name: str, lists: list[list[SearchAttack]]) -> tuple[Stage, ...]:

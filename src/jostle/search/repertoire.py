@@ -5,7 +5,6 @@ from itertools import cycle, islice
 
 from jostle.attacks import APGD, FAB, Attack, Square
 from jostle.attacks.annealed import Annealed
-from jostle.attacks.boundary_walk import BoundaryWalk
 from jostle.attacks.linear_fit import LinearFit
 from jostle.attacks.local_search import LocalSearch
 from jostle.attacks.random_points import Corners, RandomPoints
@@ -93,11 +92,6 @@ def local_search(queries: int, runs: int = 1, warm: bool = False) -> SearchAttac
 def linear_fit(features: int, rivals: int) -> SearchAttack:
     method = LinearFit(features, rivals)
     return SearchAttack("a linear fit", method, method._length())
-
-
-def boundary_walk(queries: int) -> SearchAttack:
-    method = BoundaryWalk(Square(queries=queries, rescale=True))
-    return SearchAttack(f"a boundary walk of {queries:,} queries", method, queries)
 
 
 def autoattack(norm: Norm, apgd_steps: int = APGD.steps) -> tuple[SearchAttack, ...]:
