@@ -37,15 +37,14 @@ def main() -> None:
                 replayed = search(change)
                 left = len(replayed.evidence.survivors)
                 excess = left - record["survivors"].count("1")
-                found[name].append((left, excess, replayed.passes))
-    print("| plan | survivors | models above the reference | by more than one | passes |")
-    print("|---|--:|--:|--:|--:|")
+                found[name].append((left, excess, replayed.passes, replayed.calls))
+    print("| plan | survivors | models above the reference | by more than one | passes | calls |")
+    print("|---|--:|--:|--:|--:|--:|")
     for name, rows in found.items():
-        left, excess, passes = zip(*rows, strict=True)
+        left, excess, *work = zip(*rows, strict=True)
         above = [sum(more > bar for more in excess) for bar in (0, 1)]
-        print(
-            f"| {name} | {sum(left):,} | {above[0]} | {above[1]} | {geometric_mean(passes):,.0f} |"
-        )
+        cells = [sum(left), *above, *(geometric_mean(max(1, n) for n in one) for one in work)]
+        print(f"| {name} | {' | '.join(f'{cell:,.0f}' for cell in cells)} |")
 
 
 if __name__ == "__main__":

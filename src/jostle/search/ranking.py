@@ -23,8 +23,7 @@ def due_rounds(ladder: Ladder, evidence: Evidence, settings: Settings) -> Iterat
     ranked[evidence.flat & evidence.standing] = torch.inf if ladder.needs_gradients else 0
     if is_alarmed(ladder, evidence):
         ranked[evidence.standing] = 0
-    joined = False
-    faded = 1.0  # by the earlier of these rounds, as if they had already gained nothing
+    started, faded = False, 1.0
     for stage, presumed, measured in _gains(ladder, evidence, settings):
         trial = evidence.trial(stage)
         waiting = ranked.masked_fill(trial.met, torch.inf)
@@ -41,11 +40,11 @@ def due_rounds(ladder: Ladder, evidence: Evidence, settings: Settings) -> Iterat
         near = (waiting.flatten() <= limits[0].nan_to_num()).nonzero()[:, 0]
         values, order = (part[: len(limits)] for part in waiting.flatten()[near].sort(stable=True))
         due = near[order[values <= limits[: len(values)]]]
-        if len(due) and (joined or values[0] <= limits[0] * settings.trigger):
-            joined = True
+        if len(due) and (started or values[0] <= limits[0] * settings.threshold):
+            started = True
             slots = due % waiting.shape[1] if stage.rivals else None
             yield Round(stage, due // waiting.shape[1], slots)
-            faded *= 0.5 ** (settings.fade * len(due) / _jobs_to_halve(stage, settings))
+            faded *= 0.5 ** (settings.discount * len(due) / _jobs_to_halve(stage, settings))
 
 
 def scores(evidence: Evidence, stage: Stage) -> Tensor:
