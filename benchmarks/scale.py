@@ -51,9 +51,10 @@ def main() -> None:
     logging.disable()
     case = Case.load(args)
     for number, size in enumerate(args.sizes):
-        row = measure(case.first(size), args.batch_size, args.apgd)
+        row = {"model": f"`{args.model.rpartition(':')[2]}`"}
+        row |= measure(case.first(size), args.batch_size, args.apgd)
         if not number:
-            print(f"| {' | '.join(row)} |\n|{'--:|' * len(row)}")
+            print(f"| {' | '.join(row)} |\n|---|{'--:|' * (len(row) - 1)}")
         print(f"| {' | '.join(row.values())} |", flush=True)
 
 
