@@ -24,6 +24,8 @@ def next_rounds(plan: Plan, evidence: Evidence, seed: int) -> list[Round]:
     refuted = [stage for stage in plan.checks if evidence.trial(stage).refuted]
     successful = [stage for stage in refuted if evidence.trial(stage).broken]
     settings = _widened(plan.settings, len(refuted) + _outdone(plan, evidence))
+    if plan.checks and _is_cheap(plan.checks[0], plan, evidence):  # few survivors need not wait
+        settings = replace(settings, threshold=1.0)
     return (
         _on_all((*plan.opening, *successful), evidence)
         or _ranked(plan, evidence, settings, seed)
