@@ -92,11 +92,11 @@ def write_search_4():
             (out / file).unlink(missing_ok=True)
 
 
-def write_search_5(prefix):
-    """Run as "search5" with the last release of folder format 1, and as "format2" with the next."""
+def write_search_5():
+    """Run with the release whose search had version 5, and whose folders had format 2."""
     for name, (model, arguments) in user.SEARCH_5.items():
-        out = STORED / f"{prefix}-{name}"
-        limit = {"max_passes": 400} if name == "limited" else {}
+        out = STORED / f"search5-{name}"
+        limit = {"max_passes": 600} if name == "limited" else {}
         jostle.evaluate(model(), user.data(), **arguments, **limit, out=out)
         for file in ("report.html", ".lock", "samples.csv"):
             (out / file).unlink(missing_ok=True)

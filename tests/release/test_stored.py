@@ -142,9 +142,8 @@ def test_a_folder_of_search_4_opens_and_goes_on_with_its_examples(stored, name):
 
 @pytest.mark.usefixtures("without_reports")
 @pytest.mark.parametrize("name", user.SEARCH_5)
-@pytest.mark.parametrize("release", ["search5", "format2"])
-def test_a_folder_of_search_5_opens_and_goes_on_with_its_work(stored, release, name):
-    folder, (model, arguments) = stored / f"{release}-{name}", user.SEARCH_5[name]
+def test_a_folder_of_search_5_opens_and_goes_on_with_its_work(stored, name):
+    folder, (model, arguments) = stored / f"search5-{name}", user.SEARCH_5[name]
     before = jostle.load_result(folder)
     assert_summary_holds(before, user.read_json(folder / "result.json"))
     assert_verifies(folder)
