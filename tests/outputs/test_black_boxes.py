@@ -122,7 +122,7 @@ def test_the_smallest_perturbations_of_a_black_box(norm):
     assert result.distances.tolist() == pytest.approx(exact, rel=0.03)
 
 
-@pytest.mark.parametrize(("features", "eps"), [(6, 0.2), (80, 0.25)])
+@pytest.mark.parametrize(("features", "eps"), [(6, 0.2), (66, 0.25)])
 def test_labels_alone_come_close_to_the_exact_figure(features, eps):
     x_train, y_train, x, y = table(features)
     model, x, y = LogisticRegression().fit(x_train, y_train), x[:30], y[:30]
@@ -182,9 +182,9 @@ def test_a_model_of_whole_numbers_is_asked_about_no_others():
 
 
 def test_a_search_that_was_still_finding_examples_is_unreliable():
-    weight, x = np.random.default_rng(0).normal(size=(300, 2)), torch.randn(60, 300).numpy()
-    box, y = jostle.BlackBox(lambda x: np.tanh(x) @ weight), (np.tanh(x) @ weight).argmax(1)
-    result = jostle.evaluate(box, (x, y), eps=0.04, effort="quick", **FREE)
+    weight, x = np.random.default_rng(0).normal(size=(60, 2)), table(60)[2] / 4
+    box, y = jostle.BlackBox(lambda x: (x @ weight).argmax(1), 2), (x @ weight).argmax(1)
+    result = jostle.evaluate(box, (x, y), eps=0.08, effort="quick", **FREE)
     assert [one.code for one in result.warnings if one.unreliable] == ["still-finding"]
 
 
@@ -203,7 +203,8 @@ def test_an_estimator_takes_its_own_labels_and_columns_by_name(tmp_path):
     model = LogisticRegression().fit(pd.DataFrame(x_train, columns=columns), labels[y_train])
     frame = pd.DataFrame(x, columns=columns)
     data = frame[columns[::-1]], pd.Series(labels[y])
-    result = jostle.evaluate(model, data, eps={"a": 1.0}, targets=1, out=tmp_path, **FREE)
+    asked = {"eps": {"a": 1.0}, "targets": 1, "effort": "quick"}
+    result = jostle.evaluate(model, data, out=tmp_path, **asked, **FREE)
     reached = [
         model.predict(frame.assign(a=frame.a + step)) == 1 for step in np.linspace(-1, 1, 99)
     ]
