@@ -1,10 +1,15 @@
+from dataclasses import replace
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import settings
 from sklearn.datasets import load_digits
 from torch import nn
 
-from jostle.attacks import pgd
+from jostle.attacks import Square, pgd
+from jostle.evaluation.request import Request
+from jostle.search.efforts import plan_for
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -14,6 +19,19 @@ settings.load_profile("seeded")
 def seeded():
     """A test draws the same numbers, whichever tests ran before it."""
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def short_square(monkeypatch):
+    """`evaluate` plans as usual, but no Square of its search takes more than 100 queries."""
+
+    def cut(attack):
+        if not isinstance(attack.method, Square) or attack.method.queries <= 100:
+            return attack
+        return replace(attack, method=replace(attack.method, queries=100))
+
+    request = partial(Request, planner=lambda situation: plan_for(situation).with_attacks(cut))
+    monkeypatch.setattr("jostle.evaluation.evaluate.Request", request)
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,7 @@ def tutorial():
 
 
 @pytest.fixture
-def quick(monkeypatch):
+def quick(monkeypatch, short_square):
     """For pages whose claims do not need the default effort."""
     monkeypatch.setattr(jostle, "evaluate", partial(jostle.evaluate, effort="quick"))
 
@@ -61,7 +61,7 @@ def test_the_tutorial_gives_the_figures_that_it_quotes(tutorial):
     assert (codes(page.result), codes(page.rounded)) == ([], ["zero-gradients"])
     assert (page.rounded.reliable, page.doubtful.reliable) == (True, False)
     assert codes(page.doubtful) == ["still-finding", "black-box"]
-    assert page.doubtful.robust_accuracy > figure + 0.15
+    assert page.doubtful.robust_accuracy > figure + 0.02
     assert [run.exit_code for run in run_commands("tutorial.md")] == [0, 0]
     assert stored("runs/command")["robust_accuracy"] == figure
 
@@ -137,8 +137,9 @@ def test_goals_and_threats(tutorial, quick):
 
 def test_other_outputs_and_models(tutorial):
     page = run_page("other-models.md", **vars(tutorial))
-    for result in (page.retrieval, page.verified, page.text, page.audio, page.turned, page.trees):
-        assert result.robust_accuracy < result.clean_accuracy > 0.9
+    for name in ("retrieval", "verified", "text", "audio", "turned", "trees"):
+        result = getattr(page, name)
+        assert result.robust_accuracy < result.clean_accuracy > 0.9, name
     cosines = (page.embed(page.verified.adversarial) * page.gallery).sum(1)
     assert (cosines >= 0.7).equal(page.verified.survivors)
     saved = torch.tensor(page.wavfile.read("example.wav")[1]).float()

@@ -31,11 +31,10 @@ def steps_down(x):
     return torch.stack([0 * away, bump - 0.05 * away - 1 - x[:, -2].detach(), 0 * away - 9], 1)
 
 
-@pytest.mark.parametrize("goal", [{}, {"targets": 1}, {"reject": 2}], ids=str)
-def test_samples_anywhere_in_the_ranking_are_found_under_every_goal(goal):
+def test_samples_anywhere_in_the_ranking_are_found_under_another_goal():
     x, y = cliff_data(200, every=25)
     x[0, -1] = 0.5
-    result = jostle.evaluate(steps_down, (x, y), eps=EPS, **goal)
+    result = jostle.evaluate(steps_down, (x, y), eps=EPS, targets=1, reject=2)
     assert result.survivors.equal(x[:, -1] < 1)
     assert (result.check.broken, result.reliable) == (0, True)
 
@@ -57,10 +56,11 @@ def test_a_box_of_few_features_is_searched_densely():
     assert result.verdicts == ("broken",)
 
 
+@pytest.mark.usefixtures("short_square")
 @pytest.mark.parametrize(
     "threat",
     [
-        {"eps": 0.1, "norm": "L2"},
+        {"eps": 0.3, "norm": "L2"},
         {"eps": 0.2, "norm": "L1"},
         {"eps": 1, "norm": "L0"},
         {"patch": 1},

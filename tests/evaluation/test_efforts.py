@@ -1,5 +1,7 @@
 from dataclasses import replace
+from functools import partial
 
+import pytest
 import torch
 
 import jostle
@@ -8,6 +10,7 @@ from jostle.search.efforts import plan_for
 from tests.checks import assert_backed, evaluate_with
 
 
+@pytest.mark.usefixtures("short_square")
 def test_more_effort_costs_more_and_never_leaves_more(digits):
     model, x, y = digits
     quick, default, thorough = (
@@ -23,6 +26,7 @@ def test_more_effort_costs_more_and_never_leaves_more(digits):
     assert_backed(thorough, model, x[:40], y[:40], 0.12)
 
 
+@pytest.mark.usefixtures("short_square")
 def test_a_clean_audit_bounds_what_the_rest_could_hide(digits):
     model, x, y = digits
     result = jostle.evaluate(model, (x, y), eps=0.05, audit=20)
@@ -37,7 +41,8 @@ def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits):
     full = jostle.evaluate(model, data, eps=0.15)
 
     def sweep_alone(situation):
-        return replace(plan_for(situation), ladders=(), checks=())
+        plan = replace(plan_for(situation), ladders=(), checks=())
+        return plan.with_attacks(lambda one: None if one.name in ("FAB-T", "Square") else one)
 
     weak = evaluate_with(sweep_alone, model, data, eps=0.15)
     audited = evaluate_with(sweep_alone, model, data, eps=0.15, audit=1)
@@ -49,7 +54,8 @@ def test_an_audit_that_breaks_a_sample_goes_on_to_all(digits):
 
 def test_the_seed_decides_the_run(digits):
     model, x, y = digits
-    first, again, other = (jostle.evaluate(model, (x, y), eps=0.15, seed=s) for s in (1, 1, 2))
+    quick = partial(jostle.evaluate, model, (x, y), eps=0.15, effort="quick")
+    first, again, other = (quick(seed=seed) for seed in (1, 1, 2))
     assert first.adversarial.equal(again.adversarial)
     assert torch.equal(first.margins, again.margins)
     assert not torch.equal(first.margins, other.margins)

@@ -50,9 +50,14 @@ def test_what_is_given_can_run_alone_and_is_credited(given, name):
 
 def test_an_attack_lowers_the_figure_where_the_search_fails():
     weight, bias = (tensor.detach() for tensor in MODEL.parameters())
+    secret = fgsm(MODEL, X.clone(), Y).detach()
 
     def misleading(x):
-        return torch.from_numpy(x.detach().numpy() @ weight.T.numpy()) + bias
+        """It favours the label by far and slopes the wrong way, except where FGSM ends."""
+        label = torch.eye(2)[Y[torch.cdist(x, X).argmin(1)]]
+        hit = torch.cdist(x, secret, torch.inf).amin(1, keepdim=True) < 1e-6
+        logits = x @ weight.T + bias
+        return logits.where(hit, 100 * label - logits)
 
     def informed(model, x, y):
         model(x)

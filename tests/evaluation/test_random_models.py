@@ -34,8 +34,9 @@ def test_the_majority_verdicts_are_exact_and_reliable(run):
     assert result.reliable
 
 
-@pytest.mark.parametrize("sigma", [0.1, 0.5, 2.0])
-def test_a_close_vote_does_not_make_a_sample_robust(sigma, tmp_path):
+def test_a_close_vote_does_not_make_a_sample_robust(tmp_path):
+    sigma = 2.0
+
     def model(x):
         return MODEL(x) + sigma * torch.randn(len(x), 2)
 

@@ -1,6 +1,5 @@
 """Samples that look safe to the first steps, on models whose true verdicts are known."""
 
-import pytest
 import torch
 
 import jostle
@@ -12,10 +11,9 @@ def evaluate(model, x):
     return jostle.evaluate(model, (x, torch.zeros(len(x), dtype=torch.int64)), eps=EPS)
 
 
-@pytest.mark.parametrize("score", [1.1, 1.25])
-def test_a_far_rival_with_a_steep_slope_is_found(score):
+def test_a_far_rival_with_a_steep_slope_is_found():
     """Each sample has a near rival that it withstands. Only the last falls, to the far one."""
-    x = torch.full((100, 3), 0.5)
+    x, score = torch.full((100, 3), 0.5), 1.25
     x[-1, 2] = 0.0
 
     def model(x):

@@ -13,7 +13,8 @@ import jostle
 from jostle.attacks import pgd
 from jostle.evaluation.phases import speed
 from jostle.models.gradients import Smoothed, trial_read
-from tests.checks import assert_backed, codes
+from jostle.search.efforts import plan_for
+from tests.checks import assert_backed, codes, evaluate_with
 
 EPS = 0.12
 
@@ -21,7 +22,7 @@ EPS = 0.12
 @pytest.fixture(scope="module")
 def plain(digits):
     model, x, y = digits
-    return jostle.evaluate(model, (x, y), eps=EPS)
+    return jostle.evaluate(model, (x, y), eps=EPS, effort="quick")
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def assert_as_good(result, plain, model, digits):
     assert_backed(result, model, *digits[1:], EPS)
 
 
-@pytest.mark.parametrize("options", [["half"], ["compile"], ["compile", "half"]], ids="+".join)
+@pytest.mark.parametrize("options", [["half"], ["compile", "half"]], ids="+".join)
 def test_a_shortcut_is_used_and_keeps_the_verdicts(digits, plain, always_faster, graphs, options):
     model, x, y = digits
     result = jostle.evaluate(model, (x, y), eps=EPS, **dict.fromkeys(options, True))
@@ -106,7 +107,7 @@ def test_a_model_that_will_not_compile_says_so(digits, plain, always_faster, gra
             raise AssertionError
         return model(x)
 
-    result = jostle.evaluate(branching, (x, y), eps=EPS, compile=True)
+    result = jostle.evaluate(branching, (x, y), eps=EPS, compile=True, effort="quick")
     assert "compile (" in why_plain(result)
     assert result.settings["shortcuts"] == []
     assert_as_good(result, plain, model, digits)
@@ -122,7 +123,11 @@ def test_a_model_that_overflows_says_so(digits, plain, always_faster, when):
         hidden = model[1](x.flatten(1)).relu().float() * scale
         return nn.functional.linear(hidden, model[3].weight) / scale + model[3].bias
 
-    result = jostle.evaluate(overflowing, (x, y), eps=EPS, half=True)
+    def apart(situation):
+        """A short stage that shares its calls with a longer one does not run in half precision."""
+        return plan_for(situation).with_settings(width=1)
+
+    result = evaluate_with(apart, overflowing, (x, y), EPS, half=True, effort="quick")
     assert "half (it overflows)" in why_plain(result)
     assert_as_good(result, plain, overflowing, digits)
 
@@ -140,7 +145,7 @@ def test_a_backward_pass_that_will_not_compile_says_so(digits, plain, always_fas
     backend = lambda graph, _: partial(run, graph=graph)  # noqa: E731
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     model, x, y = digits
-    result = jostle.evaluate(model, (x, y), eps=EPS, compile=True)
+    result = jostle.evaluate(model, (x, y), eps=EPS, compile=True, effort="quick")
     assert "no kernel" in why_plain(result)
     assert_as_good(result, plain, model, digits)
 

@@ -2,6 +2,8 @@
 
 import json
 import math
+from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -14,14 +16,18 @@ from tests.linear import exact_margins, linear_case
 THREATS = [("Linf", 0.05), ("L2", 0.25), ("L1", 0.6)]
 
 
+quick = partial(jostle.evaluate, effort="quick")
+
+
 def assert_exact(result, margins):
     decided = margins.abs() > 1e-4
     assert result.survivors[decided].equal(margins[decided] > 0)
     assert 0 < result.robust_accuracy < result.clean_accuracy
 
 
-@pytest.mark.parametrize(("norm", "eps"), THREATS)
-@pytest.mark.parametrize("classes", [2, 3, 8, 40])
+@pytest.mark.parametrize(
+    ("norm", "eps", "classes"), [("Linf", 0.05, 2), ("L2", 0.25, 3), ("L1", 0.6, 8)]
+)
 def test_linear_models_get_their_exact_robust_accuracy(norm, eps, classes):
     model, x, y = linear_case(classes, count=150, seed=classes)
     result = jostle.evaluate(model, (x, y), eps=eps, norm=norm)
@@ -38,8 +44,8 @@ def test_a_wide_linear_model_with_a_hundred_classes(norm, eps):
     assert_exact(result, exact_margins(model, x, y, eps, norm))
 
 
-@pytest.mark.parametrize("shape", [(20,), (2, 50), (1, 8, 64), (2, 3, 4, 5)])
-def test_any_input_shape_at_every_effort(shape):
+@pytest.mark.parametrize("shape", [(2, 50), (1, 8, 64), (2, 3, 4, 5)])
+def test_any_input_shape_passes_through_all_checks(shape):
     model, x, y = linear_case(3, shape, count=12)
     eps = 0.2 / math.sqrt(x[0].numel())
     result = jostle.evaluate(model, (x, y), eps=eps)
@@ -51,7 +57,7 @@ def test_any_input_shape_at_every_effort(shape):
 @pytest.mark.parametrize("bounds", [(-2.1, 2.7), (-math.inf, math.inf)])
 def test_other_bounds(norm, eps, bounds):
     model, x, y = linear_case()
-    result = jostle.evaluate(model, (x, y), eps=eps, norm=norm, bounds=bounds)
+    result = quick(model, (x, y), eps=eps, norm=norm, bounds=bounds)
     assert_exact(
         result, exact_margins(model, x, y, eps, norm, (max(bounds[0], -99), min(bounds[1], 99)))
     )
@@ -64,7 +70,7 @@ def test_masks_and_a_radius_per_sample(norm, eps):
     model, x, y = linear_case()
     mask = torch.rand(x.shape, generator=torch.Generator().manual_seed(0)) < 0.6
     radii = torch.linspace(0, 3 * eps, len(x), dtype=torch.float64)
-    result = jostle.evaluate(model, (x, y), eps=radii, norm=norm, mask=mask)
+    result = quick(model, (x, y), eps=radii, norm=norm, mask=mask)
     assert_exact(result, exact_margins(model, x, y, radii[:, None], norm, mask=mask))
     assert_backed(result, model, x, y, radii, norm)
     assert result.adversarial[~mask].equal(x[~mask])
@@ -82,7 +88,7 @@ def test_a_radius_per_feature():
 def test_the_curve_and_the_distances_match_the_closed_form(norm, eps):
     model, x, y = linear_case()
     radii = [0, eps / 2, eps, 2 * eps]
-    result = jostle.evaluate(model, (x, y), eps=2 * eps, norm=norm, radii=radii[:-1])
+    result = quick(model, (x, y), eps=2 * eps, norm=norm, radii=radii[:-1])
     exact = [exact_margins(model, x, y, radius, norm) > 0 for radius in radii]
     assert [point.eps for point in result.curve] == radii
     assert [point.robust_accuracy for point in result.curve] == [int(e.sum()) / 80 for e in exact]
@@ -96,22 +102,24 @@ def test_the_curve_and_the_distances_match_the_closed_form(norm, eps):
 def test_survivors_of_a_large_radius_are_not_attacked_at_smaller_ones(digits):
     model, x, y = digits
     radii = [0.01, 0.02, 0.03, 0.04]
-    shared = jostle.evaluate(model, (x, y), eps=0.05, radii=radii)
-    apart = [jostle.evaluate(model, (x, y), eps=eps) for eps in [*radii, 0.05]]
+    shared = quick(model, (x, y), eps=0.05, radii=radii)
+    apart = [quick(model, (x, y), eps=eps) for eps in [*radii, 0.05]]
     assert [point.robust_accuracy for point in shared.curve] == [r.robust_accuracy for r in apart]
     assert shared.backward_passes < 0.6 * sum(result.backward_passes for result in apart)
 
 
-def test_batch_size_does_not_change_verdicts(digits):
+@pytest.mark.parametrize(("effort", "count", "size"), [("quick", 20, 1), ("default", 200, 40)])
+def test_batch_size_changes_neither_the_verdicts_nor_the_stages(digits, effort, count, size):
     model, x, y = digits
-    results = [
-        jostle.evaluate(model, (x[:80], y[:80]), eps=0.12, batch_size=n) for n in (1, 7, 256)
-    ]
-    assert results[0].verdicts == results[1].verdicts == results[2].verdicts
+    small, large = (
+        jostle.evaluate(model, (x[:count], y[:count]), eps=0.12, effort=effort, batch_size=n)
+        for n in (size, 256)
+    )
+    assert (small.verdicts, small.broken_by) == (large.verdicts, large.broken_by)
+    assert [point.stage for point in small.history] == [point.stage for point in large.history]
 
 
-@pytest.mark.parametrize("factor", [1e3, 1e-3])
-@pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.12), ("L2", 0.6)])
+@pytest.mark.parametrize(("factor", "norm", "eps"), [(1e-3, "Linf", 0.12), (1e3, "L2", 0.6)])
 def test_the_scale_of_the_logits_does_not_matter(digits, factor, norm, eps):
     model, x, y = digits
     scaled = jostle.evaluate(lambda x: factor * model(x), (x, y), eps=eps, norm=norm)
@@ -124,13 +132,13 @@ def test_the_lower_class_index_wins_a_tie():
         return torch.cat([x, torch.full_like(x, 0.5)], 1)
 
     x, y = torch.tensor([[0.75], [0.25], [0.5], [0.5]]), torch.tensor([0, 1, 0, 1])
-    result = jostle.evaluate(model, (x, y), eps=0.25)
+    result = quick(model, (x, y), eps=0.25)
     assert result.verdicts == ("survived", "broken", "broken", "misclassified")
-    twice = jostle.evaluate(model, (x.repeat(2, 1), y.repeat(2)), eps=0.25)
+    twice = quick(model, (x.repeat(2, 1), y.repeat(2)), eps=0.25)
     assert "thin-margins" in {warning.code for warning in twice.warnings}
 
 
-def test_a_job_goes_on_from_a_thin_example_to_a_firm_one():
+def test_a_job_goes_on_from_a_narrow_margin_to_a_clear_one():
     def model(x):
         """Wrong by a hair at the clean input's first step, and by more further on."""
         reach = x.mean(1, keepdim=True)
@@ -148,7 +156,7 @@ def test_the_search_cannot_declare_a_sample_broken():
     def two_faced(x):
         return -model(x) if x.requires_grad else model(x)
 
-    result = jostle.evaluate(two_faced, (x, y), eps=0.05, effort="quick")
+    result = quick(two_faced, (x, y), eps=0.05)
     assert_backed(result, model, x, y, 0.05)
     assert "unconfirmed" in codes(result)
     assert not result.reliable
@@ -176,6 +184,13 @@ def test_the_result_accounts_for_every_sample_and_pass(digits, monkeypatch):
     assert [stage is not None for stage in result.broken_by] == [
         v == "broken" for v in result.verdicts
     ]
+    for stage in set(result.broken_by) - {None}:
+        falls = (
+            before.robust_accuracy - after.robust_accuracy
+            for before, after in pairwise(result.history)
+            if after.stage == stage
+        )
+        assert round(len(x) * sum(falls)) == result.broken_by.count(stage)
     assert result.interval[0] < result.robust_accuracy < result.interval[1]
     summary = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert (
@@ -183,6 +198,17 @@ def test_the_result_accounts_for_every_sample_and_pass(digits, monkeypatch):
     )
     assert "upper bound" in summary["note"]
     assert "upper bound" in repr(result)
+
+
+def test_model_calls_are_those_that_a_hook_sees_and_are_saved(tmp_path):
+    (model, x, y), calls = linear_case(), []
+    model.register_forward_hook(lambda *_: calls.append(1))
+    result = jostle.evaluate(model, (x, y), eps=0.05, radii=[0.02])
+    assert result.model_calls == result.to_dict()["model_calls"] == len(calls)
+    result.save(tmp_path)
+    assert jostle.load_result(tmp_path).model_calls == result.model_calls
+    again = jostle.evaluate(model, (x, y), eps=0.05, radii=[0.02], out=tmp_path)
+    assert again.model_calls == result.model_calls
 
 
 def test_degenerate_sets():

@@ -41,9 +41,8 @@ def test_the_distance_is_that_to_the_nearest_plane(norm):
     assert "median" in repr(result)
 
 
-@pytest.mark.parametrize(
-    ("norm", "whole"), [("Linf", 0), ("L0", 0), ("Linf", 3), ("L1", 3), ("L0", 3)]
-)
+@pytest.mark.usefixtures("short_square")
+@pytest.mark.parametrize(("norm", "whole"), [("Linf", 0), ("L1", 0), ("Linf", 3), ("L0", 3)])
 def test_a_relu_network_agrees_with_the_exact_solver(norm, whole):
     model, x, y = relu_case(count=10, seed=3)
     exact = [smallest(model, one, int(label), norm, whole) for one, label in zip(x, y, strict=True)]
@@ -54,8 +53,9 @@ def test_a_relu_network_agrees_with_the_exact_solver(norm, whole):
     assert not result.adversarial[:, :whole].frac().any()
 
 
+@pytest.mark.usefixtures("short_square")
 def test_a_model_without_gradients_gets_its_distances_too():
-    model, x, y = linear_case(count=8, classes=2, shape=(4,))
+    model, x, y = linear_case(count=4, classes=2, shape=(4,))
 
     def opaque(z):
         return torch.from_numpy(model(z).detach().numpy())

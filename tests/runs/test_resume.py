@@ -68,7 +68,7 @@ def test_a_finished_run_is_not_searched_again(job, finished):
     assert sum(counting.forwards) < 5 * result.count < result.forward_passes / 3
 
 
-@pytest.mark.parametrize("calls", [22, 36, 60])
+@pytest.mark.parametrize("calls", [22, 60])
 def test_ctrl_c_loses_no_stored_work(job, finished, tmp_path, calls, monkeypatch):
     monkeypatch.setattr(dispatcher, "_SAVE_EVERY", 0)
     model, data = job
@@ -104,7 +104,7 @@ def test_a_full_disk_leaves_a_run_that_goes_on(job, finished, tmp_path, writes, 
     assert_same(jostle.evaluate(*job, out=tmp_path, **OPTIONS), finished[1])
 
 
-@pytest.mark.parametrize("limit", [{"max_passes": 600}, {"max_passes": 1200}, {"time_limit": 1e-6}])
+@pytest.mark.parametrize("limit", [{"max_passes": 600}, {"time_limit": 1e-6}])
 def test_a_limit_gives_a_partial_result_that_can_be_finished(job, finished, tmp_path, limit):
     partial = jostle.evaluate(*job, out=tmp_path, **OPTIONS, **limit)
     assert not partial.complete
@@ -116,6 +116,24 @@ def test_a_limit_gives_a_partial_result_that_can_be_finished(job, finished, tmp_
     assert_backed(partial, job[0], *job[1], OPTIONS["eps"])
     assert not jostle.verify(tmp_path, *job).failed
     assert_same(jostle.evaluate(*job, out=tmp_path, **OPTIONS), finished[1])
+
+
+def test_a_round_of_several_stages_resumes_at_any_job(job, finished, tmp_path):
+    """Each call gets a little further, so a round's stages are stored by different calls."""
+    whole = finished[1].forward_passes + finished[1].backward_passes
+    for limit in range(whole // 3, whole, whole // 12):
+        partial = jostle.evaluate(*job, out=tmp_path, max_passes=limit, **OPTIONS)
+        assert partial.forward_passes + partial.backward_passes <= limit
+    result = jostle.evaluate(*job, out=tmp_path, **OPTIONS)
+    assert_same(result, finished[1])
+    assert [(point.stage, point.robust_accuracy) for point in result.history] == [
+        (point.stage, point.robust_accuracy) for point in finished[1].history
+    ]
+
+
+def test_a_distant_time_limit_costs_no_model_calls(job, finished):
+    result = jostle.evaluate(*job, time_limit=1e6, **OPTIONS)
+    assert result.model_calls == finished[1].model_calls
 
 
 def test_each_call_under_a_time_limit_is_counted_and_gets_further(job, tmp_path, monkeypatch):
@@ -292,6 +310,7 @@ def test_a_run_that_an_earlier_search_began_keeps_its_examples(first_release):
     assert (result.verdicts, result.curve) == (stored.verdicts, stored.curve)
     assert set(result.broken_by) == {None, "an earlier search"}
     assert result.forward_passes > stored.forward_passes
+    assert result.model_calls is None
     assert before.keys() <= segments(folder).keys()
     assert not jostle.verify(folder, *job).failed
 

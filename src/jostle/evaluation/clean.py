@@ -89,7 +89,7 @@ def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
             yield rows, None
 
     samples, cost = torch.arange(len(runner.data)), runner.checker.votes + rereads
-    stages = [("clean pass", len(samples))]
+    stages = ["clean pass"] * len(samples)
     clean = dispatcher.run(Work(stages, "clean", samples, 0, cost, classify, CleanPass, True))
     assert clean is not None
     return clean

@@ -2,10 +2,11 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ from jostle.evaluation.record import Record
 from jostle.models.classifier import Traits
 from jostle.results.examples import Examples
 from jostle.rows import take
-from jostle.runs.dispatcher import Dispatcher, Stages, Work
+from jostle.runs.dispatcher import Dispatcher, Work
 from jostle.search import policy
 from jostle.search.efforts import SEARCH_VERSION
 from jostle.search.evidence import Evidence, Round
@@ -86,13 +87,11 @@ class Executor:
     def search(self, plan: Plan, evidence: Evidence) -> Evidence:
         """Run the rounds that the policy asks for, until it is done or a limit is reached."""
         while not self.stopped and (rounds := policy.next_rounds(plan, evidence, self.seed)):
-            orders = [self._orders(round_, evidence) for round_ in rounds]
-            short = all(round_.stage.short for round_ in rounds)
-            outcomes, first = self.attack([*chain.from_iterable(orders)], short), 0
-            for round_, own in zip(rounds, orders, strict=True):
-                end = first + sum(len(order.jobs) for order in own)
-                rows = ((outcomes.job >= first) & (outcomes.job < end)).nonzero()[:, 0]
-                found, first = take(outcomes, rows), end
+            orders = [order for round_ in rounds for order in self._orders(round_, evidence)]
+            outcomes = self.attack(orders, short=all(round_.stage.short for round_ in rounds))
+            by_stage = _by_stage(outcomes, _stages(orders))
+            for round_ in rounds:
+                found = by_stage.get(round_.stage.name, take(outcomes, slice(0)))
                 evidence = evidence.note(found) if self.stopped else evidence.add(round_, found)
         return evidence
 
@@ -140,9 +139,8 @@ class Executor:
         samples = torch.cat([order.jobs.samples for order in orders])
         in_half = short and "half" in setup.shortcuts()
         work = partial(self._in_half_first if in_half else self._attack, orders)
-        stages = [(order.stage, len(order.jobs)) for order in orders]
         kind = kind or self.kind("attacks")
-        return self.run(stages, kind, samples, torch.cat(variants), torch.cat(costs), work)
+        return self.run(_stages(orders), kind, samples, torch.cat(variants), torch.cat(costs), work)
 
     def measure(
         self,
@@ -158,7 +156,7 @@ class Executor:
 
     def run(
         self,
-        stages: str | Stages,
+        stages: str | list[str],
         kind: str,
         samples: Tensor,
         variants: Tensor | int,
@@ -169,16 +167,16 @@ class Executor:
         if self.other_radius == _OWN_RADII:  # at another radius, it is another job
             radii = self.threat.eps.expand(len(self.data), 1)[samples, 0]
             variants = variants + _ODD**2 * radii.view(torch.int64)
-        stages = [(stages, len(samples))] if isinstance(stages, str) else stages
+        stages = [stages] * len(samples) if isinstance(stages, str) else stages
         if self.other_radius:
             own = self.other_radius == _OWN_RADII
             where = _OWN_RADII if own else f"eps {float(self.threat.eps):.4g}"
-            stages = [(f"{stage} at {where}", count) for stage, count in stages]
+            stages = [f"{stage} at {where}" for stage in stages]
         found = self.dispatcher.run(Work(stages, kind, samples, variants, costs, work, Outcomes))
         if found is None:
             return Outcomes.blank(samples[:0], samples[:0])
-        for (stage, _), end in zip(stages, accumulate(count for _, count in stages), strict=True):
-            self.record.note_progress(stage, found.sample[found.broken & (found.job < end)])
+        for stage, rows in _by_stage(found, stages).items():
+            self.record.note_progress(stage, rows.sample[rows.broken])
         return found
 
     def kind(self, *deciding: object, prefix: str = OWN_KINDS) -> str:
@@ -247,6 +245,18 @@ class Executor:
             )
             yield take(sound, (~doubt).nonzero()[:, 0]), examples
         yield from self._attack(orders, torch.cat(again), batch_size)
+
+
+def _stages(orders: Sequence[Order]) -> list[str]:
+    return [order.stage for order in orders for _ in range(len(order.jobs))]
+
+
+def _by_stage(outcomes: Outcomes, stages: Sequence[str]) -> dict[str, Outcomes]:
+    """Split outcomes by the `stages` of their jobs. A stage that has none is left out."""
+    rows = defaultdict[str, list[int]](list)
+    for row, job in enumerate(outcomes.job.tolist()):
+        rows[stages[job]].append(row)
+    return {stage: take(outcomes, torch.tensor(own)) for stage, own in rows.items()}
 
 
 def _digest(*values: object) -> str:

@@ -40,6 +40,7 @@ def summarize(
     codes[~record.asked] = VERDICTS.index("left-out")
     margins = best.checked_margin.where(best.broken, evidence.margin.double())
     settings = _settings(executor, request, run.attacks)
+    calls_known = all(segment.calls or not segment.passes for segment in journal.segments)
     # A criterion's first score stands for no success, and the others for its margins.
     shift = int(executor.traits.any_outputs)
     return Result(
@@ -53,7 +54,7 @@ def summarize(
         warnings=final_warnings(record, request, int((correct & ~best.broken).sum())),
         forward_passes=dispatcher.spent.forward,
         backward_passes=dispatcher.spent.backward,
-        model_calls=dispatcher.spent.calls,
+        model_calls=dispatcher.spent.calls if calls_known else None,
         seconds=dispatcher.seconds,
         complete=not executor.stopped,
         expected_accuracy=ending.expected_accuracy,

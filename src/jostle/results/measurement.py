@@ -98,7 +98,7 @@ class Measurement:
         forward_passes: How often a sample went forward through the model.
         backward_passes: How often one went backward.
         model_calls: How often the model was called, each time on a batch. A GPU's time depends on
-            this too. None in a result that an earlier release stored.
+            this too. None if an earlier release did any of the work.
         seconds: The time that the evaluation took.
         complete: False if a limit on time or passes ended the search.
         check: What the last check on random survivors bounds. None if there was no such check: at

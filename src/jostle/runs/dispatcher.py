@@ -6,12 +6,10 @@ it simply starts again, and the outcomes that the journal holds are not computed
 
 import math
 import time
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, fields
-from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -32,15 +30,13 @@ _CUT_OFF = "cut-off"  # the kind of a segment that holds passes and no outcome
 
 _Rows = TypeVar("_Rows")
 
-Stages = Sequence[tuple[str, int]]
-"""In the order of the jobs: the name of a stage, and how many of them belong to it."""
-
 
 @dataclass(frozen=True)
 class Work(Generic[_Rows]):
     """Jobs that can run side by side.
 
     Attributes:
+        stages: For each job, the name of its stage.
         kind, samples, variants: Together they name all that a job's outcome depends on.
         costs: The most passes that each job takes, or None for code whose cost is not known.
         run: From (job numbers, batch size) to batches of outcomes with their examples, if any.
@@ -49,7 +45,7 @@ class Work(Generic[_Rows]):
         essential: Whether the jobs run to their end whatever the limits say.
     """
 
-    stages: Stages
+    stages: Sequence[str]
     kind: str
     samples: Tensor
     variants: Tensor | int
@@ -57,10 +53,6 @@ class Work(Generic[_Rows]):
     run: Callable[[Tensor, int], Iterator[tuple[_Rows, Tensor | None]]]
     rows: type[_Rows]
     essential: bool = False
-
-    def stage_of(self, job: int) -> str:
-        ends = list(accumulate(count for _, count in self.stages))
-        return self.stages[min(bisect_right(ends, job), len(ends) - 1)][0]
 
 
 @dataclass(frozen=True)
@@ -102,18 +94,18 @@ class Dispatcher:
 
     def run(self, work: Work[_Rows]) -> _Rows | None:
         """Return the outcomes in the order of the jobs. Some are missing if `stopped_by` is set."""
-        keys, order = self.journal.job_keys(work.samples, work.variants), len(self.journal.names)
+        keys, order = self.journal.job_keys(work.samples, work.variants), self.journal.next_order
         tables = self.journal.earlier(work.kind, keys)
         costs = torch.as_tensor(1 if work.costs is None else work.costs).expand(len(keys))
         while len(jobs := _missing(len(keys), tables)) and (work.essential or not self.stopped_by):
-            left = math.inf if work.essential else self.limits.passes - self._in_all
+            left = math.inf if work.essential else self._passes_left()
             if not len(jobs := jobs[costs[jobs].cumsum(0) <= left]):
                 self.stopped_by = "pass budget"
                 break
             names: list[str] = []
             with self._ranks.together():
                 share = jobs[self._ranks.index :: self._ranks.count]
-                self.progress.begin(work.stage_of(int(jobs[0])), int(costs[share].sum()))
+                self.progress.begin(work.stages[int(jobs[0])], int(costs[share].sum()))
                 if not work.essential:
                     share = self._put_under_limits(
                         share, costs[share], left, work.costs is not None
@@ -143,6 +135,11 @@ class Dispatcher:
             self.seconds += seconds
             self._counted.add(number)
 
+    def _passes_left(self) -> float:
+        """The trials that precede a call's first jobs are not stored yet, and count too."""
+        unsaved = self._ranks.gather(self._passes.total - self._saved.total)
+        return self.limits.passes - self._in_all - sum(unsaved)
+
     def _tick(self) -> None:
         self.progress.advance(self._passes.total - self._shown)
         self._shown = self._passes.total
@@ -158,7 +155,8 @@ class Dispatcher:
         """
         deadline = self.limits.deadline
         if deadline < math.inf:
-            latest = max(self.journal.segments, key=lambda segment: segment.order)
+            # Of the stages that were saved together, the first holds the passes of all.
+            latest = max(self.journal.segments, key=lambda s: (s.passes > 0, s.order, s.number))
             pace = latest.passes / max(float(latest.spent[2]) * self._ranks.count, 1e-9)
             in_time = costs.cumsum(0) <= _SHARE_OF_TIME * pace * (deadline - time.monotonic())
             jobs = jobs[: max(1, int(in_time.sum()))]
@@ -171,20 +169,19 @@ class Dispatcher:
         self, work: Work[Any], jobs: Tensor, keys: Tensor, order: int, names: list[str]
     ) -> str | None:
         """Run this rank's jobs and list their segments in `names`. Returns a limit that was hit."""
+        orders = {stage: order + n for n, stage in enumerate(dict.fromkeys(work.stages))}
         unsaved, size = defaultdict[str, list[Table]](list), 0
 
         def save() -> None:
-            for rank, stage in enumerate(dict(work.stages)):
-                if stage not in unsaved:
-                    continue
+            for stage in sorted(unsaved, key=orders.__getitem__):
                 table = concat(unsaved.pop(stage))
                 kind = work.kind if len(table["job"]) else _CUT_OFF
                 entries = {"job_key": keys[table["job"]], "spent": self._spent_since_saving()}
-                names.append(self.journal.write(kind, stage, order + rank, table | entries))
+                names.append(self.journal.write(kind, stage, orders[stage], table | entries))
 
         try:
             for table in self._tables(work, jobs):
-                unsaved[work.stage_of(int(table["job"][:1].sum()))].append(table)
+                unsaved[work.stages[int(table["job"][0])]].append(table)
                 self._advanced |= not work.essential
                 size += table[EXAMPLES].nbytes if EXAMPLES in table else 0
                 if size > _SEGMENT_BYTES or time.monotonic() - self._saved_at > _SAVE_EVERY:
@@ -192,7 +189,7 @@ class Dispatcher:
                     size = 0
         except (_LimitReached, KeyboardInterrupt) as end:
             if not unsaved and self._passes.total > self._saved.total:  # their passes still count
-                unsaved[work.stage_of(0)].append({"job": jobs[:0], "sample": jobs[:0]})
+                unsaved[work.stages[0]].append({"job": jobs[:0], "sample": jobs[:0]})
             if isinstance(end, KeyboardInterrupt):
                 raise
             return str(end)
@@ -209,7 +206,7 @@ class Dispatcher:
                 table = vars(rows) | ({} if examples is None else {EXAMPLES: examples})
                 yield rows, self.annotate({name: column.cpu() for name, column in table.items()})
 
-        return (table for _, table in self.driver.run(tabled, jobs))
+        return (table for _, table in self.driver.run(tabled, jobs) if len(table["job"]))
 
     def _spent_since_saving(self) -> Tensor:
         now, passes, saved = time.monotonic(), self._passes, self._saved

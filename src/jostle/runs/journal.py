@@ -41,6 +41,11 @@ class Segment:
     def passes(self) -> int:
         return int(self.spent[:2].sum())
 
+    @property
+    def calls(self) -> int:
+        """Earlier releases did not count them, and have 0."""
+        return int(self.spent[3])
+
 
 class Journal:
     """An index of a store's segments, for the samples that `keys` name."""
@@ -55,6 +60,10 @@ class Journal:
         self._earlier: dict[str, list[Table]] = defaultdict(list)
         for name in names:
             self.open(name)
+
+    @property
+    def next_order(self) -> int:
+        return 1 + max((segment.order for segment in self.segments), default=-1)
 
     def job_keys(self, samples: Tensor, variants: Tensor | int) -> Tensor:
         return self._keys[samples] + _ODD * torch.as_tensor(variants)

@@ -107,17 +107,9 @@ def _vote(executor: Executor, places: Tensor) -> Vote:
     # A segment's number changes when the run starts again, and the end of its name does not.
     names = torch.tensor([*(int(name[-12:], 16) for name in journal.names), 0])
     samples, points = torch.arange(len(places)), names[places[:, 0]] + places[:, 1]
+    stages, kind = [STAGE] * len(samples), executor.kind("vote")
     vote = executor.dispatcher.run(
-        Work(
-            [(STAGE, len(samples))],
-            executor.kind("vote"),
-            samples,
-            points,
-            _LEAST_DRAWS,
-            work,
-            Vote,
-            essential=True,
-        )
+        Work(stages, kind, samples, points, _LEAST_DRAWS, work, Vote, essential=True)
     )
     assert vote is not None
     return vote
