@@ -47,7 +47,7 @@ def test_the_comparison_counts_against_a_record(run, tmp_path, capsys):
     assert int(missed) == round(float(robust) / 5) > 0
     passes = sum(int(number.replace(",", "")) for number in (forward, backward))
     assert fewer == f"{10**6 / passes:.0f}×"
-    assert int(rows["no-ranking"][4].replace(",", "")) > passes
+    assert sum(int(number.replace(",", "")) for number in rows["no-ranking"][4:6]) > passes
     assert (tmp_path / "bench" / "work.png").stat().st_size > 0
     capsys.readouterr()
     run(compare, more)
