@@ -138,6 +138,27 @@ def test_the_lower_class_index_wins_a_tie():
     assert "thin-margins" in {warning.code for warning in twice.warnings}
 
 
+def test_a_harmless_tie_does_not_hide_one_that_the_attacker_wins():
+    def model(x):
+        return torch.cat([x.clamp_max(0.5), torch.full_like(x, 0.5).repeat(1, 2)], 1)
+
+    result = quick(model, (torch.tensor([[0.25]]), torch.tensor([1])), eps=0.3)
+    assert result.adversarial_predictions.tolist() == [0]
+
+
+def test_the_quick_effort_tries_its_descents_where_one_step_gains_next_to_nothing():
+    """The first step reaches a saddle point at best, and only later ones get away from it."""
+
+    def model(x):
+        moved = x - 0.5
+        rival = 1e-3 * moved[:, :1] + 40 * (moved[:, :1].relu() * moved[:, 1:])
+        return torch.cat([torch.full_like(rival, 0.2), rival], 1)
+
+    data = torch.full((3, 2), 0.5), torch.zeros(3, dtype=torch.int64)
+    result = quick(model, data, eps=0.1)
+    assert all(stage.endswith("descent") for stage in result.broken_by)
+
+
 def test_a_job_goes_on_from_a_narrow_margin_to_a_clear_one():
     def model(x):
         """Wrong by a hair at the clean input's first step, and by more further on."""

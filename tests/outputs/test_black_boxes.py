@@ -188,6 +188,14 @@ def test_a_search_that_was_still_finding_examples_is_unreliable():
     assert [one.code for one in result.warnings if one.unreliable] == ["still-finding"]
 
 
+@pytest.mark.parametrize("asked", [{"eps": 1e-3, "targets": 1}, {"eps": 1, "norm": "L0"}])
+def test_labels_alone_are_unreliable_for_a_target_or_a_count_on_many_features(asked):
+    model = jostle.BlackBox(lambda x: (x.mean(1) > 0.9).astype(int), classes=2)
+    data = torch.full((4, 100), 0.5), torch.zeros(4, dtype=torch.int64)
+    result = jostle.evaluate(model, data, **asked, max_passes=2000)
+    assert any(one.code == "labels-only" and one.unreliable for one in result.warnings)
+
+
 def test_predict_decides_where_the_scores_say_otherwise():
     x_train, y_train, x, y = table()
     model = FixedThresholdClassifier(LogisticRegression(), threshold=0.8).fit(x_train, y_train)

@@ -116,7 +116,7 @@ def test_a_fall_beyond_the_reach_refutes_the_ranking_without_a_break():
 
 
 def test_a_break_by_a_later_ladder_calls_a_stronger_check():
-    other = Ladder((stage("other", 25),), presumed_gain=0.0, carry=1.0, trial=8)
+    other = Ladder((replace(stage("other", 25), trial=8),), presumed_gain=0.0, carry=1.0)
     plan = replace(PLAN, ladders=(*PLAN.ladders, other))
     for gain, last in ((0.01, "weak"), (0.02, "strong")):
         evidence = search(SCORES, {"cheap": 0.01, "other": gain}, plan)

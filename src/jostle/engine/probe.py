@@ -116,7 +116,9 @@ class Probe:
             distance = task.region.norm.size(points - task.region.center)[:, 0]
             loss = distance.neg().where(margin < task.enough, -torch.inf)
         if loss is None:
-            better = margin < findings.margin
+            # Of two ties, one against a lower class is the success.
+            wins_tie = (margin == 0) & (leader < task.labels) & (findings.margin == 0)
+            better = (margin < findings.margin) | wins_tie
         else:
             better = (loss > findings.loss) & ~margin.isnan()
             findings.loss = loss.where(better, findings.loss)

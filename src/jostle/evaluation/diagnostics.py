@@ -14,6 +14,7 @@ from jostle.models.gradients import Smoothed
 from jostle.models.notices import about_state
 from jostle.results.notice import HARMFUL_SHARE, Notice
 from jostle.search import ranking
+from jostle.search.black_box_plans import FEW_FEATURES
 from jostle.search.evidence import Evidence
 from jostle.search.plan import Plan
 
@@ -104,6 +105,9 @@ def at_the_end(executor: Executor, request: Request, evidence: Evidence) -> None
     if setup.black_box:
         record.warnings = [one for one in record.warnings if one.code not in _ABOUT_GRADIENTS]
         record.warn("black-box")
+        hard = request.threat.goal.aim is not None or request.threat.norm.is_count
+        if hard and setup.black_box == "labels" and executor.free_features > FEW_FEATURES:
+            record.warn("labels-only", unreliable=True)
     if request.effort == "none":
         record.warn("no-search")
     if limit := executor.dispatcher.stopped_by:

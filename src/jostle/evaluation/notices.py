@@ -50,6 +50,8 @@ TEXTS = {
     "black-box": "This is a black-box figure: the model has no gradient, so jostle only queried "
     "it. With many features, an attacker who knows the model can break more. If a differentiable "
     "copy exists, give it as surrogate.",
+    "labels-only": "From labels alone and on so many features, the search seldom finds the way to "
+    "a target class, or the few values that must change. Give the model's scores, or a surrogate.",
     # The search
     "nothing-can-change": "The threat lets no value change, so the figure is that of the clean "
     "inputs. A mask holds a 1 for each feature that may change, and a whole number or an 8-bit "

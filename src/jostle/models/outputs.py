@@ -38,7 +38,10 @@ def _unwrap(output: Any, rows: int, any_shape: bool) -> Tensor:
     if isinstance(named, Tensor):
         return named
     if not isinstance(output, Mapping | tuple | list):
-        raise NotClassesError(f"The model returned a {type(output).__name__}, not logits. {_CURE}")
+        raise NotClassesError(
+            f"The model returned a {type(output).__name__}, not logits. {_CURE} For a model of "
+            "another framework, use jostle.BlackBox."
+        )
     items = output.items() if isinstance(output, Mapping) else enumerate(output)
     found = {k: v for k, v in items if isinstance(v, Tensor) and _fits(v, rows, any_shape)}
     if len(found) != 1:

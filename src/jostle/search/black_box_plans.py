@@ -17,7 +17,7 @@ from jostle.search.repertoire import (
 Answers = Literal["labels", "scores", "linear scores"]
 """What a black box gives away."""
 
-_FEW_FEATURES = 64
+FEW_FEATURES = 64
 _MOST_FITTED = 4096  # features, each of which costs a query
 _WALKS = ((4, 1000), (12, 4000), (24, 10_000), (48, 20_000))
 """For each stage, the queries of one walk for each feature, and the most of all its walks."""
@@ -27,7 +27,7 @@ def black_box_plan(answers: Answers, features: int, rivals: int, discrete: bool)
     """For `features` that may change. A `discrete` threat has no slopes to fit."""
     fits = answers != "labels" and not discrete and features <= _MOST_FITTED
     fit = [linear_fit(features, rivals)] * fits
-    if features <= _FEW_FEATURES:
+    if features <= FEW_FEATURES:
         opening = [*fit, corners(4, 16), random_points(8, 16), local_search(32, 4)]
         checks = [
             [local_search(32 << n, 4 << n), local_search(32 << n, warm=True)] for n in (1, 2, 3)
@@ -46,7 +46,7 @@ def black_box_plan(answers: Answers, features: int, rivals: int, discrete: bool)
         )
     # The fit is exact, unless a light search can still lower some margin.
     light = local_search(16, warm=True)
-    probe = Ladder(_stages("probe", [[light]]), 0.0, 1.0, trial=8, needs_gradients=False)
+    probe = Ladder((Stage("probe", (light,), trial=8),), 0.0, 1.0, needs_gradients=False)
     checks = [[light, replace(light, name="16 queries from a corner", warm=False)], *checks]
     plan = Plan(_stages("linear fit", [fit]), (probe,), _stages("check", checks))
     return plan.with_settings(spare_passes=0)

@@ -70,7 +70,9 @@ def _usual(situation: Situation) -> tuple[Plan, Plan, tuple[SearchAttack, ...]]:
         replace(ladder, stages=ladder.stages[:count])
         for ladder, count in zip(plan.ladders, (3, 1), strict=True)
     )
-    quick = Plan(plan.opening, (descents, probe)).with_settings(reach=2.0)
+    # No check would notice that the scores mislead, so every descent is at least tried.
+    descents = replace(descents, stages=tuple(replace(one, trial=4) for one in descents.stages))
+    quick = Plan(plan.opening, (descents, probe)).with_settings(reach=2.0, threshold=1.0)
     return plan, quick, (restarts(64, 7, rivals=3), *autoattack(situation.norm))
 
 
@@ -97,7 +99,7 @@ def _default(situation: Situation) -> Plan:
         _ranked("last restarts", 1, restarts(64, 14), polishing(32)),
     )
     without_gradients = (
-        Stage("gradient-free probe", (random_search(24),)),
+        Stage("gradient-free probe", (random_search(24),), trial=8),
         Stage("gradient-free search", (random_search(200),)),
         Stage("long gradient-free search", (random_search(2000),)),
         Stage("Square", (square,)),
@@ -113,7 +115,6 @@ def _default(situation: Situation) -> Plan:
                 without_gradients,
                 presumed_gain=0.0,
                 carry=2.0,  # a longer random search gains more, where a longer descent gains less
-                trial=8,
                 # Where the threat itself has steps, such gains say nothing about the gradients.
                 alarming_gain=math.inf if situation.discrete else 0.02,
                 needs_gradients=False,

@@ -53,12 +53,14 @@ class Stage:
             score. With 0, the sample gets it as a whole.
         short: It only sorts out what is far from breaking. Its points are not worth storing, and
             half precision is good enough.
+        trial: In a ladder, so many of the nearest targets get it whatever their scores.
     """
 
     name: str
     attacks: tuple[SearchAttack, ...]
     rivals: int = 0
     short: bool = False
+    trial: int = 0
 
     @property
     def steps(self) -> int:
@@ -79,15 +81,14 @@ class Ladder:
     Attributes:
         presumed_gain: That of the first stage, until it has been measured.
         carry: The share of a stage's gain that is presumed of the next one.
-        trial: So many of the nearest targets get the first stage whatever their scores.
-        alarming_gain: If most of those gain more, the scores say nothing, and all targets climb.
+        alarming_gain: If most of the first stage's trial gain more, the scores say nothing, and all
+            targets climb.
         needs_gradients: It is no use to a sample on which every gradient was zero.
     """
 
     stages: tuple[Stage, ...]
     presumed_gain: float
     carry: float
-    trial: int = 0
     alarming_gain: float = math.inf
     needs_gradients: bool = True
 

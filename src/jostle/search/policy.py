@@ -87,7 +87,7 @@ def _ranked(plan: Plan, evidence: Evidence, settings: Settings, seed: int) -> li
         # Without gradients, a stage takes so many steps that none runs before it is needed.
         if rounds := _side_by_side(due if ladder.needs_gradients else islice(due, 1), settings):
             # A trial rarely finds anything, so the check need not wait for it.
-            is_trial = ladder.trial and ladder.stages[0].name not in evidence.trials
+            is_trial = rounds[0].stage.trial and rounds[0].stage.name not in evidence.trials
             return rounds + (_next_check(plan, evidence, seed) if is_trial else [])
     return []
 

@@ -32,11 +32,10 @@ def due_rounds(ladder: Ladder, evidence: Evidence, settings: Settings) -> Iterat
         done = len(trial.gains)
         # Rounds grow, so that a gain is measured before much is spent on the strength of it.
         size = max(settings.growth * done, _jobs_to_halve(stage, settings) * settings.growth)
-        place = torch.arange(min(waiting.numel(), int(size) + ladder.trial + 1))
+        place = torch.arange(min(waiting.numel(), int(size) + stage.trial + 1))
         fading = faded * presumed * 0.5 ** (place.double() / _jobs_to_halve(stage, settings))
         limits = settings.reach * fading.clamp_min(measured)
-        if stage is ladder.stages[0]:
-            limits[done + place < ladder.trial] = torch.inf
+        limits[done + place < stage.trial] = torch.inf
         near = (waiting.flatten() <= limits[0].nan_to_num()).nonzero()[:, 0]
         values, order = (part[: len(limits)] for part in waiting.flatten()[near].sort(stable=True))
         due = near[order[values <= limits[: len(values)]]]
@@ -59,7 +58,7 @@ def scores(evidence: Evidence, stage: Stage) -> Tensor:
 
 def is_alarmed(ladder: Ladder, evidence: Evidence) -> bool:
     """Whether its trial has shown that the earlier attacks left much undone."""
-    gains = [evidence.trial(stage).gains[: ladder.trial] for stage in ladder.stages[:1]]
+    gains = [evidence.trial(stage).gains[: stage.trial] for stage in ladder.stages[:1]]
     return any(len(first) and first.median() > ladder.alarming_gain for first in gains)
 
 
