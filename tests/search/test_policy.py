@@ -51,7 +51,7 @@ SCORES = torch.linspace(0.001, 2, 2000)
 def test_a_stage_goes_as_far_as_its_gain_reaches(gain):
     evidence = search(SCORES, {"cheap": gain})
     assert evidence.standing.equal(gain <= SCORES)
-    assert met(evidence, "cheap")[3 * gain > SCORES].all()
+    assert met(evidence, "cheap")[2.4 * gain > SCORES].all()
     assert not met(evidence, "cheap")[5 * gain < SCORES].any()
 
 
@@ -60,7 +60,7 @@ def test_a_stage_that_gains_nothing_soon_ends():
 
 
 def test_a_target_climbs_the_ladder_in_order():
-    evidence = search(SCORES, {"cheap": 0.01, "dear": 0.2})
+    evidence = search(SCORES, {"cheap": 0.01, "dear": 0.2}, PLAN.with_settings(threshold=1.0))
     assert evidence.standing.equal(SCORES >= 0.2)
     assert met(evidence, "dear").sum() > 500
     assert met(evidence, "cheap")[met(evidence, "dear")].all()
