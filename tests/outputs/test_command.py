@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import jostle
 from jostle.cli import app
+from jostle.criteria import TopK
 
 CODE = """
 import pandas as pd
@@ -23,6 +25,14 @@ def double():
 def estimator():
     rows = pd.read_csv("rows.csv")
     return LogisticRegression().fit(rows.drop(columns="label"), rows.label)
+
+
+def scores():
+    return lambda x: 4 * x
+
+
+def above_the_mean(outputs, labels):
+    return outputs.gather(1, labels[:, None])[:, 0] - outputs.mean(1)
 
 
 def not_above(outputs, labels):
@@ -66,6 +76,44 @@ def test_several_labels_from_an_archive():
     top = "--model code.py:double --data rows.npz --eps 0.1 --criterion"
     assert "takes one of" in run(f"evaluate {top} top5", code=2).output
     assert "--source-classes" in run(f"evaluate {top} TopK(1) --source-classes 1", code=2).output
+
+
+@pytest.fixture
+def colours():
+    """Three named classes, each of which leads by 0.4, 0.2 and 0.05 in a row of its own."""
+    leads = np.concatenate([0.3 + lead * np.eye(3) for lead in (0.4, 0.2, 0.05)])
+    rows = pd.DataFrame(leads, columns=list("bgr")).assign(label=["blue", "green", "red"] * 3)
+    rows.to_csv("rows.csv", index=False)
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("criterion", "standing"),
+    [("TopK(2)", 6), ("ConfidentMistake(0.9)", 9), ("code.py:above_the_mean", 6)],
+)
+def test_a_criterion_takes_classes_by_name(colours, criterion, standing):
+    flags = f"--model code.py:scores --data rows.csv --eps 0.05 --criterion {criterion}"
+    assert figure(f"{flags} --effort quick")["verdict_counts"]["survived"] == standing
+
+
+def test_a_missing_class_does_not_shift_the_labels_under_a_criterion(colours):
+    rows = colours[colours.label != "blue"]
+    with pytest.raises(jostle.InputError, match=r"2 classes .* the model has 3,"):
+        jostle.evaluate(
+            lambda x: 4 * x, (rows[list("bgr")], rows.label), eps=0.05, criterion=TopK(2)
+        )
+
+
+def test_verify_with_ones_own_model_runs_no_code_that_the_run_names(colours):
+    Path("theirs.py").write_text(f"{CODE}\nopen('ran', 'w').close()")
+    flags = "--model theirs.py:scores --data rows.csv --eps 0.05 --effort quick --out run"
+    figure(f"{flags} --criterion theirs.py:above_the_mean")
+    Path("ran").unlink()
+    assert "Give --criterion" in run("verify run --model code.py:scores", code=2).output
+    own = "--model code.py:scores --criterion code.py:above_the_mean"
+    assert "3 examples checked, 0 failed" in run(f"verify run {own}").stdout
+    assert not Path("ran").exists()
+    assert "true class" not in Path("run/report.html").read_text()
 
 
 def test_an_estimator_with_a_category():

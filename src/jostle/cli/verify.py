@@ -31,6 +31,12 @@ def verify(
 
     given = {"model": model, "checkpoint": checkpoint, "data": data, "criterion": criterion}
     sources = dict(jostle.load_result(run).settings["sources"])
+    own_code = sources.get("criterion", "")
+    if model and not criterion and ":" in own_code:  # --model is how one avoids a stranger's code
+        raise InputError(
+            f"The run's criterion is {own_code!r}, and loading it runs that code. Give --criterion "
+            "beside --model."
+        )
     sources |= {name: value for name, value in given.items() if value is not None}
     if "model" not in sources or "data" not in sources:
         raise InputError(

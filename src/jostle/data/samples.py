@@ -151,4 +151,7 @@ def _as_tensor(name: str, values: Any) -> Tensor:
             values = np.require(values, native, requirements=["C", "W"])
         return torch.as_tensor(values)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"The {name} must be a tensor or an array of numbers: {error}") from None
+        raise InputError(
+            f"The {name} must be a tensor or an array of numbers. Encode any text as the model "
+            f"expects, with classes numbered in the order of its outputs. PyTorch said: {error}"
+        ) from None

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jostle.criteria import ConfidentMistake, Threshold, TopK
 from jostle.data.classes import require_every_class
 from jostle.data.samples import Samples, Tensors
 from jostle.data.subset import Subset
@@ -35,6 +36,8 @@ from jostle.runs.progress import Progress
 from jostle.runs.ranks import Ranks
 from jostle.search.efforts import SEARCH_VERSION
 from jostle.threat import Threat
+from jostle.threat.criterion_goal import CriterionGoal
+from jostle.threat.goals import Goal
 
 _MAY_GROW = ("effort", "audit", "radii", "smallest")
 
@@ -144,6 +147,13 @@ class RunState:
             write_result(folder, result)
 
 
+def _label_count(classifier: Classifier, goal: Goal) -> int | None:
+    """How many classes the labels choose from. A criterion's scores are one 0 and its margins."""
+    if not isinstance(goal, CriterionGoal) or isinstance(goal.criterion, Threshold):
+        return classifier.classes
+    return classifier.classes - 1 if isinstance(goal.criterion, TopK | ConfidentMistake) else None
+
+
 def identify_run(
     folder: RunFolder | None,
     recheck: Recheck,
@@ -153,7 +163,8 @@ def identify_run(
 ) -> RunState:
     """Check every input, and that all that the folder holds belongs to this run."""
     classifier, data, threat = recheck.classifier, recheck.data, request.threat
-    require_every_class(data, classifier.classes, threat.goal.settings().get("reject", ()))
+    goal = threat.goal
+    require_every_class(data, _label_count(classifier, goal), goal.settings().get("reject", ()))
 
     def identify(samples: Samples, threat: Threat) -> RunState:
         """Also without a folder: by the time a result is saved, training may have gone on."""

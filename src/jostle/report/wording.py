@@ -182,8 +182,8 @@ def check(found: Check) -> str:
     """What a check on random survivors bounds, as a clause."""
     met = f"{counted(found.checked, 'survivor')} met {found.attack}"
     return (
-        f"{met}, which broke {found.broken or 'none'}, and with 95 % confidence that attack on all "
-        f"survivors would lower the figure by at most {100 * found.bound:.2f} points"
+        f"{met}, which broke {found.broken or 'none'}; with 95 % confidence, the same attack on "
+        f"all survivors would lower the figure by at most {100 * found.bound:.2f} points"
     )
 
 
