@@ -72,6 +72,16 @@ def test_a_round_keeps_to_its_device_and_never_waits_for_it(attack, norm):
     assert found.job.tolist() == [0, 1, 2]
 
 
+def test_jobs_that_share_calls_and_may_give_up_never_wait_for_the_device():
+    with torch.device("meta"):
+        x, y = torch.empty(2, 1, 8, 8), torch.empty(2, dtype=torch.int64)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
+    counting, company = Counting(model), [APGD(steps=4), Square(queries=4)]
+    found = found_by(replace(ATTACKS[1], steps=4), counting, x, y, company=company, gives_up=True)
+    assert found.point.is_meta
+    assert counting.forwards[:4] == [6] * 4
+
+
 @pytest.mark.parametrize("attack", ATTACKS, ids=lambda attack: type(attack).__name__)
 def test_the_company_of_other_attacks_changes_no_finding(digits, attack):
     model, x, y = digits

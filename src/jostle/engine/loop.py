@@ -19,7 +19,7 @@ from jostle.threat import Norm
 
 State = TypeVar("State")
 
-_SPEED_UP = 4.0
+_SPEED_UP = 4.0  # how much more a job may gain in its last quarter than in the one before
 
 
 class Method(ABC, Generic[State]):
@@ -109,17 +109,18 @@ class Queue:
         if task.ends_below is not None:
             batch.running = batch.running & ~(findings.margin < task.ends_below)
             self._stopping.post(findings.job, ~batch.running)
-        done = (batch.age >= method._length()) | self._stopping.has_seen(findings.job)
+        done = (batch.age >= method._length()) | self._stopping.has_ended(findings.job)
         if not done.any():
             return None
         self.running = None if done.all() else _rows(batch, ~done)
         return _rows(replace(batch, state=method._unread(batch.state)), done)
 
     def close(self, ended: _Batch) -> Asking[Findings]:
-        """Read the last point of each job that has not succeeded."""
+        """Read the last point of each job that has neither succeeded nor given up."""
         if ended.task.keep == "last":
             return replace(ended.findings, point=ended.state)
-        due = ~self._stopping.has_seen(ended.findings.job) & (ended.state is not None)
+        # On a GPU, this may include jobs that have ended. `running` keeps their findings.
+        due = ~self._stopping.has_ended(ended.findings.job) & (ended.state is not None)
         if not due.any():
             return ended.findings
         unread = _rows(ended, due)
@@ -132,7 +133,7 @@ class Queue:
 
 
 def run_jobs(queues: Sequence[Queue], batch_size: int) -> Iterator[tuple[int, Findings]]:
-    """Run the jobs of all queues in one batch. The host never waits for the device.
+    """Run the jobs of all queues in one batch. No step makes the host wait for the device.
 
     Findings come in any order, in full batches where they can, with the position of their queue.
     """

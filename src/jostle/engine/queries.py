@@ -51,7 +51,10 @@ def answer_together(askers: Sequence[Asking[Value]]) -> list[Value]:
 
 
 def _calls(waiting: dict[int, Query]) -> Iterable[list[int]]:
-    """Group the queries by the model call that answers them."""
+    """Group the queries by the model call that answers them.
+
+    A few rows that need no gradient join those that do. A query of several objectives stays alone.
+    """
     forward_rows = sum(len(query.x) for query in waiting.values() if not query.objectives)
     groups: dict[object, list[int]] = defaultdict(list)
     for number, query in waiting.items():
@@ -62,6 +65,7 @@ def _calls(waiting: dict[int, Query]) -> Iterable[list[int]]:
 
 
 def _answer(queries: Sequence[Query]) -> Sequence[Any]:
+    """Answer in one call. Rows without an objective get one of zero, and keep only the logits."""
     first, sizes = queries[0], [len(query.x) for query in queries]
     x, extras = concat([(query.x, query.extras) for query in queries])
     if not any(query.objectives for query in queries):

@@ -23,6 +23,8 @@ SEARCH_VERSION = 5
 """Raise it when an attack changes, so that no search takes another's outcomes for its own."""
 
 TRACKED_RIVALS = 20
+"""The rivals of least clean margin get slots. Another gets one only by leading them all."""
+
 _FEW_FEATURES = 32
 _LEAST_NEAREST_AUDITED = 10
 

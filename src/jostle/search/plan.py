@@ -23,7 +23,8 @@ class SearchAttack:
     """An attack as the search runs it.
 
     Attributes:
-        cost: The most passes that one job takes.
+        cost: The most passes that one job takes alone. One without gradients takes up to twice as
+            many where it joins the calls of one with gradients.
         rivals: At how many of a sample's rivals it is aimed in turn. 0 is untargeted. Where the
             ranking has picked a rival, it is aimed at that one.
         restarts: For each run, the factors on the method's settings.
