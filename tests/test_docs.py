@@ -156,9 +156,9 @@ def test_the_pages_on_topics(tutorial, quick):
     assert (attacks.model(attacks.x_targeted).argmax(1) == 3).sum() > (attacks.y == 3).sum()
     transfer = run_page("transfer.md", **vars(tutorial))
     assert 0 < transfer.rate.value < transfer.matrix.success_on_correct("mlp", "mlp").value
-    runs = run_page("runs.md")
+    runs = run_page("runs.md", **vars(tutorial))
     assert (runs.outcome.checked, runs.outcome.failed) == (runs.result.verdicts.count("broken"), ())
-    assert "baseline" in run_page("reports.md").comparison.to_markdown()
+    assert "baseline" in run_page("reports.md", **vars(tutorial)).comparison.to_markdown()
     assert float(run_page("autoattack.md").entry["autoattack_acc"]) == 0
 
 
