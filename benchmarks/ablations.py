@@ -78,6 +78,7 @@ NUMBERS: dict[str, Change] = {
     "reach 3": setting(reach=3.0),
     "plain mean of the gains": setting(power=1.0),
     "half the patience": setting(patience=200.0),
+    "no more patience on a large set": setting(patience_per_sample=0.0),
     "no carry": in_first_ladder(carry=0.0),
     "one stage at a time": setting(width=1),
     "no discount": setting(discount=0.0),

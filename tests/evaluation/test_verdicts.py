@@ -127,6 +127,19 @@ def test_the_scale_of_the_logits_does_not_matter(digits, factor, norm, eps):
     assert not codes(scaled)
 
 
+def test_a_far_rival_that_is_sensitive_is_found_among_many():
+    """The last of 60 classes is the farthest on clean inputs, and the only one within reach."""
+    model, x, _ = linear_case(60, count=40)
+    with torch.no_grad():
+        model[1].weight[1:-1] *= 0.01
+        model[1].weight[0], model[1].weight[-1] = 0, 0.3 * model[1].weight[-1].sign()
+        model[1].bias.copy_(-model[1].weight.sum(1) / 2 - torch.tensor([0.0] + [0.4] * 58 + [1.2]))
+    x, y = x / 4 + 0.375, torch.zeros(40, dtype=torch.int64)
+    margins = exact_margins(model, x, y, 0.2)
+    assert 5 < (margins < 0).sum() < 35
+    assert_exact(jostle.evaluate(model, (x, y), eps=0.2), margins)
+
+
 def test_the_lower_class_index_wins_a_tie():
     def model(x):
         return torch.cat([x, torch.full_like(x, 0.5)], 1)

@@ -90,7 +90,8 @@ def run_clean_pass(runner: Runner, dispatcher: Dispatcher) -> CleanPass:
 
     samples, cost = torch.arange(len(runner.data)), runner.checker.votes + rereads
     stages = ["clean pass"] * len(samples)
-    clean = dispatcher.run(Work(stages, "clean", samples, 0, cost, classify, CleanPass, True))
+    kind = f"clean-{tracked}"  # releases differ in how many rivals they follow
+    clean = dispatcher.run(Work(stages, kind, samples, 0, cost, classify, CleanPass, True))
     assert clean is not None
     return clean
 

@@ -201,7 +201,7 @@ class Executor:
             elif attack.rivals:
                 rivals = evidence.rivals[samples]
                 if not attack.published:  # a published attack keeps the order of the clean logits
-                    rivals = rivals.gather(1, evidence.least[samples].argsort(stable=True))
+                    rivals = rivals.gather(1, evidence.nearest_first[samples])
                 rivals = rivals[:, : attack.rivals]
                 samples, targets = samples.repeat(rivals.shape[1]), rivals.T.flatten()
             order = self.order(stage.name, attack, evidence, samples, targets)

@@ -22,7 +22,8 @@ from jostle.threat import Norm
 SEARCH_VERSION = 5
 """Raise it when an attack changes, so that no search takes another's outcomes for its own."""
 
-TRACKED_RIVALS = 20
+TRACKED_RIVALS = 1000
+"""A far rival can be the most sensitive one, so all are followed, as far as memory allows."""
 """The rivals of least clean margin get slots. Another gets one only by leading them all."""
 
 _FEW_FEATURES = 32
@@ -94,7 +95,7 @@ def _default(situation: Situation) -> Plan:
         Stage("1-step descent", (descent(1, 0.8),), TRACKED_RIVALS, short=True),
         Stage("5-step descent", (descent(5),), TRACKED_RIVALS, short=True),
         _ranked("16-step descent", TRACKED_RIVALS, descent(16)),
-        _ranked("first restarts", 9, restarts(24, 2)),
+        _ranked("first restarts", 9, restarts(24, 2), polishing(24)),
         _ranked("short restarts", 5, restarts(32, 3, first=2)),
         _ranked("restarts and APGD-T", 3, restarts(64, 2, first=5), apgd_t, polishing(32)),
         _ranked("long restarts", 2, restarts(64, 7)),

@@ -167,6 +167,11 @@ class Evidence:
         own = (self.clean - self.least).amax(1).maximum(self.clean[:, 0] - self.margin).double()
         return own.clamp_min(own[self.standing].median().nan_to_num(0))[:, None]
 
+    @cached_property
+    def nearest_first(self) -> Tensor:
+        """Each sample's slots in the order of their least margins."""
+        return self.least.argsort(stable=True)
+
     def margins(self, stage: Stage) -> Tensor:
         """A column for each of a sample's targets in that stage."""
         return self.least if stage.rivals else self.margin[:, None]
@@ -199,7 +204,7 @@ class Evidence:
             floors = -torch.inf if prediction.floors is None else prediction.floors
             refuted = broken > 0 or bool((after.least[samples] < floors).any())
             trial = replace(trial, prediction=prediction, refuted=refuted)
-        return replace(after, trials={**self.trials, stage.name: trial})
+        return replace(after, trials={**after.trials, stage.name: trial})
 
     def note(self, outcomes: Outcomes) -> Self:
         """The evidence with the margins and examples of any jobs at this radius."""

@@ -23,9 +23,7 @@ def next_rounds(plan: Plan, evidence: Evidence, seed: int) -> list[Round]:
         return []
     refuted = [stage for stage in plan.checks if evidence.trial(stage).refuted]
     successful = [stage for stage in refuted if evidence.trial(stage).broken]
-    settings = _widened(plan.settings, len(refuted) + _outdone(plan, evidence))
-    if plan.checks and _is_cheap(plan.checks[0], plan, evidence):  # few survivors need not wait
-        settings = replace(settings, threshold=1.0)
+    settings = _fitted(plan, evidence, len(refuted) + _outdone(plan, evidence))
     return (
         _on_all((*plan.opening, *successful), evidence)
         or _ranked(plan, evidence, settings, seed)
@@ -66,11 +64,16 @@ def _outdone(plan: Plan, evidence: Evidence) -> bool:
     return any(evidence.trial(one).broken for ladder in plan.ladders[1:] for one in ladder.stages)
 
 
-def _widened(settings: Settings, refutations: int) -> Settings:
+def _fitted(plan: Plan, evidence: Evidence, refutations: int) -> Settings:
+    """The settings for the size of this set, widened and deepened for each refutation."""
+    settings = plan.settings
+    patience = max(settings.patience, settings.patience_per_sample * evidence.judged)
+    few = plan.checks and _is_cheap(plan.checks[0], plan, evidence)
     return replace(
         settings,
         reach=settings.reach * settings.widening**refutations,
-        patience=settings.patience * settings.deepening**refutations,
+        patience=patience * settings.deepening**refutations,
+        threshold=1.0 if few else settings.threshold,
     )
 
 

@@ -28,7 +28,7 @@ def due_rounds(ladder: Ladder, evidence: Evidence, settings: Settings) -> Iterat
         trial = evidence.trial(stage)
         waiting = ranked.masked_fill(trial.met, torch.inf)
         if 0 < stage.rivals < ranked.shape[1]:
-            waiting.scatter_(1, evidence.least.argsort(stable=True)[:, stage.rivals :], torch.inf)
+            waiting.scatter_(1, evidence.nearest_first[:, stage.rivals :], torch.inf)
         done = len(trial.gains)
         # Rounds grow, so that a gain is measured before much is spent on the strength of it.
         size = max(settings.growth * done, _jobs_to_halve(stage, settings) * settings.growth)

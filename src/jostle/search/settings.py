@@ -11,6 +11,8 @@ class Settings:
         reach: A stage runs where the score is less than this many times its gain.
         power: A stage's gain is the power mean of its jobs' gains, so the largest weigh most.
         patience: The passes after which a presumed gain counts half.
+        patience_per_sample: At least this for each sample. A large set has so many targets
+            next to 0 that the first few say little about a gain.
         growth: Each round of a stage has up to this many times the jobs of all before it.
         width: A round of fewer jobs is joined by those of the next stages, to fill its model calls.
         overtaking: Those stages may have up to this many times its steps.
@@ -26,6 +28,7 @@ class Settings:
     reach: float = 3.5
     power: float = 8.0
     patience: float = 400.0
+    patience_per_sample: float = 0.2
     growth: int = 3
     width: int = 64
     overtaking: float = 3.5
@@ -34,5 +37,5 @@ class Settings:
     widening: float = 1.5
     deepening: float = 4.0
     tolerance: float = 0.01
-    check_share: float = 0.2
+    check_share: float = 0.1
     spare_passes: float = 5000.0
