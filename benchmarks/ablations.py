@@ -81,7 +81,6 @@ NUMBERS: dict[str, Change] = {
     "no more patience on a large set": setting(patience_per_sample=0.0),
     "no carry": in_first_ladder(carry=0.0),
     "one stage at a time": setting(width=1),
-    "no discount": setting(discount=0.0),
     "no threshold": setting(threshold=1.0),
     "no giving up": lambda plan: plan.with_attacks(lambda one: replace(one, gives_up=False)),
     "no widening": setting(widening=1.0),

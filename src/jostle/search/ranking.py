@@ -43,7 +43,8 @@ def due_rounds(ladder: Ladder, evidence: Evidence, settings: Settings) -> Iterat
             started = True
             slots = due % waiting.shape[1] if stage.rivals else None
             yield Round(stage, due // waiting.shape[1], slots)
-            faded *= 0.5 ** (settings.discount * len(due) / _jobs_to_halve(stage, settings))
+            # The stages that join these jobs presume that they will gain nothing.
+            faded *= 0.5 ** (len(due) / _jobs_to_halve(stage, settings))
 
 
 def scores(evidence: Evidence, stage: Stage) -> Tensor:

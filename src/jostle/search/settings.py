@@ -16,7 +16,6 @@ class Settings:
         growth: Each round of a stage has up to this many times the jobs of all before it.
         width: A round of fewer jobs is joined by those of the next stages, to fill its model calls.
         overtaking: Those stages may have up to this many times its steps.
-        discount: For their presumed gain, its jobs count this much as ones that gained nothing.
         threshold: No round starts for targets beyond this share of the reach. They wait for one.
         widening: The factor on `reach` for each check that has refuted the ranking.
         deepening: Likewise on `patience`.
@@ -32,7 +31,6 @@ class Settings:
     growth: int = 3
     width: int = 64
     overtaking: float = 3.5
-    discount: float = 0.5
     threshold: float = 0.7
     widening: float = 1.5
     deepening: float = 4.0
