@@ -27,7 +27,7 @@ class Settings:
     reach: float = 3.5
     power: float = 8.0
     patience: float = 400.0
-    patience_per_sample: float = 0.2
+    patience_per_sample: float = 0.25
     growth: int = 3
     width: int = 64
     overtaking: float = 3.5
