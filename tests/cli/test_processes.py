@@ -35,7 +35,9 @@ def test_a_killed_run_goes_on_with_another_number_of_ranks(arguments, digits, tm
     model, x, y = digits
     expected = jostle.evaluate(model, (x[:100], y[:100]), eps=32 / 255, radii=[16 / 255])
     words = [*arguments, *FLAGS, "--out", tmp_path]
-    assert "SIGKILL" in on_two_ranks(FORKED, words, kill_at="1:30").stderr
+    # torchrun reports either the killed rank or the one that lost it, whichever it notices first.
+    assert on_two_ranks(FORKED, words, kill_at="1:30").returncode
+    assert not (tmp_path / "result.json").exists()
     first = segments(tmp_path)
     assert not json.loads(run(*words, "--max-passes", 3000, "--json").stdout)["complete"]
     earlier = segments(tmp_path) | first

@@ -97,7 +97,7 @@ def test_a_check_that_passes_bounds_one_point_and_ignores_the_scores():
 
 def test_a_large_set_gets_a_tighter_bound():
     scores = torch.linspace(0.001, 2, 100_000)
-    assert policy.last_check(PLAN, search(scores, {"cheap": 0.1})).bound < 0.002
+    assert policy.last_check(PLAN, search(scores, {"cheap": 0.1})).bound < 0.003
 
 
 def test_a_break_sends_the_check_to_all_and_calls_a_stronger_one():

@@ -92,7 +92,7 @@ def test_an_input_is_never_overwritten(studies, binary, flag):
     (precious := studies.out / "rgd-rules-accuracy.csv").write_text("a,label\n0.5,1\n")
     result = studies.invoke("rgd-rules", *binary.flags, flag, precious)
     assert (result.exit_code, precious.read_text()) == (2, "a,label\n0.5,1\n")
-    assert "could overwrite" in result.stderr
+    assert "would overwrite" in result.stderr
 
 
 @pytest.mark.usefixtures("short_search")
