@@ -2,7 +2,8 @@
 
     python -m benchmarks.seconds --model nets.py:load --data test.npz --eps 4/255 --models drawn
 
-The drawn ones are the first from `--first-seed` on that have `--count` samples.
+The drawn ones are the first from `--first-seed` on that have `--count` samples, and on which
+AutoAttack can run.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import itertools
 import logging
 import time
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -51,6 +53,15 @@ def measure(case: Case) -> dict:
     }
 
 
+def runnable(first_seed: int, samples: int, folder: Path) -> Iterator[tuple[str, Case]]:
+    """Under L2 and L1, pyautoattack's Square fails on inputs of fewer than five rows."""
+    for seed in itertools.count(first_seed):
+        if Draw.of(seed).samples == samples:
+            case = drawn(seed, folder)[1]
+            if case.norm == "Linf" or min(case.x.shape[2:]) >= 5:
+                yield f"seed {seed}", case
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -63,13 +74,11 @@ def main() -> None:
     args = parser.parse_args()
     logging.disable()
     warnings.simplefilter("ignore")
-    seeds = (s for s in itertools.count(args.first_seed) if Draw.of(s).samples == args.count)
-    cases = {args.model.rpartition(":")[2]: partial(Case.load, args)} | {
-        f"seed {seed}": lambda seed=seed: drawn(seed, args.models)[1]
-        for seed in itertools.islice(seeds, args.draws)
-    }
+    drawn_cases = runnable(args.first_seed, args.count, args.models)
+    cases = {args.model.rpartition(":")[2]: Case.load(args)}
+    cases |= itertools.islice(drawn_cases, args.draws)
     rows = {
-        name: kept(args.out and args.out / f"seconds-{name}.json", lambda c=case: measure(c()))
+        name: kept(args.out and args.out / f"seconds-{name}.json", partial(measure, case))
         for name, case in cases.items()
     }
     columns = list(next(iter(rows.values())))
