@@ -33,13 +33,13 @@ def cpu_seconds(read: Callable[[Path], object], path: Path) -> float:
 
 
 def main() -> None:
-    print(f"{'rows':>9} {'columns':>8} {'named':>6} {'jostle':>8} {'pandas':>8}  (CPU seconds)")
+    print("| rows | columns | named | jostle's seconds | pandas' |\n|--:|--:|---|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         for rows, columns, name in LONG + WIDE:
             write_table(path, rows, columns, name)
             ours, plain = cpu_seconds(load_data, path), cpu_seconds(pd.read_csv, path)
-            print(f"{rows:9,} {columns:8,} {'*_' + name:>6} {ours:8.2f} {plain:8.2f}")
+            print(f"| {rows:,} | {columns:,} | `*_{name}` | {ours:.2f} | {plain:.2f} |")
 
 
 if __name__ == "__main__":

@@ -20,8 +20,9 @@ def run(args: argparse.Namespace) -> None:
         (bare_peak, bare_rise), (peak, rise) = (
             pool.apply(_measure, (args, bare)) for bare in (True, False)
         )
-    for name, ours, bare in (("peak", peak, bare_peak), ("above model and data", rise, bare_rise)):
-        print(f"{name}: {ours >> 20} MB against {bare >> 20} MB ({ours / max(1, bare):.2f}×)")
+    for name, ours, bare in (("memory", peak, bare_peak), ("beyond the model", rise, bare_rise)):
+        ratio = ours / max(1, bare)
+        print(f"- {name}: {ours >> 20} MB against a plain gradient's {bare >> 20} ({ratio:.2f}×)")
 
 
 def _measure(args: argparse.Namespace, bare: bool) -> tuple[int, int]:

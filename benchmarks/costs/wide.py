@@ -83,7 +83,7 @@ def main() -> None:
     clock = "cpu" if args.device == "cpu" else "wall"
     fixed = {"norm": "Linf", "start": 0, "batch_size": args.count, "repeats": 1, "clock": clock}
     for network in args.networks:
-        print(network, flush=True)
+        print(f"\n{network}:\n", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             case = written(network, args.count, Path(folder))
             for part in args.parts:
