@@ -33,7 +33,7 @@ def test_a_class_outside_the_tracked_rivals_is_followed():
 
     def model(x):
         last = 0.012 - (x - goal).abs().sum(1, keepdim=True) / reach
-        return torch.cat([0 * last, 0 * last.expand(-1, 1004) - 0.98, last], 1)
+        return torch.cat([0 * last, 0 * last.expand(-1, 204) - 0.98, last], 1)
 
     result = evaluate(model, x)
     assert result.robust_accuracy == 0

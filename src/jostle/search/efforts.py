@@ -22,8 +22,8 @@ from jostle.threat import Norm
 SEARCH_VERSION = 5
 """Raise it when an attack changes, so that no search takes another's outcomes for its own."""
 
-TRACKED_RIVALS = 1000
-"""A far rival can be the most sensitive one, so all are followed, as far as memory allows."""
+TRACKED_RIVALS = 200
+"""A far rival can be the most sensitive one. Memory can grow with the square of this number."""
 """The rivals of least clean margin get slots. Another gets one only by leading them all."""
 
 _FEW_FEATURES = 32

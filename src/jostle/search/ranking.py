@@ -14,6 +14,8 @@ from jostle.search.evidence import Evidence, Round
 from jostle.search.plan import Ladder, Stage
 from jostle.search.settings import Settings
 
+_MOST_MARGINS = 4_000_000  # in one round, each of whose jobs holds one for every rival
+
 
 def due_rounds(ladder: Ladder, evidence: Evidence, settings: Settings) -> Iterator[Round]:
     """For each stage that has targets within reach, a round on the nearest of them."""
@@ -32,6 +34,7 @@ def due_rounds(ladder: Ladder, evidence: Evidence, settings: Settings) -> Iterat
         done = len(trial.gains)
         # Rounds grow, so that a gain is measured before much is spent on the strength of it.
         size = max(settings.growth * done, _jobs_to_halve(stage, settings) * settings.growth)
+        size = min(size, _MOST_MARGINS / evidence.least.shape[1])
         place = torch.arange(min(waiting.numel(), int(size) + stage.trial + 1))
         fading = faded * presumed * 0.5 ** (place.double() / _jobs_to_halve(stage, settings))
         limits = settings.reach * fading.clamp_min(measured)
