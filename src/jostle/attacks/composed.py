@@ -101,8 +101,7 @@ class Attack(CallableAttack[AttackState]):
             point = self.start._point(task.region, task.streams)
         else:
             point = own_parts.start_from(self.start, task)
-        if task.start is not None:
-            point = task.start.where(task.start.isfinite(), point)
+        point = task.start_or(point)
         return point, own_parts.checked_state(self.update.init(point.clone()), len(point))
 
     def _step(

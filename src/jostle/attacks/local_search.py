@@ -36,9 +36,7 @@ class LocalSearch(Method[_Climb]):
         return self.queries
 
     def _begin(self, task: Task) -> _Climb:
-        start = Corner()._point(task.region, task.streams)
-        if task.start is not None:
-            start = task.start.where(task.start.isfinite(), start)
+        start = task.start_or(Corner()._point(task.region, task.streams))
         return _Climb(start, torch.full_like(start[:, :1], torch.inf))
 
     def _step(self, task: Task, state: _Climb, step: Tensor, probe: Probe) -> Asking[_Climb]:

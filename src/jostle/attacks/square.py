@@ -60,9 +60,7 @@ class Square(CallableAttack[_Search]):
         return self.queries + 1  # the start is read too
 
     def _begin(self, task: Task) -> _Search:
-        start = self._start(task.region, task.streams.fork(0))
-        if task.start is not None:
-            start = task.start.where(task.start.isfinite(), start)
+        start = task.start_or(self._start(task.region, task.streams.fork(0)))
         return _Search(start, torch.full_like(start[:, 0], torch.inf), start)
 
     def _step(self, task: Task, state: _Search, step: Tensor, probe: Probe) -> Asking[_Search]:

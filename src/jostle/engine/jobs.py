@@ -61,6 +61,10 @@ class Task(Jobs):
     def ends_below(self) -> Tensor | None:
         return None if self.keep == "nearest" else self.enough
 
+    def start_or(self, points: Tensor) -> Tensor:
+        """Give each job's point to go on from, or its row of `points` if it has none."""
+        return points if self.start is None else self.start.where(self.start.isfinite(), points)
+
 
 @dataclass
 class Findings:

@@ -155,10 +155,11 @@ def run_jobs(queues: Sequence[Queue], batch_size: int) -> Iterator[tuple[int, Fi
 
 def _give_up(batch: _Batch, length: int) -> None:
     """End the jobs that even several times their last quarter's progress would not bring to 0."""
-    margins = batch.findings.all_margins()
     if (halfway := batch.age == length // 2).any():
+        margins = batch.findings.all_margins()
         batch.halfway = margins.where(send(halfway[:, None], margins.device), batch.halfway)
     if (due := batch.age == 3 * length // 4).any():
+        margins = batch.findings.all_margins()
         hopeless = (margins > _SPEED_UP * (batch.halfway - margins)).all(1)
         batch.running = batch.running & ~(hopeless & send(due, margins.device))
 
